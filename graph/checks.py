@@ -1,0 +1,147 @@
+"""Turning users' arrays into tensors that kernels can trust."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sagehop.runtime import InputError
+
+MAX_NODES = 2**31 - 1  # node ids are int32; edge positions are int64
+MAX_CLASSES = 100_000
+UNLABELLED = -1
+SLICE = 1 << 22  # elements examined at once, where a check needs a temporary
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """A dense tensor of real numbers, sharing the input's memory where it can."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+            if array.dtype.kind == "u":  # torch cannot compare most unsigned types
+                array = array.astype(np.int64)
+            with warnings.catch_warnings(action="ignore"):  # about read-only arrays, which we only read
+                values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "C"))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if values.is_complex():
+        raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
+    if values.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        values = values.long()
+    dense = values if values.layout == torch.strided else values.to_dense()
+    return dense.detach().as_subclass(Tensor)
+
+
+def as_integers(values: Any, name: str, dims: int = 1) -> Tensor:
+    """Whole numbers as int32 or int64. Floats pass only if they are whole."""
+    tensor = as_tensor(values, name)
+    if tensor.dim() != dims:
+        raise InputError(f"{name} must have {dims} dimension(s), but has the shape {tuple(tensor.shape)}.")
+    if tensor.dtype == torch.bool:
+        raise InputError(f"{name} must hold integers, not booleans.")
+    if tensor.is_floating_point():
+        _refuse(tensor, ~tensor.isfinite() | (tensor != tensor.round()), name, "which is not a whole number")
+        exact = 2 / torch.finfo(tensor.dtype).eps
+        _refuse(tensor, tensor.abs() > exact, name, f"which {tensor.dtype} may have rounded; pass integers")
+    return (tensor if tensor.dtype == torch.int32 else tensor.long()).contiguous()
+
+
+def check_ids(ids: Tensor, count: int, name: str) -> None:
+    """Refuse an id outside `range(count)`."""
+    if ids.numel():
+        low, high = map(int, torch.aminmax(ids))
+        if low < 0 or high >= count:
+            bad = (ids < 0) if low < 0 else (ids == high)
+            reason = "which is negative" if low < 0 else f"which is out of range for {count:,} nodes"
+            _refuse(ids, bad, name, reason)
+
+
+def as_nodes(values: Any, count: int, name: str) -> Tensor:
+    """Node ids as int64, from ids or from a boolean mask."""
+    tensor = as_tensor(values, name)
+    if tensor.dtype == torch.bool:
+        if tensor.shape != (count,):
+            raise InputError(
+                f"The mask {name} must have one entry for each of the {count:,} nodes, but has the shape "
+                f"{tuple(tensor.shape)}."
+            )
+        return tensor.nonzero()[:, 0]
+    ids = as_integers(tensor, name)
+    check_ids(ids, count, name)
+    return ids.long()
+
+
+def as_csr(indptr: Any, indices: Any, num_sources: int | None = None) -> tuple[Tensor, Tensor]:
+    """Checked int64 offsets and int32 source ids. The matrix is square unless `num_sources` is given."""
+    indptr, indices = as_integers(indptr, "indptr").long(), as_integers(indices, "indices")
+    check_csr(indptr, indices, len(indptr) - 1 if num_sources is None else num_sources)
+    return indptr, indices.int()
+
+
+def check_csr(indptr: Tensor, indices: Tensor, num_sources: int) -> None:
+    if max(num_sources, len(indptr) - 1) > MAX_NODES:
+        raise InputError(f"A graph can have at most {MAX_NODES:,} nodes.")
+    if indptr.device != indices.device:
+        raise InputError(f"indptr is on {indptr.device}, but indices is on {indices.device}.")
+    if len(indptr) == 0 or indptr[0] != 0:
+        raise InputError("indptr must start with 0.")
+    if len(drops := (indptr[1:] < indptr[:-1]).nonzero()):
+        at = int(drops[0]) + 1
+        raise InputError(f"indptr decreases at position {at}, from {int(indptr[at - 1])} to {int(indptr[at])}.")
+    if indptr[-1] != len(indices):
+        raise InputError(f"indptr ends with {int(indptr[-1])}, but must end with len(indices), {len(indices)}.")
+    check_ids(indices, num_sources, "indices")
+
+
+def edges_to_csr(edge_index: Any, num_sources: int, num_targets: int) -> tuple[Tensor, Tensor]:
+    """The CSR form of PyG's (source, target) pairs. Each target keeps its edges' order."""
+    edges = as_integers(edge_index, "edge_index", dims=2)
+    if len(edges) != 2:
+        raise InputError(f"edge_index must have the shape (2, edges), not {tuple(edges.shape)}.")
+    if max(num_sources, num_targets) > MAX_NODES:
+        raise InputError(f"A graph can have at most {MAX_NODES:,} nodes.")
+    check_ids(edges[0], num_sources, "edge_index[0]")
+    check_ids(edges[1], num_targets, "edge_index[1]")
+    sources, targets = edges.int()
+    indptr = torch.nn.functional.pad(torch.bincount(targets, minlength=num_targets).cumsum(0), (1, 0))
+    return indptr, sources[targets.argsort(stable=True)]
+
+
+def as_labels(values: Any) -> Tensor:
+    """Class numbers as int64. NaN becomes `UNLABELLED`, and a single column counts as a vector."""
+    y = as_tensor(values, "y")
+    if y.dim() == 2 and y.size(1) == 1:
+        y = y[:, 0]
+    y = y.masked_fill(y.isnan(), UNLABELLED) if y.is_floating_point() else y.long()
+    return as_integers(y, "y").long()
+
+
+def check_labels(y: Tensor) -> None:
+    _refuse(y, y < UNLABELLED, "y", f"but classes count from 0, and {UNLABELLED} means unlabelled")
+    _refuse(y, y >= MAX_CLASSES, "y", f"but classes count from 0, and the limit is {MAX_CLASSES:,} classes")
+
+
+def check_finite(x: Tensor) -> None:
+    if x.numel() == 0 or all(bound.isfinite() for bound in torch.aminmax(x)):
+        return
+    rows = max(1, SLICE // x.size(1))
+    for start in range(0, len(x), rows):
+        if len(bad := (~x[start : start + rows].isfinite()).nonzero()):
+            node, column = start + int(bad[0, 0]), int(bad[0, 1])
+            raise InputError(
+                f"x[{node}, {column}] is {float(x[node, column])} in {x.dtype}. Features must be finite: "
+                "fill in or remove NaN and infinite values."
+            )
+
+
+def edit_stamp(*tensors: Tensor) -> tuple[int, ...]:
+    """Changes when torch edits one of the tensors in place, so that a passed check can be remembered."""
+    return tuple(0 if tensor.is_inference() else tensor._version for tensor in tensors)
+
+
+def _refuse(values: Tensor, bad: Tensor, name: str, reason: str) -> None:
+    if bad.any():
+        at = bad.nonzero()[0].tolist()
+        raise InputError(f"{name}{at} is {values[tuple(at)].item()}, {reason}.")

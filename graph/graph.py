@@ -1,0 +1,202 @@
+"""The one graph type."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sagehop.graph import checks, store
+from sagehop.runtime import InputError
+from sagehop.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # ours: PyG's
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A directed graph of N nodes and E edges, with features, labels and a split.
+
+    Make one with `from_csr`, `from_pyg` or `open`. Edges are kept as given, self-loops and
+    repeats included; an undirected edge is two directed ones.
+
+    Attributes:
+        indptr: int64 (N + 1,). The edges into node v are positions `indptr[v]` to `indptr[v + 1]`.
+        indices: int32 (E,). The source of each edge.
+        x: float32 (N, F). Finite features. F is 0 if none were given.
+        y: int64 (N,). Classes from 0, or -1 for an unlabelled node.
+        train, valid, test: int64 ids of labelled nodes, none twice. Empty if not given.
+    """
+
+    indptr: Tensor
+    indices: Tensor
+    x: Tensor
+    y: Tensor
+    train: Tensor
+    valid: Tensor
+    test: Tensor
+    _passed: set[tuple[int, ...]] = field(default_factory=set, init=False)
+
+    @classmethod
+    def from_csr(
+        cls,
+        indptr: Any,
+        indices: Any,
+        *,
+        x: Any = None,
+        y: Any = None,
+        train: Any = None,
+        valid: Any = None,
+        test: Any = None,
+    ) -> "Graph":
+        """From tensors, arrays or lists; row v lists the sources of the edges into v.
+
+        A split is ids or a boolean mask. Input that has the right type already is shared, not copied.
+        """
+        indptr, indices = checks.as_csr(indptr, indices)
+        count, device = len(indptr) - 1, indptr.device
+        splits = {}
+        for name, nodes in zip(SPLIT_MASKS, (train, valid, test), strict=True):
+            splits[name] = checks.as_nodes([] if nodes is None else nodes, count, name).to(device)
+            if nodes is not None and len(splits[name]) == 0:
+                raise InputError(f"The {name} split is empty.")
+        x = torch.empty(count, 0, device=device) if x is None else checks.as_tensor(x, "x")
+        y = torch.full((count,), checks.UNLABELLED, device=device) if y is None else checks.as_labels(y)
+        graph = cls(indptr, indices, x.to(device, torch.float32).contiguous(), y.to(device), **splits)
+        graph.check()
+        return graph
+
+    @classmethod
+    def from_pyg(cls, data: "Data", *, train: Any = None, valid: Any = None, test: Any = None) -> "Graph":
+        """From a PyG `Data`. A split that is not passed comes from `train_mask`, `val_mask` or `test_mask`."""
+        if getattr(data, "edge_index", None) is None:
+            raise InputError(f"from_pyg needs a homogeneous Data with an edge_index, not {data!r}.")
+        given = {"train": train, "valid": valid, "test": test}
+        for name, mask in SPLIT_MASKS.items():
+            if given[name] is None and mask in data:
+                given[name] = checks.as_tensor(data[mask], mask).bool()
+        csr = checks.edges_to_csr(data.edge_index, data.num_nodes, data.num_nodes)
+        return cls.from_csr(*csr, x=data.x, y=data.y, **given)
+
+    def to_pyg(self) -> "Data":
+        """As a PyG `Data`, with its edges sorted by target."""
+        from torch_geometric.data import Data
+        from torch_geometric.utils import index_to_mask
+
+        self.check()
+        edge_index = torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
+        masks = {
+            mask: index_to_mask(nodes, self.num_nodes)
+            for name, mask in SPLIT_MASKS.items()
+            if len(nodes := getattr(self, name))
+        }
+        return Data(x=self.x, edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
+
+    @classmethod
+    def open(cls, path: PathLike, *, mmap: bool = True) -> "Graph":
+        """Open a store. Mapped, it opens at once; read into memory, it is verified and trains faster.
+
+        Edits to the tensors never reach the files.
+        """
+        arrays = store.read(Path(path), mmap=mmap)
+        return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def save(self, path: PathLike) -> None:
+        """Write a store atomically. `path` must not exist, or be an empty folder."""
+        self.check()
+        store.write(Path(path), self._arrays())
+
+    def to(self, device: torch.device | str) -> "Graph":
+        """The same graph on `device`."""
+        moved = {name: tensor.to(device) for name, tensor in self._tensors().items()}
+        return self if moved["indptr"] is self.indptr else dataclasses.replace(self, **moved)
+
+    @property
+    def device(self) -> torch.device:
+        return self.indptr.device
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.indices)
+
+    @property
+    def num_features(self) -> int:
+        return self.x.size(1)
+
+    @property
+    def num_classes(self) -> int:
+        return int(self.y.max()) + 1 if len(self.y) else 0
+
+    def info(self) -> dict[str, int | float]:
+        """Sizes and degrees. It reads neither the edges nor the features."""
+        degree = self.indptr.diff()
+        return {
+            "num_nodes": self.num_nodes,
+            "num_edges": self.num_edges,
+            "num_features": self.num_features,
+            "num_classes": self.num_classes,
+            **{f"num_{name}": len(getattr(self, name)) for name in SPLIT_MASKS},
+            "mean_degree": round(self.num_edges / max(1, self.num_nodes), 2),
+            "max_degree": int(degree.max()) if len(degree) else 0,
+            "num_without_neighbours": int((degree == 0).sum()),
+        }
+
+    def digest(self) -> str:
+        """A hash of the whole content."""
+        return store.digest(self._arrays())
+
+    def check(self) -> None:
+        """Raise `InputError` unless all that the class promises holds. Free until a tensor is edited."""
+        stamp = checks.edit_stamp(*self._tensors().values())
+        if stamp in self._passed:
+            return
+        for name, tensor in self._tensors().items():
+            dtype, dims = store.ARRAYS[name]
+            if (tensor.dtype, tensor.dim(), tensor.device) != (getattr(torch, dtype), dims, self.device):
+                raise InputError(
+                    f"{name} must be {dtype} with {dims} dimension(s) on {self.device}, but is "
+                    f"{tensor.dtype} of the shape {tuple(tensor.shape)} on {tensor.device}."
+                )
+        checks.check_csr(self.indptr, self.indices, self.num_nodes)
+        for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y)):
+            if len(tensor) != self.num_nodes:
+                raise InputError(f"{name} has {len(tensor):,} rows, but there are {self.num_nodes:,} nodes.")
+        checks.check_finite(self.x)
+        checks.check_labels(self.y)
+        self._check_splits()
+        self._passed.add(stamp)
+
+    def _check_splits(self) -> None:
+        splits = {name: getattr(self, name) for name in SPLIT_MASKS}
+        for name, nodes in splits.items():
+            checks.check_ids(nodes, self.num_nodes, name)
+            if len(unlabelled := nodes[self.y[nodes] == checks.UNLABELLED]):
+                raise InputError(
+                    f"The {name} split has {len(unlabelled):,} unlabelled node(s), the first being "
+                    f"{int(unlabelled[0])}."
+                )
+        if len(repeated := (torch.bincount(torch.cat(list(splits.values()))) > 1).nonzero()):
+            node = int(repeated[0])
+            homes = [name for name, nodes in splits.items() if (nodes == node).any()]
+            if len(homes) == 1:
+                raise InputError(f"The {homes[0]} split repeats node {node}. A mask must be boolean.")
+            raise InputError(f"The {' and '.join(homes)} splits overlap: each holds node {node}.")
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in store.ARRAYS}
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.contiguous().numpy(force=True) for name, tensor in self._tensors().items()}
+
+    def __repr__(self) -> str:
+        return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features})"

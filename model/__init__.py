@@ -1,0 +1,6 @@
+"""GraphSAGE and its layer."""
+
+from sagehop.model.conv import SAGEConv
+from sagehop.model.graphsage import GraphSAGE
+
+__all__ = ["GraphSAGE", "SAGEConv"]

@@ -1,0 +1,152 @@
+"""One GraphSAGE layer."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.functional import normalize
+from torch_geometric.typing import OptPairTensor  # noqa: F401  (PyG resolves the propagate_type comment here)
+
+from sagehop.model import ops
+from sagehop.model.kernels import Activation
+from sagehop.runtime import InputError
+from sagehop.sampler import Block
+
+FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
+PYG_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
+GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one number from memory
+
+
+class Messages(NamedTuple):
+    """A row to aggregate for each source, and whether `lin_l`'s weight is in it already."""
+
+    rows: Tensor
+    multiplied: bool
+
+
+class SAGEConv(pyg.SAGEConv):
+    """`out[t] = lin_l(aggr(x_src[s] for each edge s -> t)) + lin_r(x_dst[t])`.
+
+    The arguments and parameters are those of `torch_geometric.nn.SAGEConv`. Mean, sum and max run on
+    fused kernels, given a `Block` or an `edge_index`; under a tie in max, the first maximal neighbour
+    takes the gradient. Other aggregators and graph types, hooks, `explain`, another `flow` and
+    overridden message passing take PyG's path.
+
+    Shapes:
+        x: A pair `(x_src, x_dst)` of (num_src, in_src) and (num_dst, in_dst), where `x_dst` may be
+            None. Or one tensor, which stands for `(x, x[: block.num_dst])` and has a faster backward.
+        edge_index: A `Block`, or whatever PyG takes.
+        Output: (num_dst, out_channels).
+    """
+
+    def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
+        # propagate_type: (x: OptPairTensor)
+        x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+        fused = isinstance(x_src, Tensor) and x_src.dim() == 2 and self._ready(x_src, x_dst)
+        if isinstance(edge_index, Block):
+            block = edge_index
+        elif fused and type(edge_index) is Tensor and edge_index.layout == torch.strided:
+            num_src, num_dst = size or (None, None)
+            if num_dst is None:
+                num_dst = len(x_src if x_dst is None else x_dst)
+            block = Block.from_edge_index(edge_index, len(x_src) if num_src is None else num_src, num_dst)
+        else:
+            return super().forward(x, edge_index, size)
+
+        if size is not None and edge_index is block and tuple(size) != (block.num_src, block.num_dst):
+            raise InputError(f"size is {tuple(size)}, which does not match {block}.")
+        _check_rows(x_src, block.num_src, "x_src", block)
+        prefix = x_dst is x_src and block.num_dst <= block.num_src
+        if x_dst is not None and not prefix:
+            _check_rows(x_dst, block.num_dst, "x_dst", block)
+        if fused:
+            return self._update(self._messages(x_src, block.num_dst, block.num_edges), block, x_dst)
+        pair = (x_src, x_src[..., : block.num_dst, :] if prefix else x_dst)
+        if self.flow != "source_to_target":
+            raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
+        return super().forward(pair, block.edge_index, (block.num_src, block.num_dst))
+
+    def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
+        """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""
+        if type(self.aggr_module) not in FUSED or self.flow != "source_to_target" or self.explain:
+            return False
+        if self.node_dim not in (0, -2) or torch.compiler.is_compiling() or isinstance(x_dst, torch.fx.Proxy):
+            return False
+        if any(getattr(type(self), name) is not getattr(pyg.SAGEConv, name) for name in (*PYG_STAGES[1:], "update")):
+            return False
+        if any(getattr(self, f"_{stage}_forward{when}_hooks") for stage in PYG_STAGES for when in ("", "_pre")):
+            return False
+        inputs = [(self.lin_l, x_src, "x_src")]
+        if self.project:
+            inputs.append((self.lin, x_src, "x_src"))
+        if self.root_weight and x_dst is not None:
+            inputs.append((self.lin_r, x_dst, "x_dst"))
+        for lin, x, name in inputs:
+            if type(lin) is not pyg.Linear or x.dim() != 2 or x.layout != torch.strided:
+                return False
+            materialize(lin, x)
+            if has_hooks(lin):
+                return False
+            if not x.is_floating_point() or x.size(1) != lin.weight.size(1) or x.device != lin.weight.device:
+                raise InputError(
+                    f"{self} takes {lin.weight.size(1)} floating-point channels on {lin.weight.device}, but "
+                    f"{name} has {x.size(1)} of {x.dtype} on {x.device}."
+                )
+        return not has_hooks(self.aggr_module)
+
+    def _messages(self, x_src: Tensor, num_dst: int, num_edges: int) -> Messages:
+        """The work that is done once for each source, however many blocks then use it."""
+        dtype = ops.compute_dtype(x_src)
+        if self.project:
+            x_src = ops.linear(x_src.to(dtype), self.lin.weight, self.lin.bias, Activation())
+        narrow, wide = self.lin_l.weight.shape
+        aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
+        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + len(x_src) * wide) * narrow
+        if FUSED[type(self.aggr_module)] != "max" and multiplying_first < aggregating_first:
+            return Messages(ops.linear(x_src.to(dtype), self.lin_l.weight), True)
+        return Messages(x_src, False)
+
+    def _update(
+        self,
+        messages: Messages,
+        block: Block,
+        x_dst: Tensor | None,
+        rows: Tensor | None = None,
+        activation: Activation | None = None,
+    ) -> Tensor:
+        """The output for the block's targets, whose own features are `x_dst[rows]` or its first rows."""
+        if block.indptr.device != messages.rows.device:
+            raise InputError(f"The graph is on {block.indptr.device}, but the features on {messages.rows.device}.")
+        weight = self.lin_l.weight
+        if messages.multiplied:
+            weight = torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
+        if not self.root_weight:
+            x_dst = None
+        if x_dst is not None:
+            weight = torch.cat([weight, self.lin_r.weight], 1)
+        reduce, dtype = FUSED[type(self.aggr_module)], ops.compute_dtype(messages.rows)
+        both = ops.aggregate(messages.rows, block, reduce, x_dst, rows, dtype)
+        if not self.normalize:
+            return ops.linear(both, weight, self.lin_l.bias, activation)
+        out = normalize(ops.linear(both, weight, self.lin_l.bias), dim=-1).to(dtype)
+        return out if activation is None else ops.activate(out, activation)
+
+
+def materialize(lin: Module, x: Tensor) -> None:
+    """Give a lazy PyG `Linear` its width, as its first call would."""
+    if hasattr(lin, "_hook"):
+        lin.initialize_parameters(lin, (x,))  # type: ignore[operator]
+
+
+def has_hooks(module: Module) -> bool:
+    """Whether skipping the module's call would skip someone's hook."""
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def _check_rows(x: Tensor, count: int, name: str, block: Block) -> None:
+    if x.dim() < 2 or x.size(-2) != count:
+        raise InputError(f"{name} has the shape {tuple(x.shape)}, but {block} needs {count} rows of features.")

@@ -1,0 +1,181 @@
+"""The stacked model."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+
+from sagehop.graph import Graph
+from sagehop.model import ops
+from sagehop.model.conv import Messages, SAGEConv, has_hooks, materialize
+from sagehop.model.inference import infer
+from sagehop.model.kernels import Activation
+from sagehop.runtime import InputError
+from sagehop.runtime.arguments import whole
+from sagehop.runtime.hashing import Purpose, derive, fresh_seed
+from sagehop.sampler import Batch, Block
+from sagehop.sampler.batch import Hop, relabel
+
+NORMS = {
+    None: lambda width: nn.Identity(),
+    "layer": lambda width: pyg.LayerNorm(width, mode="node"),
+    "batch": lambda width: pyg.BatchNorm(width, allow_single_element=True),
+}
+
+
+class GraphSAGE(nn.Module):
+    """`SAGEConv` layers, each but the last followed by a norm, ReLU, dropout and a residual.
+
+    Its `state_dict` is that of `torch_geometric.nn.GraphSAGE`. Residuals add a weight, so that PyG,
+    which has none, refuses to load such a model.
+
+    Args:
+        in_channels: Features of a node, or -1 to learn it from the first input.
+        hidden_channels: Width of the hidden layers.
+        num_layers: Layers, and so hops.
+        out_channels: Width of the output. By default `hidden_channels`.
+        dropout: The share of hidden activations dropped in training.
+        norm: None, "layer" (over each node's channels) or "batch".
+        residual: Whether each hidden layer adds its targets' input to its output. The first does
+            so through a learned projection.
+        **kwargs: For each `SAGEConv`, such as `aggr`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        dropout: float = 0.0,
+        *,
+        norm: str | None = None,
+        residual: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        norm = norm.removesuffix("_norm") if isinstance(norm, str) else norm  # PyG's spelling
+        if norm not in NORMS:
+            raise InputError(f"norm must be None, 'layer' or 'batch', not {norm!r}.")
+        if not 0 <= dropout <= 1:
+            raise InputError(f"dropout must be between 0 and 1, not {dropout}.")
+        self.in_channels = whole(in_channels, "in_channels", -1)
+        self.hidden_channels = hidden = whole(hidden_channels, "hidden_channels", 1)
+        self.num_layers = whole(num_layers, "num_layers", 1)
+        self.out_channels = hidden if out_channels is None else whole(out_channels, "out_channels", 1)
+        self.dropout = dropout
+        widths = [self.in_channels, *[hidden] * (num_layers - 1), self.out_channels]
+        self.convs = nn.ModuleList(SAGEConv(*widths[i : i + 2], **kwargs) for i in range(num_layers))
+        self.norms = nn.ModuleList([*(NORMS[norm](hidden) for _ in widths[2:]), nn.Identity()])
+        self.residual = pyg.Linear(in_channels, hidden, bias=False) if residual and num_layers > 1 else None
+
+    def reset_parameters(self) -> None:
+        for module in (*self.convs, *self.norms, self.residual):
+            if module is not None and hasattr(module, "reset_parameters"):
+                module.reset_parameters()
+
+    def forward(self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[int, ...] | None = None) -> Tensor:
+        """The output for a `Batch`'s seeds, or for every node of a `Graph` or an `edge_index`.
+
+        Args:
+            x: One row of features for each node of the whole graph.
+            batch: What to compute.
+            dropout_key: Integers that fix the dropout, such as (seed, step). By default it is drawn
+                afresh from torch's generator.
+        """
+        hops = self._hops(x, batch)
+        rate = self.dropout if self.training else 0.0
+        if dropout_key is None:
+            dropout_key = (fresh_seed(),) if rate else ()
+        h = x
+        for index, (block, nodes) in enumerate(hops):
+            key = derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0
+            rows = nodes if index == 0 else None  # the outermost hop reads the whole table by node id
+            h = self._layer(index, h, block, rows, Activation(rate, key, nodes))
+        return h
+
+    def inference(self, graph: Graph, nodes: Any = None, *, x: Tensor | None = None) -> Tensor:
+        """The exact output for `nodes`, with every neighbour and no dropout, computed layer by layer.
+
+        Each layer is computed in chunks, and only for the nodes that the result depends on. Two
+        layers' outputs are held at a time.
+
+        Args:
+            graph: The graph.
+            nodes: Ids, in the order wanted, or a boolean mask. By default every node.
+            x: Features to use in place of `graph.x`.
+        """
+        x = graph.x if x is None else x
+        _check_table(x, graph.num_nodes)
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        try:
+            with torch.no_grad():
+                return infer(self, graph, nodes, x)
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    def _hops(self, x: Tensor, batch: Batch | Graph | Tensor) -> list[tuple[Block, Tensor | None]]:
+        """Each layer's block, with its targets' node ids unless they are all the nodes."""
+        hops: list[tuple[Block, Tensor | None]]
+        if isinstance(batch, Batch):
+            hops = list(batch._hops)
+        elif isinstance(batch, Graph):
+            batch.check()
+            hops = [(Block._trusted(batch.indptr, batch.indices, batch.num_nodes), None)] * self.num_layers
+        elif isinstance(batch, Tensor) and batch.layout == torch.strided:
+            hops = [(Block.from_edge_index(batch, len(x), len(x)), None)] * self.num_layers
+        else:
+            raise InputError(f"GraphSAGE takes a Batch, a Graph or an edge_index, not {type(batch).__name__}.")
+        if len(hops) != self.num_layers:
+            raise InputError(f"The batch has {len(hops)} hop(s), but the model has {self.num_layers} layer(s).")
+        _check_table(x, hops[0][0].num_src)
+        return hops
+
+    def _fused(self, index: int, h: Tensor) -> bool:
+        """Whether this layer's conv may be driven directly, without calling it."""
+        conv: Any = self.convs[index]
+        return type(conv) is SAGEConv and not has_hooks(conv) and conv._ready(h, h)
+
+    def _layer(
+        self,
+        index: int,
+        h: Tensor,
+        block: Block,
+        rows: Tensor | None,
+        activation: Activation,
+        messages: Messages | None = None,
+    ) -> Tensor:
+        """One layer. The targets are `rows` of `h`, or else its first rows."""
+        conv: Any = self.convs[index]
+        norm, hidden = self.norms[index], index < self.num_layers - 1
+        fused = messages is not None or self._fused(index, h)
+        if rows is not None and messages is None:
+            needs_grad = h.requires_grad and torch.is_grad_enabled()
+            if not fused or conv.project or needs_grad or not h.is_contiguous():
+                block, sources = relabel(Hop(block, rows))
+                h, rows = h.index_select(0, sources), None
+
+        activated = fused and hidden and type(norm) is nn.Identity
+        if fused:
+            messages = messages or conv._messages(h, block.num_dst, block.num_edges)
+            out = conv._update(messages, block, h, rows, activation if activated else None)
+        else:
+            out = conv((h, h[: block.num_dst]), block)
+        if hidden and not activated:
+            out = ops.activate(norm(out).to(out.dtype), activation)
+        if hidden and self.residual is not None:
+            own = (h[: block.num_dst] if rows is None else h.index_select(0, rows)).to(out.dtype)
+            materialize(self.residual, own)
+            out = out + (ops.linear(own, self.residual.weight) if index == 0 else own)
+        return out
+
+
+def _check_table(x: Tensor, num_nodes: int) -> None:
+    if x.dim() != 2 or len(x) != num_nodes:
+        raise InputError(
+            f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's {num_nodes:,} nodes. "
+            "Pass graph.x, not graph.x[batch.n_id]."
+        )

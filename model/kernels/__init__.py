@@ -1,0 +1,61 @@
+"""The model's kernels. They know nothing of autograd, and write only to memory that they allocate.
+
+Matrices are contiguous, offsets int64 and ids int32. Callers have checked every index and shape.
+Half precision accumulates in float32.
+"""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from sagehop.model.kernels import cpu, plain
+from sagehop.model.kernels.dropout import Activation
+from sagehop.runtime import backends
+from sagehop.sampler import Block
+
+__all__ = ["Activation", "Kernels", "kernels_for"]
+
+
+class Kernels(Protocol):
+    def aggregate(
+        self,
+        x_src: Tensor,
+        block: Block,
+        reduce: str,
+        x_dst: Tensor | None,
+        rows: Tensor | None,
+        dtype: torch.dtype,
+        for_backward: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`[reduce(x_src over each target's edges) | x_dst[rows]]` in `dtype`, and max's winners.
+
+        With no `rows`, target t takes row t. A target with no edges aggregates to zero. The winners,
+        made only `for_backward`, name each output's first maximal source, or -1.
+        """
+
+    def aggregate_backward(
+        self, grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+    ) -> Tensor:
+        """The gradient of `x_src`, from the first `width` columns of `grad`.
+
+        `with_root` says that the targets were the first sources, and adds the other columns to them.
+        """
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+        """`activation(x @ weight.T + bias)` in `x`'s dtype."""
+
+    def linear_backward(
+        self, grad: Tensor, x: Tensor, weight: Tensor, activated: Tensor | None, scale: float, for_x: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        """The gradients of x (if `for_x`), weight and bias. `activated` is the output, if it was activated."""
+
+    def activate(self, x: Tensor, activation: Activation) -> Tensor:
+        """ReLU, then dropout."""
+
+    def activate_backward(self, grad: Tensor, activated: Tensor, scale: float) -> Tensor:
+        """`grad * scale` where `activated` is positive, else zero."""
+
+
+def kernels_for(*tensors: Tensor) -> Kernels:
+    return cpu if backends.on_numba(*tensors) else plain

@@ -1,0 +1,103 @@
+"""Bias, ReLU and dropout in one pass, in Numba."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba.extending import register_jitable
+from numpy import ndarray
+from torch import Tensor
+
+from sagehop.model.kernels.dropout import LANES, Activation
+from sagehop.runtime import pool
+from sagehop.runtime.hashing import draw
+from sagehop.runtime.intrinsics import narrow, widen
+from sagehop.runtime.jit import Kernel, as_array
+
+CHUNK_ELEMENTS = 1 << 17
+
+Epilogue = tuple[ndarray, np.float32, np.int32, np.float32, np.uint64, ndarray]
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    return finish(x, epilogue(x.size(1), None, activation), pool.empty(*x.shape, dtype=x.dtype))
+
+
+def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
+    out = pool.empty(*grad.shape, dtype=grad.dtype)
+    _gate(len(out), _chunk(out), grad, activated, np.float32(scale), out)
+    return out
+
+
+def epilogue(width: int, bias: Tensor | None, activation: Activation | None) -> Epilogue:
+    """What `finish_rows` needs: (bias, floor, threshold, scale, key, nodes)."""
+    dropout: Any = activation or Activation()
+    return (
+        np.zeros(width, np.float32) if bias is None else as_array(bias.float().contiguous()),
+        np.float32(-np.inf if activation is None else 0),
+        np.int32(dropout.threshold),
+        np.float32(dropout.scale),
+        np.uint64(dropout.key),
+        np.empty(0, np.int32) if dropout.nodes is None else as_array(dropout.nodes),
+    )
+
+
+def finish(x: Tensor, steps: Epilogue, out: Tensor) -> Tensor:
+    _finish(len(x), _chunk(x), x, out, *steps)
+    return out
+
+
+def _chunk(x: Tensor) -> int:
+    return max(1, CHUNK_ELEMENTS // max(1, x.size(1)))
+
+
+@register_jitable
+def finish_rows(
+    tile: ndarray,
+    out: ndarray,
+    start: int,
+    bias: ndarray,
+    floor: float,
+    threshold: int,
+    scale: float,
+    key: np.uint64,
+    nodes: ndarray,
+) -> None:
+    """Write `dropout(max(tile + bias, floor))` to the rows of `out` from `start` on."""
+    width = tile.shape[1]
+    words = np.zeros(-(-width // LANES), np.uint64)
+    lanes = words.view(np.uint16)
+    for i in range(len(tile)):
+        row = np.uint64(start + i)
+        if threshold:
+            stream = draw(key, nodes[row] if len(nodes) else start + i)
+            for w in range(len(words)):
+                words[w] = draw(stream, w)
+        for c in range(width):
+            value = widen(tile[i, c]) + bias[c]
+            value = (floor if value < floor else value) * scale  # NaN passes, as in torch
+            out[row, c] = narrow(value if np.int32(lanes[c]) >= threshold else np.float32(0), out)
+
+
+@Kernel
+def _finish(
+    start: int,
+    stop: int,
+    x: ndarray,
+    out: ndarray,
+    bias: ndarray,
+    floor: float,
+    threshold: int,
+    scale: float,
+    key: np.uint64,
+    nodes: ndarray,
+) -> None:
+    finish_rows(x[start:stop], out, start, bias, floor, threshold, scale, key, nodes)
+
+
+@Kernel
+def _gate(start: int, stop: int, grad: ndarray, activated: ndarray, scale: float, out: ndarray) -> None:
+    for row in range(start, stop):
+        for c in range(out.shape[1]):
+            value = widen(grad[row, c]) * scale
+            out[row, c] = narrow(value if widen(activated[row, c]) > 0 else np.float32(0), out)

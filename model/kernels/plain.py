@@ -1,0 +1,101 @@
+"""The model's kernels in plain torch operations, for any device and floating-point type."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from sagehop.model.kernels.dropout import LANES, Activation
+from sagehop.runtime.hashing import draw_tensor
+from sagehop.sampler import Block
+
+MESSAGE_ELEMENTS = 1 << 25  # held at once, so that nothing grows to edges x features
+
+
+def aggregate(
+    x_src: Tensor,
+    block: Block,
+    reduce: str,
+    x_dst: Tensor | None,
+    rows: Tensor | None,
+    dtype: torch.dtype,
+    for_backward: bool,
+) -> tuple[Tensor, Tensor | None]:
+    width, degree = x_src.size(1), block.indptr.diff()[:, None]
+    out = x_src.new_full((block.num_dst, width), -torch.inf if reduce == "max" else 0, dtype=_wide(dtype))
+    for _, sources, targets in _edge_slices(block, width):
+        messages = x_src[sources].to(out.dtype)
+        if reduce == "max":
+            out.scatter_reduce_(0, targets[:, None].expand_as(messages), messages, "amax")
+        else:
+            out.index_put_((targets,), messages, accumulate=True)  # unlike index_add_, repeatable on CUDA
+    winners = _first_maxima(x_src, block, out) if reduce == "max" and for_backward else None
+    out = (out / degree.clamp(min=1) if reduce == "mean" else out.masked_fill_(degree == 0, 0)).to(dtype)
+    if x_dst is not None:
+        out = torch.cat([out, (x_dst[: block.num_dst] if rows is None else x_dst[rows]).to(dtype)], 1)
+    return out, winners
+
+
+def aggregate_backward(
+    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+) -> Tensor:
+    out = grad.new_zeros(block.num_src, width, dtype=_wide(grad.dtype))
+    share = grad[:, :width].to(out.dtype)
+    if winners is not None:
+        target, channel = (winners >= 0).nonzero(as_tuple=True)
+        out.index_put_((winners[target, channel].long(), channel), share[target, channel], accumulate=True)
+    else:
+        if reduce == "mean":
+            share = share / block.indptr.diff().clamp(min=1)[:, None]
+        for _, sources, targets in _edge_slices(block, width):
+            out.index_put_((sources,), share[targets], accumulate=True)
+    if with_root:
+        out[: block.num_dst] += grad[:, width:]
+    return out.to(grad.dtype)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+    out = torch.nn.functional.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+    return out if activation is None else activate(out, activation)
+
+
+def linear_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, activated: Tensor | None, scale: float, for_x: bool
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    if activated is not None:
+        grad = activate_backward(grad, activated, scale)
+    return grad @ weight.to(x.dtype) if for_x else None, grad.T @ x, grad.sum(0, dtype=_wide(x.dtype))
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    if activation.p == 0:
+        return x.relu()
+    nodes = torch.arange(len(x), device=x.device) if activation.nodes is None else activation.nodes.long()
+    words = torch.arange(-(-x.size(1) // LANES), device=x.device)
+    bits = draw_tensor(draw_tensor(activation.key, nodes)[:, None], words)
+    lanes = bits.view(torch.int16)[:, : x.size(1)].int() & 0xFFFF
+    return x.relu().mul_(activation.scale).masked_fill_(lanes < activation.threshold, 0)
+
+
+def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
+    return torch.where(activated > 0, grad * scale, 0)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _edge_slices(block: Block, width: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """(positions, sources, targets) of the edges, a bounded number at a time."""
+    step = max(1, MESSAGE_ELEMENTS // max(1, width))
+    for start in range(0, block.num_edges, step):
+        positions = torch.arange(start, min(start + step, block.num_edges), device=block.indptr.device)
+        yield positions, block.indices[positions].long(), torch.searchsorted(block.indptr, positions, right=True) - 1
+
+
+def _first_maxima(x_src: Tensor, block: Block, maxima: Tensor) -> Tensor:
+    first = torch.full_like(maxima, block.num_edges, dtype=torch.int64)
+    for positions, sources, targets in _edge_slices(block, x_src.size(1)):
+        candidates = torch.where(x_src[sources] == maxima[targets], positions[:, None], block.num_edges)
+        first.scatter_reduce_(0, targets[:, None].expand_as(candidates), candidates, "amin")
+    return torch.nn.functional.pad(block.indices, (0, 1), value=-1)[first]

@@ -1,0 +1,22 @@
+"""The errors that a user can cause and mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SagehopError(Exception):
+    """A fault in the data or the settings. The command line prints it and exits with 2."""
+
+
+class InputError(SagehopError, ValueError):
+    """Data, a setting or a path that cannot be used."""
+
+
+class DivergedError(SagehopError, FloatingPointError):
+    """Training produced a number that is not finite."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the known word nearest to `word`."""
+    nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)
+    return f"Did you mean '{nearest[0]}'?"

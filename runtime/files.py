@@ -1,0 +1,54 @@
+"""Where our files go, and writes that are either whole or absent."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sagehop.runtime.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """The home of compiled kernels and downloads. It may not exist, or be writable."""
+    if chosen := os.environ.get("SAGEHOP_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sagehop"
+
+
+def require_vacant(path: Path) -> None:
+    """Refuse a path where writing would replace something."""
+    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{path} already exists, and is never overwritten. Choose another path.")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a draft path for a file or a folder, which becomes `path` once it is whole and on disk."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        for written in [*draft.rglob("*"), draft]:
+            _sync(written)
+        draft.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if os.path.isdir(draft):
+            shutil.rmtree(draft)
+        elif os.path.exists(draft):
+            draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

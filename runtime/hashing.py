@@ -1,0 +1,65 @@
+"""Randomness as a pure function of its inputs.
+
+The hash is SplitMix64 (Steele, Lea and Flood 2014): `draw(key, i)` is output i of the generator
+whose state is `key`. Each field passes through its own round, so no two fields can cancel.
+"""
+
+import enum
+
+import numpy as np
+import torch
+from numba.extending import register_jitable
+from torch import Tensor
+
+GAMMA = 0x9E3779B97F4A7C15
+FIRST = 0xBF58476D1CE4E5B9
+SECOND = 0x94D049BB133111EB
+
+
+class Purpose(enum.IntEnum):
+    """Keeps the streams of one seed apart."""
+
+    SHUFFLE = 1
+    NEIGHBOURS = 2
+    DROPOUT = 3
+
+
+@register_jitable
+def draw(key: np.uint64, counter: int) -> np.uint64:
+    """64 random bits, in a kernel or from NumPy."""
+    z = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(GAMMA)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(FIRST)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(SECOND)
+    return z ^ (z >> np.uint64(31))
+
+
+def draw_tensor(key: Tensor | int, counter: Tensor | int) -> Tensor:
+    """The bits of `draw` as int64, on any device. One argument must be an int64 tensor."""
+    z = (key if isinstance(key, Tensor) else _signed(key)) + (counter + 1) * _signed(GAMMA)
+    assert isinstance(z, Tensor)
+    z = (z ^ shift_right(z, 30)) * _signed(FIRST)
+    z = (z ^ shift_right(z, 27)) * _signed(SECOND)
+    return z ^ shift_right(z, 31)
+
+
+def shift_right(z: Tensor, bits: int) -> Tensor:
+    """A logical shift of int64 values."""
+    return (z >> bits) & ((1 << 64 - bits) - 1)
+
+
+def derive(purpose: Purpose, *fields: int) -> int:
+    """The key of one stream, such as (NEIGHBOURS, seed, step, hop)."""
+    key = np.uint64(0)
+    with np.errstate(over="ignore"):
+        for field in (purpose, *fields):
+            key = draw(key, int(field) % 2**64)
+    return int(key)
+
+
+def fresh_seed() -> int:
+    """A seed from torch's global generator, so that `torch.manual_seed` governs it."""
+    return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+
+def _signed(value: int) -> int:
+    return value - 2**64 if value >= 2**63 else value

@@ -1,0 +1,116 @@
+"""Compiling, caching and launching Numba kernels.
+
+A kernel is a serial function `body(start, stop, *args)` over a range of items. `Kernel` spreads
+chunks of the range over torch's OpenMP threads, so there is one pool and `torch.set_num_threads`
+governs it. Small jobs and forked children, where OpenMP is unusable, call the body directly.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import threading
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from sagehop.runtime.files import cache_folder
+from sagehop.runtime.intrinsics import take_ticket
+from sagehop.runtime.limits import cpu_limit
+
+_launching = threading.Lock()  # Numba's `workqueue` layer aborts when two threads enter it
+_owner = os.getpid()
+
+
+def thread_count() -> int:
+    """The threads that a kernel launched now would use."""
+    if os.getpid() != _owner:
+        return 1
+    return min(torch.get_num_threads(), cpu_limit(), numba.config.NUMBA_NUM_THREADS)
+
+
+def compiled(function: Callable[..., Any], *, parallel: bool = False) -> Callable[..., Any]:
+    """Compile on first use, and keep the machine code on disk if there is anywhere to keep it."""
+    # Of the fast-math licences only fused multiply-add: NaN must survive, and sums keep their order.
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, parallel=parallel)(function)
+    if folder := _code_cache():
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            dispatcher.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = users_folder
+    return dispatcher
+
+
+class Kernel:
+    """Decorates `body(start, stop, *args)`, whose result must not depend on the order of its chunks."""
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self._body = compiled(body)
+        # A copy of `_spread` bound to this body. Numba cannot cache a closure over a compiled
+        # function, and judges a cache by its function's name and source file.
+        code = _spread.__code__.replace(co_filename=body.__code__.co_filename)
+        spread = types.FunctionType(code, {**globals(), "_body": self._body})
+        spread.__qualname__ = f"{body.__qualname__}_spread"
+        self._spread = compiled(spread, parallel=True)
+
+    def __call__(self, count: int, chunk: int, *args: Any) -> None:
+        """Run over `range(count)` in chunks of `chunk` items. Tensors arrive as NumPy arrays."""
+        args = tuple(as_array(arg) if isinstance(arg, Tensor) else arg for arg in args)
+        threads = thread_count() if count > chunk else 1
+        if threads == 1:
+            for start in range(0, count, chunk):
+                self._body(start, min(start + chunk, count), *args)
+            return
+        with _launching:
+            _start_threads()
+            users_threads, torch_threads = numba.get_num_threads(), torch.get_num_threads()
+            numba.set_num_threads(threads)
+            try:
+                self._spread(threads, count, chunk, np.zeros(1, np.int64), args)
+            finally:
+                numba.set_num_threads(users_threads)
+                assert torch.get_num_threads() == torch_threads
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A CPU tensor's memory as kernels see it, with bfloat16 as uint16."""
+    tensor = tensor.detach()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _spread(threads: int, count: int, chunk: int, tickets: np.ndarray, args: tuple[Any, ...]) -> None:
+    for _ in numba.prange(threads):
+        start = take_ticket(tickets) * chunk
+        while start < count:
+            _body(start, min(start + chunk, count), *args)  # type: ignore[name-defined]  # noqa: F821
+            start = take_ticket(tickets) * chunk
+
+
+@functools.cache
+def _start_threads() -> None:
+    """Start Numba on OpenMP, which torch already runs, and undo its reset of torch's thread count."""
+    threads = torch.get_num_threads()
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+    numba.get_num_threads()
+    torch.set_num_threads(threads)
+
+
+@functools.cache
+def _code_cache() -> Path | None:
+    # Numba notices edits to a kernel's own file only. All that kernels call outside it lies in
+    # this folder, so its content names the cache.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    return None

@@ -1,0 +1,61 @@
+"""Reusable memory for large CPU tensors.
+
+The C allocator hands large blocks back to the system, so each step would fault all its pages in
+again, which costs more than the arithmetic. A buffer here is lent again only once the storage
+made from it has died, so tensors that a user keeps stay intact.
+"""
+
+import math
+import os
+import threading
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SMALLEST = 1 << 17  # glibc recycles smaller blocks by itself
+IDLE_LIMIT = 1 << 30  # bytes kept for reuse; the reference job needs about half
+HEADROOM = 1.125  # so that a slightly larger batch fits the same buffer
+LINE = 64
+
+_idle: list[np.ndarray] = []  # oldest first
+_lock = threading.RLock()  # re-entrant, as the garbage collector may return a buffer at any point
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
+    """An uninitialised tensor, like `torch.empty`."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALLEST or torch.device(device).type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    buffer = _take(size + LINE)
+    start = -buffer.ctypes.data % LINE
+    loan = buffer[start : start + size]
+    weakref.finalize(loan, _give_back, buffer).atexit = False
+    # `set_`, because autograd forbids in-place edits of a custom function's output if that is a view.
+    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(loan).untyped_storage(), 0, shape)
+
+
+def release() -> None:
+    """Hand the idle buffers back to the system."""
+    with _lock:
+        _idle.clear()
+
+
+def _take(size: int) -> np.ndarray:
+    with _lock:
+        fitting = [buffer for buffer in _idle if size <= buffer.size <= 2 * size]
+        if fitting:
+            best = min(fitting, key=len)
+            _idle[:] = [buffer for buffer in _idle if buffer is not best]
+            return best
+    return np.empty(int(size * HEADROOM), np.uint8)  # NumPy asks for huge pages
+
+
+def _give_back(buffer: np.ndarray) -> None:
+    if buffer.size <= IDLE_LIMIT:
+        with _lock:
+            _idle.append(buffer)
+            while sum(map(len, _idle)) > IDLE_LIMIT:
+                del _idle[0]

@@ -1,0 +1,5 @@
+"""`python -m sagehop`."""
+
+from sagehop.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""One hop's bipartite graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import checks
+from sagehop.sampler.kernels import kernels_for
+
+
+class Block:
+    """A bipartite graph in CSR form, from `num_src` sources to `num_dst` targets.
+
+    In a sampled block the targets are the first sources, so their features are `h[: block.num_dst]`.
+
+    Attributes:
+        indptr: int64 (num_dst + 1,). The edges into target t are positions `indptr[t]` to `indptr[t + 1]`.
+        indices: int32 (num_edges,). Each edge's source, as a row of the source features.
+        num_src: The number of sources.
+    """
+
+    def __init__(self, indptr: Any, indices: Any, num_src: int) -> None:
+        self._adopt(*checks.as_csr(indptr, indices, num_src), num_src)
+
+    @classmethod
+    def from_edge_index(cls, edge_index: Any, num_src: int, num_dst: int) -> "Block":
+        """From PyG's (2, edges) pairs of source and target."""
+        return cls._trusted(*checks.edges_to_csr(edge_index, num_src, num_dst), num_src)
+
+    @classmethod
+    def _trusted(cls, indptr: Tensor, indices: Tensor, num_src: int) -> "Block":
+        """From arrays that are right by construction."""
+        block = cls.__new__(cls)
+        block._adopt(indptr, indices, num_src)
+        return block
+
+    def _adopt(self, indptr: Tensor, indices: Tensor, num_src: int) -> None:
+        self._indptr, self._indices, self._num_src = indptr, indices, num_src
+        self._stamp = checks.edit_stamp(indptr, indices)
+        self._transposed: Block | None = None
+
+    @property
+    def indptr(self) -> Tensor:
+        return self._indptr
+
+    @property
+    def indices(self) -> Tensor:
+        return self._indices
+
+    @property
+    def num_src(self) -> int:
+        return self._num_src
+
+    @property
+    def num_dst(self) -> int:
+        return self._indptr.size(0) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return self._indices.size(0)
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The edges as PyG's int64 (2, num_edges) pairs of source and target."""
+        return torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
+
+    def to(self, device: torch.device | str) -> "Block":
+        self.check()
+        return Block._trusted(self.indptr.to(device), self.indices.to(device), self.num_src)
+
+    def transposed(self) -> "Block":
+        """The block with every edge reversed. It is made once."""
+        self.check()
+        if self._transposed is None:
+            csr = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
+            self._transposed = Block._trusted(*csr, self.num_dst)
+        return self._transposed
+
+    def check(self) -> None:
+        """Check the indices again if they were edited in place."""
+        if self._stamp != checks.edit_stamp(self.indptr, self.indices):
+            checks.check_csr(self.indptr, self.indices, self.num_src)
+            self._adopt(self.indptr, self.indices, self.num_src)
+
+    def __repr__(self) -> str:
+        return f"Block(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges})"

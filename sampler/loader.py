@@ -1,0 +1,79 @@
+"""Epochs of batches."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from sagehop.graph import Graph, checks
+from sagehop.runtime import InputError
+from sagehop.runtime.arguments import fanout_list, whole
+from sagehop.runtime.hashing import Purpose, derive, draw_tensor, fresh_seed
+from sagehop.sampler.batch import Batch, sample_batch
+
+
+class BlockLoader:
+    """Yields a `Batch` for each `batch_size` seed nodes, sampled on the graph's device.
+
+    A target gets min(degree, fanout) of its in-edges, uniformly and without replacement. They depend
+    on (seed, step, hop, node) alone, where step is `epoch * len(loader)` plus the batch's number.
+    Each pass over the loader is a new epoch.
+
+    Args:
+        graph: The graph to sample.
+        fanouts: Neighbours for each hop, from the seeds outward; -1 takes them all.
+        nodes: The seed nodes, as ids or a boolean mask. By default every node. Ids may repeat.
+        batch_size: Seed nodes in a batch.
+        shuffle: Whether each epoch visits the seed nodes in a new order.
+        drop_last: Whether to leave out a last batch that is short.
+        seed: Fixes all the randomness. None draws it from torch's generator.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanouts: Sequence[int],
+        nodes: Any = None,
+        batch_size: int = 1024,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InputError(f"BlockLoader needs a Graph, not {type(graph).__name__}. See Graph.from_pyg.")
+        graph.check()
+        self.graph = graph
+        self.fanouts = fanout_list(fanouts)
+        if nodes is None:
+            self.nodes = torch.arange(graph.num_nodes, device=graph.device)
+        else:
+            self.nodes = checks.as_nodes(nodes, graph.num_nodes, "nodes").to(graph.device, copy=True)
+        if len(self.nodes) == 0:
+            raise InputError("nodes is empty: there are no seed nodes to sample from.")
+        self.batch_size = whole(batch_size, "batch_size", 1)
+        self.shuffle = shuffle
+        self.drop_last = drop_last
+        self.seed = fresh_seed() if seed is None else whole(seed, "seed")
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, counted from 0."""
+        self.epoch = whole(epoch, "epoch")
+
+    def __len__(self) -> int:
+        batches, rest = divmod(len(self.nodes), self.batch_size)
+        return batches + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.epoch += 1
+        return self._batches(self.epoch - 1)
+
+    def _batches(self, epoch: int) -> Iterator[Batch]:
+        nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
+        if self.shuffle:
+            places = torch.arange(len(nodes), device=nodes.device)
+            nodes = nodes[draw_tensor(derive(Purpose.SHUFFLE, self.seed, epoch), places).argsort()]
+        for number in range(len(self)):
+            self.graph.check()
+            seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
+            yield sample_batch(self.graph, seeds, self.fanouts, self.seed, epoch * len(self) + number)
