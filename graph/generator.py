@@ -66,7 +66,9 @@ def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, edges: int) -
     """`edges` distinct pairs of node ids, each packed as `smaller << 32 | larger`."""
     count = len(home)
     largest = round(MAX_DEGREE * min(1.0, count / NODES) ** 0.5)
-    popularity = rng.lognormal(0, COMMUNITY_SIGMA, -(-count // COMMUNITY)).repeat(COMMUNITY)[:count]
+    # A small graph has few communities. Popularity then varies within them, or one class would fill the train split.
+    run = min(COMMUNITY, round(COMMUNITY * count / NODES))
+    popularity = rng.lognormal(0, COMMUNITY_SIGMA, -(-count // run)).repeat(run)[:count]
     weight = popularity * (1 + rng.pareto(HUB_TAIL, count)) * (rng.random(count) > ISOLATED)
     degree = np.minimum(np.ceil(weight * (2 * edges / weight.sum())), 0.9 * largest).astype(np.int64)
 

@@ -26,19 +26,27 @@ def require_vacant(path: Path) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a full disk, a missing permission or the like as one clear error."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path for a file or a folder, which becomes `path` once it is whole and on disk."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        for written in [*draft.rglob("*"), draft]:
-            _sync(written)
-        draft.replace(path)
-        _sync(path.parent)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            for written in [*draft.rglob("*"), draft]:
+                _sync(written)
+            draft.replace(path)
+            _sync(path.parent)
     finally:
         if os.path.isdir(draft):
             shutil.rmtree(draft)

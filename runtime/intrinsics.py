@@ -41,26 +41,38 @@ def take_ticket(_: Any, counter: Any) -> Any:
 @intrinsic
 def widen(_: Any, value: Any) -> Any:
     """A stored number as float32. Numba has no bfloat16, so uint16 stands for it."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value == types.float32:
-            return args[0]
-        return builder.bitcast(builder.shl(builder.zext(args[0], I32), I32(16)), F32)
-
-    return types.float32(value), generate
+    return types.float32(value), lambda context, builder, signature, args: to_float(builder, args[0])
 
 
 @intrinsic
 def narrow(_: Any, value: Any, array: Any) -> Any:
-    """A float32 as an element of `array`. For bfloat16 it rounds to nearest, ties to even."""
+    """A float32 as an element of `array`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if array.dtype == types.float32:
-            return args[0]
-        bits = builder.bitcast(args[0], I32)
-        odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
-        rounded = builder.lshr(builder.add(bits, builder.add(odd, I32(0x7FFF))), I32(16))
-        is_nan = builder.fcmp_unordered("uno", args[0], args[0])
-        return builder.trunc(builder.select(is_nan, I32(0x7FC0), rounded), I16)
+        return from_float(builder, args[0], array.dtype)
 
     return array.dtype(types.float32, array), generate
+
+
+def to_float(builder: Any, value: Any) -> Any:
+    """Generate the float32 form of a float32 or bfloat16 scalar or vector."""
+    if value.type == _like(value, F32):
+        return value
+    integer = _like(value, I32)
+    return builder.bitcast(builder.shl(builder.zext(value, integer), integer(16)), _like(value, F32))
+
+
+def from_float(builder: Any, value: Any, dtype: Any) -> Any:
+    """Generate the `dtype` form of a float32 scalar or vector. bfloat16 rounds to nearest, ties to even."""
+    if dtype == types.float32:
+        return value
+    integer = _like(value, I32)
+    bits = builder.bitcast(value, integer)
+    odd = builder.and_(builder.lshr(bits, integer(16)), integer(1))
+    rounded = builder.lshr(builder.add(bits, builder.add(odd, integer(0x7FFF))), integer(16))
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    return builder.trunc(builder.select(is_nan, integer(0x7FC0), rounded), _like(value, I16))
+
+
+def _like(value: Any, element: Any) -> Any:
+    return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element

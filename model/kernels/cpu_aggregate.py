@@ -6,14 +6,17 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.runtime import pool
+from sagehop.runtime import pool, simd
 from sagehop.runtime.intrinsics import narrow, prefetch, widen
 from sagehop.runtime.jit import Kernel
 from sagehop.sampler import Block
 
 CHUNK_ELEMENTS = 1 << 18  # read by one chunk; enough to hide the prefetcher's cold start
-AHEAD_BYTES = 4096  # of source rows requested before they are needed
-LINE = 64
+# Only a row's first cache line is prefetched, this many edges early. The hardware fetches the rest
+# sooner than it does when asked for each line.
+AHEAD = 8
+GROUP = 8  # source rows read side by side
+STRIP = 32  # columns summed in registers
 
 
 def aggregate(
@@ -55,32 +58,20 @@ def _chunk(block: Block, width: int) -> int:
 
 
 @register_jitable
-def _request(table: ndarray, row: int, width: int) -> None:
-    """Prefetch the first `width` elements of a row. The hardware follows longer rows by itself."""
-    first, span = row * table.shape[1], min(width, AHEAD_BYTES // table.itemsize)
-    for offset in range(0, span, LINE // table.itemsize):
-        prefetch(table, first + offset)
-    prefetch(table, first + span - 1)
-
-
-@register_jitable
-def _lead(table: ndarray, width: int) -> int:
-    """How many rows ahead to prefetch."""
-    return max(2, min(32, AHEAD_BYTES // max(1, width * table.itemsize)))
-
-
-@register_jitable
-def _write(out: ndarray, target: int, total: ndarray, scale: float, root: ndarray, rows: ndarray) -> None:
-    """Fill one row of `out` with `[total * scale | the target's root features]`."""
-    left, right = out[target], out[target, len(total) :]
-    for c in range(len(total)):
-        left[c] = narrow(total[c] * scale, out)
-    if root.shape[1]:
-        if len(rows):
-            _request(root, rows[min(target + 2, len(rows) - 1)], root.shape[1])
-        own = root[rows[target] if len(rows) else target]
-        for c in range(len(own)):
-            right[c] = narrow(widen(own[c]), out)
+def _copy_root(root: ndarray, rows: ndarray, target: int, out: ndarray) -> None:
+    """Fill the right of a target's row in `out` with its own features."""
+    width, row = root.shape[1], np.int64(target)
+    if len(rows):
+        prefetch(root, rows[min(target + 2, len(rows) - 1)] * width)
+        row = rows[target]
+    if width >= STRIP:
+        for slot in range(0, width, STRIP):
+            column = min(slot, width - STRIP)
+            strip = simd.load(root, row * width + column, STRIP)
+            simd.store(out, (target + 1) * out.shape[1] - width + column, strip)
+    else:
+        for c in range(width):
+            out[target, out.shape[1] - width + c] = narrow(widen(root[row, c]), out)
 
 
 @Kernel
@@ -96,17 +87,31 @@ def _add_up(
     mean: bool,
 ) -> None:
     width = x.shape[1]
-    total, lead, last = np.empty(width, np.float32), _lead(x, width), indptr[stop] - 1
+    total, last = np.empty(width + STRIP, np.float32), indptr[stop] - 1
     for target in range(start, stop):
-        for c in range(width):
-            total[c] = 0
-        for e in range(indptr[target], indptr[target + 1]):
-            _request(x, indices[min(e + lead, last)], width)
-            source = np.uint32(indices[e])
-            for c in range(width):
-                total[c] += widen(x[source, c])
-        degree = indptr[target + 1] - indptr[target]
-        _write(out, target, total, np.float32(1 / degree if mean and degree else 1), root, rows)
+        first, end = indptr[target], indptr[target + 1]
+        scale = np.float32(1) / np.float32(max(1, end - first) if mean else 1)
+        for low in range(first, max(end, first + 1), GROUP):
+            high = min(low + GROUP, end)
+            for e in range(low, high):
+                prefetch(x, indices[np.uint64(min(e + AHEAD, last))] * width)
+            if width >= STRIP:
+                for slot in range(0, width, STRIP):
+                    column = min(slot, width - STRIP)  # the last strip overlaps the one before
+                    strip = simd.zeros(STRIP) if low == first else simd.load(total, slot, STRIP)
+                    for e in range(low, high):
+                        strip = simd.add_scaled(strip, 1, simd.load(x, indices[np.uint64(e)] * width + column, STRIP))
+                    if high < end:
+                        simd.store(total, slot, strip)
+                    else:
+                        simd.store(out, target * out.shape[1] + column, simd.add_scaled(simd.zeros(STRIP), scale, strip))
+            else:
+                for c in range(width):
+                    value = np.float32(0) if low == first else total[c]
+                    for e in range(low, high):
+                        value += widen(x[np.uint32(indices[np.uint64(e)]), c])
+                    total[c], out[target, c] = value, narrow(value * scale, out)
+        _copy_root(root, rows, target, out)
 
 
 @Kernel
@@ -123,14 +128,14 @@ def _take_maxima(
 ) -> None:
     width = x.shape[1]
     best, winner = np.empty(width, np.float32), np.empty(width, np.int32)
-    lead, last = _lead(x, width), indptr[stop] - 1
+    last = indptr[stop] - 1
     for target in range(start, stop):
         first, end = indptr[target], indptr[target + 1]
         floor, opener = (np.float32(-np.inf), indices[first]) if end > first else (np.float32(0), np.int32(-1))
         for c in range(width):
             best[c], winner[c] = floor, opener
         for e in range(first, end):
-            _request(x, indices[min(e + lead, last)], width)
+            prefetch(x, indices[min(e + AHEAD, last)] * width)
             source = indices[e]
             for c in range(width):
                 value, held, holder = widen(x[np.uint32(source), c]), best[c], winner[c]
@@ -138,7 +143,9 @@ def _take_maxima(
                 # Plain stores of blends: LLVM turns conditional ones into masked stores, which are slow on AMD.
                 best[c] = np.maximum(held, value)
                 winner[c] = holder + (source - holder) * wins
-        _write(out, target, best, np.float32(1), root, rows)
+        for c in range(width):
+            out[target, c] = narrow(best[c], out)
+        _copy_root(root, rows, target, out)
         if len(winners):
             for c in range(width):
                 winners[target, c] = winner[c]
@@ -158,7 +165,7 @@ def _pull_back(
 ) -> None:
     """Each source gathers from its targets, so no two threads write one row and sums keep their order."""
     width = out.shape[1]
-    total, lead, last = np.empty(width, np.float32), _lead(grad, width), indptr[stop] - 1
+    total, last = np.empty(width, np.float32), indptr[stop] - 1
     for source in range(start, stop):
         if source < roots:
             own = grad[source, width:]
@@ -168,7 +175,7 @@ def _pull_back(
             for c in range(width):
                 total[c] = 0
         for e in range(indptr[source], indptr[source + 1]):
-            _request(grad, targets[min(e + lead, last)], width)
+            prefetch(grad, targets[min(e + AHEAD, last)] * grad.shape[1])
             target = np.uint32(targets[e])
             if len(winners) == 0:
                 share = shares[target]

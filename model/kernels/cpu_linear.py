@@ -1,69 +1,71 @@
-"""Matrix products on the CPU, with the activation applied while each tile is still in cache.
+"""A linear layer on the CPU, with its activation applied while each tile is still in cache.
 
-Our threads each call a single-threaded BLAS on a tile of rows. SciPy's OpenBLAS is faster than
+Our threads each call a single-threaded BLAS on a tile of rows: SciPy's OpenBLAS is faster than
 torch's MKL on AMD, and its own threads would fight OpenMP's. A processor with bfloat16
 instructions multiplies that type in torch; any other widens each tile to float32.
 """
 
 import functools
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import llvmlite.binding
 import numpy as np
 import torch
-from numba.extending import register_jitable
 from numpy import ndarray
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from sagehop.model.kernels.cpu_activation import activate_backward, epilogue, finish, finish_rows
+from sagehop.model.kernels.cpu_activation import epilogue, finish, finish_rows
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import pool
+from sagehop.runtime import pool, simd
 from sagehop.runtime.intrinsics import widen
 from sagehop.runtime.jit import Kernel, thread_count
 
-TILE = 512
+NATIVE_BF16 = bool(simd.CPU_FEATURES & {"avx512bf16", "amx-bf16"})
+MAX_TILE = 1024  # rows; BLAS repacks the weight for each tile
+MIN_TILE_WORK = 1 << 21  # multiply-adds that are worth waking a thread
+
+_limiting = threading.Lock()  # BLAS's thread count is the whole process's
+os.register_at_fork(before=_limiting.acquire, after_in_parent=_limiting.release, after_in_child=_limiting.release)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
     out = pool.empty(len(x), len(weight), dtype=x.dtype)
-    steps = epilogue(len(weight), bias, activation)
-    with _serial_blas():
-        _multiply(len(x), TILE, x, weight.to(x.dtype).float().T.contiguous(), out, *steps)
+    steps, weight = epilogue(len(weight), bias, activation), weight.to(x.dtype)
+    if x.dtype == torch.bfloat16 and NATIVE_BF16:
+        return finish(torch.mm(x, weight.T, out=out), steps, out)
+    tile = min(MAX_TILE, max(-(-len(x) // thread_count()), MIN_TILE_WORK // max(1, weight.numel()), 1))
+    with _limiting, _blas().limit(limits=1):
+        _multiply(len(x), tile, x, weight.float().contiguous(), out, *steps)
     return out
-
-
-def linear_backward(
-    grad: Tensor, x: Tensor, weight: Tensor, activated: Tensor | None, scale: float, for_x: bool
-) -> tuple[Tensor | None, Tensor, Tensor]:
-    if activated is not None:
-        grad = activate_backward(grad, activated, scale)
-    parts = 2 * thread_count()
-    partial = pool.empty(parts, *weight.shape, dtype=torch.float32)
-    with _serial_blas():
-        _outer(parts, 1, grad, x, partial)
-    return linear(grad, weight.T, None, None) if for_x else None, partial.sum(0), grad.sum(0)
 
 
 @functools.cache
 def _blas() -> ThreadpoolController:
-    import scipy.linalg.cython_blas  # noqa: F401
+    import scipy.linalg.cython_blas  # noqa: F401  (loads the library that Numba's np.dot calls)
 
     return ThreadpoolController().select(user_api="blas")
 
 
-def _serial_blas():
-    return _blas().limit(limits=1)
-
-
 @Kernel
-def _multiply(start, stop, x, weight, out, bias, floor, threshold, scale, key, nodes) -> None:
-    finish_rows(np.dot(x[start:stop], weight), out, start, bias, floor, threshold, scale, key, nodes)
-
-
-@Kernel
-def _outer(start, stop, grad, x, partial) -> None:
-    lo, hi = len(x) * start // len(partial), len(x) * stop // len(partial)
-    np.dot(grad[lo:hi].T, x[lo:hi], partial[start])
+def _multiply(
+    start: int,
+    stop: int,
+    x: ndarray,
+    weight: ndarray,
+    out: ndarray,
+    bias: ndarray,
+    floor: float,
+    threshold: int,
+    scale: float,
+    key: np.uint64,
+    nodes: ndarray,
+) -> None:
+    if x.itemsize == 4:
+        tile = x[start:stop].view(np.float32)
+    else:
+        tile = np.empty((stop - start, x.shape[1]), np.float32)
+        for i in range(stop - start):
+            for c in range(x.shape[1]):
+                tile[i, c] = widen(x[np.uint64(start + i), c])
+    finish_rows(np.dot(tile, weight.T), out, start, bias, floor, threshold, scale, key, nodes)

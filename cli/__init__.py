@@ -1,0 +1,44 @@
+"""The command line. A command imports torch only once it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import sagehop
+from sagehop.cli.bench import bench
+from sagehop.cli.graphs import generate, info
+from sagehop.cli.train import train
+from sagehop.runtime import SagehopError
+
+# Rich's help and tracebacks would double the start-up time.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for command in (train, generate, info, bench):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"sagehop {sagehop.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Fast GraphSAGE training on large graphs."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="sagehop")
+    except SagehopError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,36 @@
+"""`sagehop generate` and `sagehop info`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sagehop.cli.settings import HELP
+from sagehop.runtime.files import require_vacant
+
+
+def generate(
+    out: Annotated[Path, typer.Option(help="The store to write. It must not exist.")],
+    scale: Annotated[float, typer.Option(help="Size, where 1.0 has the shape of ogbn-products.")] = 1.0,
+    seed: Annotated[int, typer.Option(help="Fixes the graph.")] = 0,
+) -> None:
+    """Write a generated graph with the shape of ogbn-products."""
+    require_vacant(out)
+    import sagehop.graph
+
+    graph = sagehop.graph.generate(scale, seed)
+    graph.save(out)
+    print(f"Wrote a generated graph of {graph.num_nodes:,} nodes and {graph.num_edges:,} edges to {out}")
+
+
+def info(
+    dataset: Annotated[str, typer.Argument(help=HELP["dataset"])],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
+) -> None:
+    """Print a graph's sizes and degrees."""
+    from sagehop.graph import load_dataset
+
+    facts = load_dataset(dataset, data_root, mmap=True).info()
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(f"{k:<24}{v:>14,}" for k, v in facts.items()))

@@ -1,0 +1,20 @@
+"""Training. All but `Config` loads on first use, so that `sagehop --help` need not import torch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sagehop.train.config import Config
+
+if TYPE_CHECKING:
+    from sagehop.train.job import fit
+    from sagehop.train.run_folder import Result
+    from sagehop.train.weights import load_model
+
+__all__ = ["Config", "Result", "fit", "load_model"]
+_HOMES = {"fit": "job", "Result": "run_folder", "load_model": "weights"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

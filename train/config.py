@@ -1,0 +1,128 @@
+"""Every setting, declared once. Flags, config keys, help and the reference page follow from here."""
+
+import dataclasses
+import json
+import math
+import numbers
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sagehop.runtime import InputError
+from sagehop.runtime.arguments import fanout_list, whole
+from sagehop.runtime.errors import did_you_mean
+from sagehop.runtime.files import PathLike
+from sagehop.train.recipes import RECIPES
+
+
+def _setting(default: Any, text: str, *, choices: tuple[str, ...] = (), least: int = 0, identity: bool = True) -> Any:
+    """`identity` says whether another value makes another run."""
+    metadata = {"help": text, "choices": choices, "least": least, "identity": identity}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of one run. The defaults are the reference job; `resolve` applies a dataset's recipe."""
+
+    dataset: str | None = _setting(None, "A store's path, or demo, cora, citeseer or pubmed.", identity=False)
+    data_root: str | None = _setting(None, "Where downloads lie, in PyG's layout; else the cache.", identity=False)
+    out: str | None = _setting(None, "The run folder; else runs/<dataset>-<hash>.", identity=False)
+
+    fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
+    hidden: int = _setting(256, "Width of the hidden layers.", least=1)
+    aggr: str = _setting("mean", "How neighbours are combined.", choices=("mean", "sum", "add", "max"))
+    norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
+    residual: bool = _setting(False, "Add each hidden layer's input to its output.")
+    dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
+
+    batch_size: int = _setting(1024, "Seed nodes in a step.", least=1)
+    epochs: int = _setting(20, "The most passes over the training nodes.", least=1, identity=False)
+    patience: int = _setting(20, "Stop after this many epochs with no better validation score; 0 never stops.")
+    lr: float = _setting(0.003, "Adam's learning rate.")
+    weight_decay: float = _setting(0.0, "Adam's L2 penalty.")
+    precision: str = _setting("fp32", "Type of features and activations in training.", choices=("fp32", "bf16"))
+    seed: int = _setting(0, "Fixes the initial weights, the order, the samples and the dropout.")
+
+    metric: str = _setting("accuracy", "The score that picks the best epoch.", choices=("accuracy", "roc-auc"))
+    validation: str = _setting(
+        "auto", "How each epoch is scored; auto is exact up to 5 million edges.", choices=("auto", "exact", "sampled")
+    )
+
+    device: str = _setting("auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda"), identity=False)
+    threads: int = _setting(0, "CPU threads; 0 takes torch's count, within the CPU quota.", identity=False)
+
+    def __new__(cls, **settings: Any) -> "Config":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in settings.keys() - known:
+            raise InputError(f"Unknown setting '{name}'. {did_you_mean(name, known)}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        if self.aggr == "add":
+            object.__setattr__(self, "aggr", "sum")
+        if self.dropout >= 1:
+            raise InputError(f"dropout must be below 1, not {self.dropout}.")
+        if self.lr == 0:
+            raise InputError("lr must be above 0.")
+
+    @classmethod
+    def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
+        """`settings` over the TOML `file` over the dataset's recipe. The dataset defaults to the file's, then demo."""
+        chosen = {**(_read(Path(file)) if file else {}), **settings}
+        name = cls(dataset=chosen.get("dataset", "demo") if dataset is None else dataset).dataset or "demo"  # type: ignore[arg-type]
+        if not isinstance(dataset, os.PathLike) and name.lower() in RECIPES:
+            return cls(**{**RECIPES[name.lower()], **chosen, "dataset": name.lower()})
+        return cls(**{**chosen, "dataset": name})
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that make this run differ from another on the same data, as JSON holds them."""
+        fields = [field for field in dataclasses.fields(self) if field.metadata["identity"]]
+        return json.loads(json.dumps({field.name: getattr(self, field.name) for field in fields}))
+
+    def to_toml(self) -> str:
+        """Every setting that has a value, but `out`, so that the text can start another run."""
+        values = {name: value for name, value in dataclasses.asdict(self).items() if name != "out"}
+        # Each of our values is spelled alike in JSON and TOML.
+        return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items() if v is not None)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} as TOML: {error}") from error
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    name, choices = field.name, field.metadata["choices"]
+    if name == "fanouts":
+        return fanout_list(_split(value) if isinstance(value, str) else value)
+    if field.type is int:
+        return whole(value, name, field.metadata["least"])
+    if field.type is float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+            raise InputError(f"{name} must be a finite number of at least 0, not {value!r}.")
+        return float(value)
+    if field.type is bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return value
+    if choices:
+        if (word := str(value).lower()) not in choices:
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        return word
+    if value is not None and (not isinstance(value, str | os.PathLike) or value == ""):
+        raise InputError(f"{name} must be a name or a path, not {value!r}.")
+    return None if value is None else os.fspath(value)
+
+
+def _split(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.strip("[]").split(",")]
+    except ValueError:
+        raise InputError(f"fanouts must be whole numbers with commas between, such as 15,10,5, not '{text}'.") from None

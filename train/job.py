@@ -1,0 +1,125 @@
+"""`fit`: the epochs, early stopping and final scores, recorded in a run folder."""
+
+import copy
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from sagehop.graph import Graph
+from sagehop.runtime import pool
+from sagehop.runtime.jit import thread_count
+from sagehop.runtime.limits import cpu_limit
+from sagehop.train.config import Config
+from sagehop.train.machine import hardware, versions
+from sagehop.train.run_folder import Result, RunFolder
+from sagehop.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+SAVE_INTERVAL = 10.0  # seconds between writes of the best weights so far
+
+OnStep = Callable[[int, int], None]
+
+
+def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = None, **settings: Any) -> Result:
+    """Train GraphSAGE on `graph`, and return the exact scores of the best validation epoch.
+
+    A run that has finished already is not repeated: its result is returned. Progress goes to the
+    `sagehop` logger at the INFO level.
+
+    Args:
+        graph: It needs features, labels, and train and valid splits.
+        config: The settings. By default `Config()`.
+        on_step: Called after each step with the steps done and the most that there will be.
+        **settings: Overrides of `config`.
+    """
+    config = dataclasses.replace(config or Config(), **settings)
+    with _threads(config.threads), torch.enable_grad():
+        try:
+            trainer = Trainer(graph, config)
+            run = RunFolder.find(config, graph.digest())
+            with run.claim():
+                if run.finished:
+                    log.info("This run has finished already.")
+                else:
+                    _train(trainer, run, on_step)
+            return run.result()
+        finally:
+            pool.release()
+
+
+def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
+    config, graph, model = trainer.config, trainer.graph, trainer.model
+    log.info(
+        f"Training {sum(p.numel() for p in model.parameters()):,} parameters on {graph.num_nodes:,} nodes and "
+        f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {thread_count()} threads) in {run.path}"
+    )
+    started = saved_at = time.perf_counter()
+    best_score, best_epoch, best_weights, saved_epoch = -math.inf, 0, {}, 0
+    with run.recording() as record:
+        for epoch in range(1, config.epochs + 1):
+            line = _epoch(trainer, epoch, on_step)
+            record(line)
+            log.info(
+                f"epoch {epoch}/{config.epochs}  loss {line['loss']:.4f}  valid {line['valid']:.4f}  "
+                f"{line['train_seconds'] + line['valid_seconds']:.2f} s"
+            )
+            if line["valid"] > best_score:
+                best_score, best_epoch, best_weights = line["valid"], epoch, copy.deepcopy(model.state_dict())
+            if best_epoch > saved_epoch and time.perf_counter() > saved_at + SAVE_INTERVAL:
+                run.save_weights(model, best_weights)
+                saved_epoch, saved_at = best_epoch, time.perf_counter()
+            if 0 < config.patience <= epoch - best_epoch:
+                log.info(f"Stopping early: no better validation score for {config.patience} epochs.")
+                break
+
+    model.load_state_dict(best_weights)
+    run.save_weights(model, best_weights)
+    log.info(f"Scoring the weights of epoch {best_epoch} with every neighbour.")
+    trainer.x = graph.x  # inference wants the room that a bf16 copy and the steps' buffers take
+    pool.release()
+    valid, test = trainer.final_scores()
+    run.finish(
+        metric=config.metric,
+        best_epoch=best_epoch,
+        valid=valid,
+        test=test,
+        epochs=epoch,
+        seconds=time.perf_counter() - started,
+        versions=versions(),
+        hardware=hardware(graph.device),
+    )
+
+
+def _epoch(trainer: Trainer, epoch: int, on_step: OnStep | None) -> dict[str, Any]:
+    steps, total = len(trainer.loader), 0.0
+    started = time.perf_counter()
+    for done, (loss, seeds) in enumerate(trainer.steps(epoch - 1), (epoch - 1) * steps + 1):
+        total += loss * seeds
+        if on_step:
+            on_step(done, trainer.config.epochs * steps)
+    trained = time.perf_counter()
+    return {
+        "epoch": epoch,
+        "loss": total / len(trainer.graph.train),
+        "steps": steps,
+        "train_seconds": trained - started,
+        "valid": trainer.validate(),
+        "valid_seconds": time.perf_counter() - trained,
+    }
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(count or before, cpu_limit()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,159 @@
+"""A run's folder: finding it, claiming it and writing its files."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+from torch import Tensor
+
+from sagehop.model import GraphSAGE
+from sagehop.runtime import InputError
+from sagehop.runtime.files import atomic, writing
+from sagehop.runtime.manifest import Manifest
+from sagehop.train import weights
+from sagehop.train.config import Config
+from sagehop.train.curves import draw_curves
+from sagehop.train.recipes import RECIPES
+
+log = logging.getLogger(__name__)
+
+MANIFEST = Manifest("run", "run.json", version=1)
+LOCK = ".sagehop.lock"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. The scores are exact fractions; `test` is None if the graph has no test split."""
+
+    folder: Path
+    metric: str
+    best_epoch: int
+    valid: float
+    test: float | None
+    history: list[dict[str, Any]] = dataclasses.field(repr=False)  # the lines of metrics.jsonl
+
+    @cached_property
+    def model(self) -> GraphSAGE:
+        """The best epoch's model, on the CPU and in evaluation mode."""
+        return weights.load_model(self.folder)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The folder of the run that trains with `config` on the graph whose digest is `data`."""
+
+    path: Path
+    config: Config
+    data: str
+
+    @classmethod
+    def find(cls, config: Config, data: str) -> "RunFolder":
+        if config.out:
+            return cls(Path(config.out).expanduser().absolute(), config, data)
+        # Defaults stay out of the hash, so that a new setting does not move the runs that exist.
+        changed = {name: value for name, value in config.identity().items() if value != Config().identity()[name]}
+        digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
+        name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
+        run = cls(Path("runs", name).absolute(), config, data)
+        if run.finished and run._manifest()["epochs"] != config.epochs:
+            return cls(run.path.with_name(f"{name}-{config.epochs}epochs"), config, data)
+        return run
+
+    @property
+    def finished(self) -> bool:
+        return os.path.exists(self.path / "result.json")
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder, unless it holds anything but this very run or another job is training in it."""
+        self._check_ours()
+        with ExitStack() as held:
+            if not self.finished:
+                with writing(self.path):
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    try:
+                        held.enter_context(filelock.FileLock(self.path / LOCK, timeout=0))
+                    except filelock.Timeout:
+                        raise InputError(f"Another job is training in {self.path}.") from None
+                self._check_ours()  # another job may have come and gone before the lock
+            yield
+
+    @contextmanager
+    def recording(self) -> Iterator[Callable[[dict[str, Any]], None]]:
+        """Start the run's files, and yield the function that records an epoch."""
+        from torch.utils.tensorboard import SummaryWriter
+
+        if (self.path / MANIFEST.file).exists():
+            log.info("An earlier attempt at this run did not finish. Starting it again.")
+        MANIFEST.write(self.path, data=self.data, settings=self.config.identity(), epochs=self.config.epochs)
+        self._write("config.toml", _with_absolute_paths(self.config).to_toml())
+        self._write("metrics.jsonl", "")
+        with SummaryWriter(str(self.path / "tensorboard"), purge_step=0) as events:
+
+            def record(line: dict[str, Any]) -> None:
+                with writing(self.path), (self.path / "metrics.jsonl").open("a") as lines:
+                    lines.write(json.dumps(line) + "\n")
+                    events.add_scalar("train/loss", line["loss"], line["epoch"])
+                    events.add_scalar(f"valid/{self.config.metric}", line["valid"], line["epoch"])
+
+            yield record
+
+    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor]) -> None:
+        weights.save(self.path / weights.FILE, model, state, self.config)
+
+    def finish(self, **result: Any) -> None:
+        draw_curves(self.path / "curves.png", self._history(), result["metric"], result["best_epoch"])
+        self._write("result.json", json.dumps(result, indent=2) + "\n")  # last: it marks the run as finished
+
+    def result(self) -> Result:
+        try:
+            result = json.loads((self.path / "result.json").read_bytes())
+            scores = {key: result[key] for key in ("metric", "best_epoch", "valid", "test")}
+            return Result(self.path, **scores, history=self._history())
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"The finished run in {self.path} is damaged: {error}") from error
+
+    def _check_ours(self) -> None:
+        if not os.path.exists(self.path / MANIFEST.file):
+            with writing(self.path):
+                names = os.listdir(self.path) if os.path.lexists(self.path) else []
+            if any(name != LOCK and not name.startswith(f".{MANIFEST.file}.") for name in names):
+                raise InputError(f"{self.path} holds files that are not a sagehop run. Choose another --out.")
+            return
+        manifest = self._manifest()
+        theirs = {**Config().identity(), **manifest["settings"], "epochs": manifest["epochs"]}
+        ours = self.config.identity() | ({"epochs": self.config.epochs} if self.finished else {})
+        differences = [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]
+        if manifest["data"] != self.data:
+            differences.insert(0, "other data")
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run, with {'; '.join(differences)}. It is never overwritten: "
+                "choose another --out."
+            )
+
+    def _manifest(self) -> dict[str, Any]:
+        return MANIFEST.read(self.path, "data", "settings", "epochs")
+
+    def _history(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in (self.path / "metrics.jsonl").read_text().splitlines()]
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic(self.path / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    """So that config.toml works from any folder."""
+    paths = {"data_root": config.data_root, "dataset": None if config.dataset in RECIPES else config.dataset}
+    absolute: dict[str, Any] = {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    return dataclasses.replace(config, **absolute)

@@ -1,0 +1,51 @@
+"""`model.safetensors`: weights, with the arguments that rebuild their model here or in PyG."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from sagehop.model import GraphSAGE
+from sagehop.runtime import InputError
+from sagehop.runtime.files import PathLike, atomic
+from sagehop.train.config import Config
+
+FILE = "model.safetensors"
+VERSION = 1
+
+
+def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config) -> None:
+    names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
+    arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, "aggr": config.aggr}
+    if config.norm != "none":
+        arguments["norm"] = f"{config.norm}_norm"
+    if config.norm == "layer":
+        arguments["norm_kwargs"] = {"mode": "node"}  # PyG's default is over the whole graph
+    if model.residual is not None:
+        arguments["residual"] = True  # which PyG refuses
+    metadata = {"format": "pt", "sagehop_format": str(VERSION), "arguments": json.dumps(arguments)}
+    with atomic(path) as draft:
+        draft.write_bytes(safetensors.torch.save(weights, metadata))
+
+
+def load_model(path: PathLike) -> GraphSAGE:
+    """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode."""
+    file = Path(path) / FILE if Path(path).is_dir() else Path(path)
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            metadata, weights = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"Cannot read the model {file}: {error}") from error
+    if "sagehop_format" not in metadata:
+        raise InputError(f"{file} was not written by sagehop.")
+    if int(metadata["sagehop_format"]) > VERSION:
+        raise InputError(f"{file} has a newer model format than this sagehop reads. Upgrade sagehop.")
+    arguments = json.loads(metadata["arguments"])
+    arguments.pop("norm_kwargs", None)
+    with torch.random.fork_rng(devices=[]):
+        model = GraphSAGE(**arguments)
+    model.load_state_dict(weights)
+    return model.eval()
