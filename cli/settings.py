@@ -38,3 +38,12 @@ def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )
+
+
+def reference_table() -> str:
+    """The table in docs/settings.md."""
+    lines = ["| Setting | Default | Meaning |", "| --- | --- | --- |"]
+    for field in dataclasses.fields(Config):
+        choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
+        lines.append(f"| `{field.name}` | {default_text(field)} | {HELP[field.name]}{choices} |".replace("<", r"\<"))
+    return "\n".join(lines) + "\n"

@@ -5,6 +5,7 @@ whose state is `key`. Each field passes through its own round, so no two fields 
 """
 
 import enum
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,8 +36,7 @@ def draw(key: np.uint64, counter: int) -> np.uint64:
 
 def draw_tensor(key: Tensor | int, counter: Tensor | int) -> Tensor:
     """The bits of `draw` as int64, on any device. One argument must be an int64 tensor."""
-    z = (key if isinstance(key, Tensor) else _signed(key)) + (counter + 1) * _signed(GAMMA)
-    assert isinstance(z, Tensor)
+    z = _signed(key) + _signed((counter + 1) * _signed(GAMMA))
     z = (z ^ shift_right(z, 30)) * _signed(FIRST)
     z = (z ^ shift_right(z, 27)) * _signed(SECOND)
     return z ^ shift_right(z, 31)
@@ -61,5 +61,6 @@ def fresh_seed() -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
-def _signed(value: int) -> int:
-    return value - 2**64 if value >= 2**63 else value
+def _signed(value: Any) -> Any:
+    """A Python int wrapped as int64 arithmetic would wrap it. A tensor has done so itself."""
+    return (value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import psutil
 import torch
 
 from sagehop.graph import Graph
@@ -112,6 +113,7 @@ def _epoch(trainer: Trainer, epoch: int, on_step: OnStep | None) -> dict[str, An
         "train_seconds": trained - started,
         "valid": trainer.validate(),
         "valid_seconds": time.perf_counter() - trained,
+        "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
     }
 
 

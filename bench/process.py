@@ -1,0 +1,52 @@
+"""A worker in its own interpreter."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import sagehop
+from sagehop.bench.workers.protocol import Job
+
+# With these, glibc keeps freed memory and uses huge pages, which doubles the peers' speed or better.
+PEER_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+UNSET = ("GLIBC_TUNABLES", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+class WorkerError(Exception):
+    """A worker ended without an answer."""
+
+
+@contextlib.contextmanager
+def worker(python: str, library: str, job: Job) -> Iterator[Callable[[int], dict[str, Any]]]:
+    """Yields the function that has the worker do some units of `job`."""
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+", errors="replace") as output:
+        # A folder that holds our package alone, so that a peer sees it but not our torch.
+        Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
+        environment = {name: value for name, value in os.environ.items() if name not in UNSET} | {"PYTHONPATH": home}
+        if library != "sagehop":
+            environment |= {"GLIBC_TUNABLES": PEER_TUNABLES, "DGLBACKEND": "pytorch", "PYTHONDONTWRITEBYTECODE": "1"}
+        command = [python, "-m", f"sagehop.bench.workers.with_{library}", json.dumps(dataclasses.asdict(job))]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=output, env=environment, bufsize=0) as process:
+
+            def run(units: int) -> dict[str, Any]:
+                assert process.stdin and process.stdout
+                with contextlib.suppress(BrokenPipeError):
+                    process.stdin.write(b"%d\n" % units)
+                if answer := process.stdout.readline():
+                    return json.loads(answer)
+                if (code := process.wait()) < 0:
+                    raise WorkerError(f"killed by signal {-code}" + ", perhaps for memory" * (code == -9))
+                output.seek(0)
+                raise WorkerError((output.read().strip().splitlines() or [f"exit code {code}"])[-1])
+
+            try:
+                yield run
+            finally:
+                process.kill()

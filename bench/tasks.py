@@ -1,0 +1,52 @@
+"""What is compared, and who takes part."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sagehop.train.recipes import RECIPES
+
+
+@dataclass(frozen=True)
+class Task:
+    """
+    Attributes:
+        entrants: (label, library, work). Ratios are against the first.
+        units: Units of work in one round.
+        job: What differs from the reference job.
+        alone: Whether each round gets a new process and seed, and no warm-up, with no other worker alive.
+        on_cora: Whether it runs on Cora, and not on the store.
+        unit: Of the values: seconds, or a score.
+    """
+
+    entrants: tuple[tuple[str, str, str], ...]
+    units: int = 1
+    job: dict[str, Any] = field(default_factory=dict)
+    alone: bool = False
+    on_cora: bool = False
+    unit: str = "seconds"
+
+
+def _each(work: str, *libraries: str) -> tuple[tuple[str, str, str], ...]:
+    return tuple((library, library, work) for library in libraries)
+
+
+_STEPPERS = (
+    ("sagehop, fit", "sagehop", "step"),
+    ("sagehop, own loop", "sagehop", "own_loop"),
+    ("sagehop, own model", "sagehop", "own_model"),
+    *_each("step", "dgl", "pyg"),
+)
+_TUTORIAL = {"fanouts": (-1, -1), "hidden": 128, "lr": 0.001, "dropout": 0.0}
+_RECIPE = {name: value for name, value in RECIPES["cora"].items() if name != "patience"}
+
+TASKS = {
+    "step-fp32": Task(_STEPPERS, 4),
+    "step-bf16": Task(_STEPPERS, 4, {"precision": "bf16"}),
+    "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), 20),
+    "inference": Task(_each("inference", "sagehop", "dgl"), alone=True),
+    "cora": Task(_each("epoch", "sagehop", "pyg"), 20, _TUTORIAL, on_cora=True),
+    "cora-recipe": Task(_each("epoch", "sagehop", "pyg"), 20, _RECIPE, on_cora=True),
+    "help": Task(_each("show_help", "sagehop"), 3),
+    "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
+}
+DEFAULT_TASKS = ("step-fp32", "step-bf16", "sample", "inference", "help")

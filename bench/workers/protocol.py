@@ -1,0 +1,62 @@
+"""What every worker shares: the job, the clock and the line protocol.
+
+A worker is started with its job as JSON. For each line `N` on standard input it does N units of
+work, and answers with a line of JSON: each unit's value, and its own peak memory.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to run. The defaults are the reference job."""
+
+    work: str
+    store: str = ""
+    fanouts: tuple[int, ...] = (15, 10, 5)
+    hidden: int = 256
+    dropout: float = 0.5
+    lr: float = 0.003
+    weight_decay: float = 0.0
+    batch_size: int = 1024
+    precision: str = "fp32"
+    epochs: int = 20
+    seed: int = 0
+
+
+Work = Callable[[Job], Iterator[float | None]]
+"""Sets up, then yields once to say so, then yields after each unit: a score, or None to be timed."""
+
+
+def forever(loader: Iterable[Any]) -> Iterator[Any]:
+    while True:
+        yield from loader
+
+
+def serve(*works: Work) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints stays out of the protocol
+    job = Job(**json.loads(sys.argv[1]))
+    units = {work.__name__: work for work in works}[job.work](job)
+    next(units)
+    for line in sys.stdin:
+        values = []
+        for _ in range(int(line)):
+            started = time.perf_counter()
+            score = next(units)
+            values.append(time.perf_counter() - started if score is None else score)
+        print(json.dumps({"values": values, "peak_bytes": _peak_bytes()}), file=answers)
+
+
+def _peak_bytes() -> int | None:
+    status = Path("/proc/self/status")  # getrusage would count the parent's peak too
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 if peak else None

@@ -1,0 +1,58 @@
+"""The plain torch that a user of any of the libraries writes."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sagehop.bench.workers.protocol import Job
+
+
+def read(job: Job, name: str) -> Tensor:
+    """One array of the store."""
+    return torch.from_numpy(np.load(f"{job.store}/{name}.npy"))
+
+
+class Learner:
+    """Features, labels, a stack of layers and Adam. In bf16 the features are stored so, under autocast."""
+
+    def __init__(self, job: Job, x: Tensor, y: Tensor, layer: Callable[[int, int], nn.Module]) -> None:
+        torch.manual_seed(job.seed)
+        self.job, self.y = job, y
+        self.x = x.bfloat16() if job.precision == "bf16" else x
+        widths = [x.size(1), *[job.hidden] * (len(job.fanouts) - 1), int(y.max()) + 1]
+        self.layers = nn.ModuleList(itertools.starmap(layer, itertools.pairwise(widths)))
+        self.optimizer = adam(job, self.layers)
+
+    def forward(self, h: Tensor, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any) -> Tensor:
+        """`apply(layer, h, graph)` for each layer, with ReLU between, and dropout if gradients are on."""
+        with autocast(self.job):
+            for index, (layer, graph) in enumerate(zip(self.layers, graphs, strict=False)):
+                h = apply(layer, h, graph)
+                if index < len(self.layers) - 1:
+                    h = nn.functional.dropout(h.relu_(), self.job.dropout, torch.is_grad_enabled())
+        return h
+
+    def learn(self, logits: Tensor, nodes: Tensor) -> None:
+        descend(self.optimizer, logits, self.y[nodes])
+
+    def accuracy(self, logits: Tensor, nodes: Tensor) -> float:
+        return float((logits.argmax(1)[nodes] == self.y[nodes]).double().mean())
+
+
+def adam(job: Job, model: nn.Module) -> torch.optim.Adam:
+    fused = torch.__version__ >= "2.4"  # the first release to have it on the CPU
+    return torch.optim.Adam(model.parameters(), job.lr, weight_decay=job.weight_decay, fused=fused)
+
+
+def autocast(job: Job) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=job.precision == "bf16")
+
+
+def descend(optimizer: torch.optim.Optimizer, logits: Tensor, y: Tensor) -> None:
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(logits.float(), y).backward()
+    optimizer.step()

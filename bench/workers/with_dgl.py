@@ -1,0 +1,76 @@
+"""DGL at its best: a CSC graph, its fused sampler in the main process, and its own SAGEConv."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import dgl
+import torch
+from dgl.nn import SAGEConv
+from torch import Tensor
+
+from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.shared import Learner, read
+
+
+def sample(job: Job) -> Iterator[None]:
+    loader = _loader(job, _graph(job))
+    yield None
+    for _ in forever(loader):
+        yield None
+
+
+def step(job: Job) -> Iterator[None]:
+    learner, loader = _learner(job), _loader(job, _graph(job))
+    yield None
+    for batch in forever(loader):
+        _learn(learner, *batch)
+        yield None
+
+
+def inference(job: Job) -> Iterator[None]:
+    learner, graph = _learner(job), _graph(job)
+    while True:
+        yield None
+        _whole_graph(learner, graph)
+
+
+def accuracy(job: Job) -> Iterator[float | None]:
+    learner, graph = _learner(job), _graph(job)
+    loader = _loader(job, graph)
+    yield None
+    for _ in range(job.epochs):
+        for batch in loader:
+            _learn(learner, *batch)
+    yield learner.accuracy(_whole_graph(learner, graph), read(job, "test"))
+
+
+def _graph(job: Job) -> Any:
+    return dgl.graph(("csc", (read(job, "indptr"), read(job, "indices").long(), torch.empty(0, dtype=torch.int64))))
+
+
+def _loader(job: Job, graph: Any) -> Any:
+    dgl.seed(job.seed)
+    sampler = dgl.dataloading.NeighborSampler(job.fanouts[::-1], fused=True)
+    return dgl.dataloading.DataLoader(graph, read(job, "train"), sampler, batch_size=job.batch_size, shuffle=True)
+
+
+def _learner(job: Job) -> Learner:
+    return Learner(job, read(job, "x"), read(job, "y"), lambda inputs, outputs: SAGEConv(inputs, outputs, "mean"))
+
+
+def _apply(layer: Any, h: Tensor, graph: Any) -> Tensor:
+    return layer(graph, h)
+
+
+def _learn(learner: Learner, sources: Tensor, seeds: Tensor, blocks: Any) -> None:
+    learner.learn(learner.forward(learner.x.index_select(0, sources), _apply, blocks), seeds)
+
+
+@torch.no_grad()
+def _whole_graph(learner: Learner, graph: Any) -> Tensor:
+    return learner.forward(learner.x, _apply, itertools.repeat(graph))
+
+
+if __name__ == "__main__":
+    serve(sample, step, inference, accuracy)

@@ -1,0 +1,79 @@
+"""PyG at its best: pyg-lib's sampler, trimmed layers and torch_sparse's product."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch_geometric
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.nn import SAGEConv
+from torch_sparse import SparseTensor
+
+from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.shared import Learner, read
+
+
+def sample(job: Job) -> Iterator[None]:
+    loader = _loader(job)
+    yield None
+    for _ in forever(loader):
+        yield None
+
+
+def step(job: Job) -> Iterator[None]:
+    learner, loader = _learner(job), _loader(job)
+    yield None
+    for batch in forever(loader):
+        logits = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
+        learner.learn(logits, batch.n_id[: len(logits)])
+        yield None
+
+
+def epoch(job: Job) -> Iterator[None]:
+    learner, graphs = _learner(job), itertools.repeat(_adjacency(job))
+    train, valid = read(job, "train"), read(job, "valid")
+    while True:
+        yield None
+        learner.learn(learner.forward(learner.x, _apply, graphs)[train], train)
+        with torch.no_grad():
+            learner.accuracy(learner.forward(learner.x, _apply, graphs), valid)
+
+
+def _adjacency(job: Job) -> Any:
+    indptr = read(job, "indptr")
+    return _sparse(indptr, read(job, "indices").long(), len(indptr) - 1)
+
+
+def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> Any:
+    return SparseTensor(rowptr=rowptr, col=col, sparse_sizes=(len(rowptr) - 1, sources), is_sorted=True, trust_data=True)
+
+
+def _loader(job: Job) -> Any:
+    if not torch_geometric.typing.WITH_PYG_LIB:
+        raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
+    adjacency = _adjacency(job)
+    data = Data(adj_t=adjacency, num_nodes=adjacency.size(0))
+    return NeighborLoader(data, list(job.fanouts), read(job, "train"), batch_size=job.batch_size, shuffle=True)
+
+
+def _trimmed(batch: Any) -> Iterator[Any]:
+    """Each layer's bipartite graph, outermost first, with only the targets that the next layer reads."""
+    rowptr, col, _ = batch.adj_t.csr()
+    reached = list(itertools.accumulate(batch.num_sampled_nodes))
+    for targets, sources in reversed(list(itertools.pairwise(reached))):
+        yield _sparse(rowptr[: targets + 1], col[: rowptr[targets]], sources)
+
+
+def _learner(job: Job) -> Learner:
+    return Learner(job, read(job, "x"), read(job, "y"), SAGEConv)
+
+
+def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
+    return layer(h if adjacency.size(0) == len(h) else (h, h[: adjacency.size(0)]), adjacency)
+
+
+if __name__ == "__main__":
+    serve(sample, step, epoch)

@@ -1,0 +1,99 @@
+"""sagehop, through each interface that users call."""
+
+import dataclasses
+import itertools
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.shared import Learner, adam, autocast, descend
+from sagehop.graph import Graph, load_dataset
+from sagehop.model import GraphSAGE, SAGEConv
+from sagehop.sampler import BlockLoader
+from sagehop.train import Config
+from sagehop.train.trainer import Trainer
+
+
+def sample(job: Job) -> Iterator[None]:
+    loader = _loader(job, load_dataset(job.store))
+    yield None
+    for batch in forever(loader):
+        _ = batch.blocks, batch.n_id  # relabels the outermost hop too
+        yield None
+
+
+def step(job: Job) -> Iterator[None]:
+    """The steps of `fit`."""
+    trainer = _trainer(job)
+    yield None
+    for number in itertools.count():
+        for _ in trainer.steps(number):
+            yield None
+
+
+def own_loop(job: Job) -> Iterator[None]:
+    """The README's loop, on a mapped store."""
+    graph = Graph.open(job.store)
+    model = GraphSAGE(graph.num_features, job.hidden, len(job.fanouts), graph.num_classes, job.dropout)
+    optimizer, loader = adam(job, model), _loader(job, graph)
+    x = graph.x.bfloat16() if job.precision == "bf16" else graph.x
+    yield None
+    for batch in forever(loader):
+        with autocast(job):
+            logits = model(x, batch)
+        descend(optimizer, logits, graph.y[batch.seeds])
+        yield None
+
+
+def own_model(job: Job) -> Iterator[None]:
+    """A model of one's own: `SAGEConv` on pairs, with torch's gather, ReLU and dropout."""
+    graph = Graph.open(job.store)
+    learner, loader = Learner(job, graph.x, graph.y, SAGEConv), _loader(job, graph)
+    yield None
+    for batch in forever(loader):
+        h = learner.x[batch.n_id]
+        learner.learn(learner.forward(h, lambda conv, h, b: conv((h, h[: b.num_dst]), b), batch.blocks), batch.seeds)
+        yield None
+
+
+def epoch(job: Job) -> Iterator[None]:
+    trainer = _trainer(job)
+    for number in itertools.count():
+        yield None
+        list(trainer.steps(number))
+        trainer.validate()
+
+
+def inference(job: Job) -> Iterator[None]:
+    trainer = _trainer(job)
+    while True:
+        yield None
+        trainer.model.inference(trainer.graph)
+
+
+def accuracy(job: Job) -> Iterator[float | None]:
+    trainer = _trainer(job)
+    yield None
+    for number in range(job.epochs):
+        list(trainer.steps(number))
+    yield trainer.final_scores()[1]
+
+
+def show_help(_: Job) -> Iterator[None]:
+    while True:
+        yield None
+        subprocess.run([sys.executable, "-m", "sagehop", "--help"], check=True, stdout=subprocess.DEVNULL)
+
+
+def _trainer(job: Job) -> Trainer:
+    settings = {name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store")}
+    return Trainer(load_dataset(job.store), Config(device="cpu", **settings))
+
+
+def _loader(job: Job, graph: Graph) -> BlockLoader:
+    return BlockLoader(graph, job.fanouts, graph.train, job.batch_size, shuffle=True, seed=job.seed)
+
+
+if __name__ == "__main__":
+    serve(sample, step, own_loop, own_model, epoch, inference, accuracy, show_help)

@@ -1,0 +1,160 @@
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.testing import assert_close
+from torch_geometric.utils import k_hop_subgraph
+
+from sagehop.model import GraphSAGE, inference
+from sagehop.runtime import InputError
+from sagehop.sampler import BlockLoader
+
+SEEDS = [0, 7, 7, 55, 3, 0, 12]  # a hub, repeats and an isolated node
+VARIANTS = [
+    {},
+    {"aggr": "sum"},
+    {"aggr": "max"},
+    {"aggr": "min"},
+    {"project": True},
+    {"normalize": True},
+    {"root_weight": False},
+    {"norm": "layer_norm"},
+    {"norm": "batch_norm"},
+]
+
+
+def twins(layers, **options):
+    extra = {"norm_kwargs": {"mode": "node"}} if options.get("norm") == "layer_norm" else {}
+    ours, theirs = GraphSAGE(9, 16, layers, 3, **options), pyg.GraphSAGE(9, 16, layers, 3, **options, **extra)
+    for tensor in ours.norms.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.uniform_(0.5, 1.5)
+    theirs.load_state_dict(ours.state_dict())
+    return ours.eval(), theirs.eval()
+
+
+def gradients(out, model, *inputs):
+    return torch.autograd.grad(out.sin().sum(), [*inputs, *model.parameters()])
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeypatch, layers, options):
+    ours, theirs = twins(layers, **options)
+    x, edge_index = awkward.x, awkward.to_pyg().edge_index
+    expected, close = theirs(x, edge_index), {"atol": 1e-4, "rtol": 1e-3}
+    assert_close(ours(x, awkward), expected, **close)
+    assert_close(ours(x, edge_index), expected, **close)
+
+    batched = torch.cat([ours(x, batch) for batch in BlockLoader(awkward, [-1] * layers, SEEDS, batch_size=3)])
+    assert_close(batched, expected[SEEDS], **close)
+    assert_close(gradients(batched, ours), gradients(expected[SEEDS], theirs), atol=1e-2, rtol=1e-2)
+
+    for elements in (inference.CHUNK_ELEMENTS, 100):
+        monkeypatch.setattr(inference, "CHUNK_ELEMENTS", elements)
+        for nodes in (SEEDS, [55], [12], [], torch.randperm(60)):
+            assert_close(ours.inference(awkward, nodes), expected[nodes], **close)
+        assert_close(ours.inference(awkward), expected, **close)
+
+
+@pytest.mark.parametrize("norm", [None, "batch"])
+@pytest.mark.parametrize("residual", [False, True])
+def test_training_on_samples_matches_pygs_layers(backend, small, norm, residual):
+    model = GraphSAGE(100, 48, 3, 47, norm=norm, residual=residual)
+    batch = next(iter(BlockLoader(small, [6, 4, 3], small.train)))
+    x = small.x.clone().requires_grad_()
+    h = x[batch.n_id]
+    for index, (conv, block) in enumerate(zip(model.convs, batch.blocks, strict=True)):
+        own = h[: block.num_dst]
+        h = pyg.SAGEConv.forward(conv, (h, own), block.edge_index)
+        if index < 2:
+            h = model.norms[index](h).relu() + ((own if index else model.residual(own)) if residual else 0)
+    expected = gradients(h, model, x)
+    assert_close(model(small.x, batch), h, atol=1e-4, rtol=1e-4)
+    assert_close(gradients(model(x, batch), model, x), expected, atol=5e-3, rtol=1e-3)
+    assert_close(gradients(model(small.x, batch), model), expected[1:], atol=5e-3, rtol=1e-3)
+    assert_close(model.inference(small), model.eval()(small.x, small), atol=1e-4, rtol=1e-4)
+
+
+def test_inference_computes_only_what_is_needed(awkward):
+    model, rows = GraphSAGE(9, 8, 3, norm="layer"), []
+    for norm in model.norms[:2]:
+        norm.register_forward_hook(lambda module, inputs, out: rows.append(len(out)))
+    model.inference(awkward, [12])
+    assert rows == [len(k_hop_subgraph(12, hops, awkward.to_pyg().edge_index)[0]) for hops in (2, 1)]
+    assert rows[0] < 60 and model.training
+
+
+def test_kept_activations_stay_intact(small):
+    model = GraphSAGE(100, 128, 3, 47, dropout=0.5)
+    batches = list(BlockLoader(small, [8, 5, 5], batch_size=2000, seed=0))
+
+    def losses():
+        return (model(small.x, batch, dropout_key=(step,)).square().mean() for step, batch in enumerate(batches))
+
+    for loss in losses():
+        loss.backward()
+    accumulated = [parameter.grad for parameter in model.parameters()]
+    total = sum(losses())
+    for _ in range(2):  # the second backward finds the saved tensors as they were
+        assert_close(list(torch.autograd.grad(total, list(model.parameters()), retain_graph=True)), accumulated)
+
+
+def test_dropout_is_fresh_for_each_forward_and_follows_torchs_seed(awkward):
+    model = GraphSAGE(9, 32, 2, dropout=0.5)
+    torch.manual_seed(1)
+    first, second = model(awkward.x, awkward), model(awkward.x, awkward)
+    torch.manual_seed(1)
+    assert torch.equal(model(awkward.x, awkward), first) and not torch.equal(first, second)
+
+
+def test_keyed_dropout_does_not_depend_on_the_batch(awkward):
+    model = GraphSAGE(9, 32, 3, dropout=0.5)
+    batch = next(iter(BlockLoader(awkward, [-1] * 3, SEEDS)))
+    assert_close(model(awkward.x, batch, dropout_key=(1, 2)), model(awkward.x, awkward, dropout_key=(1, 2))[SEEDS])
+
+
+@pytest.mark.parametrize("options", [{}, {"aggr": "max", "norm": "layer", "residual": True}], ids=str)
+def test_bf16_stays_near_fp32(backend, small, options):
+    model, batch = GraphSAGE(100, 64, 2, 47, **options), next(iter(BlockLoader(small, [5, 5], small.train)))
+    expected = model(small.x, batch)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = model(small.x, batch)
+    assert out.dtype == torch.bfloat16
+    assert_close(out.float(), expected, atol=0.05, rtol=0.02)
+    for ours, exact in zip(gradients(out.float(), model), gradients(expected, model), strict=True):
+        assert ours.dtype == torch.float32 and (ours - exact).norm() < 0.1 * exact.norm()
+
+
+def test_lazy_width_hooks_and_a_lone_isolated_seed(awkward):
+    model, seen = GraphSAGE(-1, 8, 2, 3, norm="batch", residual=True), []
+    model.convs[1].register_forward_hook(lambda module, inputs, out: seen.append(out))
+    out = model(awkward.x, next(iter(BlockLoader(awkward, [2, 2], [55]))))
+    assert out.shape == (1, 3) and seen == [out]
+
+
+def test_plain_kernels_make_every_tensor_on_their_inputs_device(awkward, monkeypatch):
+    """Stands in for a GPU: a tensor made with no device lands on `meta`, and fails or spoils the result."""
+    monkeypatch.setattr("sagehop.runtime.backends.on_numba", lambda *tensors: False)
+    for aggr in ("mean", "max"):
+        model = GraphSAGE(9, 16, 2, 2, dropout=0.5, aggr=aggr, residual=True)
+
+        def run(model=model):
+            batch = next(iter(BlockLoader(awkward, [3, 3], awkward.train, shuffle=True, seed=0)))
+            out = model(awkward.x, batch, dropout_key=(0,))
+            return batch.n_id, out, gradients(out, model), model.inference(awkward, awkward.valid[:2])
+
+        with torch.device("meta"):
+            guarded = run()
+        assert_close(guarded, run())
+
+
+def test_bad_input_is_named(awkward):
+    batch = next(iter(BlockLoader(awkward, [2, 2], [0])))
+    with pytest.raises(InputError, match="one row for each of the graph's 60 nodes"):
+        GraphSAGE(9, 4, 2)(awkward.x[batch.n_id], batch)
+    with pytest.raises(InputError, match=r"2 hop.* 3 layer"):
+        GraphSAGE(9, 4, 3)(awkward.x, batch)
+    with pytest.raises(InputError, match="takes 8 floating-point channels"):
+        GraphSAGE(8, 4, 2)(awkward.x, batch)
+    with pytest.raises(InputError, match="out of range"):
+        GraphSAGE(9, 4, 2).inference(awkward, [60])

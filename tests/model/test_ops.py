@@ -1,0 +1,80 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chi2
+from torch.testing import assert_close
+
+from sagehop.model import ops
+from sagehop.model.kernels import Activation, cpu, cpu_linear, plain
+from sagehop.runtime.hashing import Purpose, derive
+
+ALPHA = 1e-4
+
+
+@given(
+    rows=st.sampled_from([0, 1, 63, 65, 700, 2100]),
+    widths=st.tuples(*[st.sampled_from([1, 47, 64, 104, 113, 200, 257])] * 2),
+    rate=st.sampled_from([None, 0.0, 0.5, 1.0]),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+    native=st.booleans(),
+    threads=st.sampled_from([1, 3]),
+)
+def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtype, native, threads):
+    monkeypatch.setattr(cpu_linear, "NATIVE_BF16", native)
+    set_threads(threads)
+    torch.manual_seed(rows)
+    x, grad = torch.randn(rows, widths[0]).to(dtype), torch.randn(rows, widths[1]).to(dtype)
+    weight, bias = (torch.randn(widths[::-1]) / widths[0] ** 0.5).to(dtype).float(), torch.randn(widths[1])
+    activation = None if rate is None else Activation(rate, 5, torch.randperm(rows).int())
+    leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+    incoming = grad.clone()
+    out = ops.linear(*leaves, activation)
+    got = torch.autograd.grad(out, leaves, incoming)
+    assert torch.equal(incoming, grad)
+
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    expected = torch.nn.functional.linear(*exact)
+    tolerance = {"atol": 2e-3, "rtol": 1e-4} if dtype == torch.float32 else {"atol": 5e-2, "rtol": 2e-2}
+    if activation:
+        assert_close(out.double(), plain.activate(expected, activation), **tolerance)
+        expected = expected * (out > 0) * activation.scale  # our own mask, as rounding can flip a sign
+    assert_close(out.double(), expected, **tolerance)
+    assert_close([g.double() for g in got], list(torch.autograd.grad(expected, exact, grad.double())), **tolerance)
+
+
+def test_bf16_rounds_as_torch_does():
+    x = torch.cat([torch.randn(4000), 1 + torch.arange(8) * 2.0**-8, torch.tensor([torch.inf, torch.nan, 3.4e38, 0])])
+    ours = cpu.linear(torch.zeros(1, 1).bfloat16(), torch.zeros(len(x), 1), x, None)
+    assert_close(ours[0], x.bfloat16(), atol=0, rtol=0, equal_nan=True)
+
+
+def mask(rate, step=0, layer=0, seed=0, nodes=None, width=256):
+    ones = torch.ones(20_000 if nodes is None else len(nodes), width)
+    return ops.activate(ones, Activation(rate, derive(Purpose.DROPOUT, seed, step, layer), nodes))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_is_uniform_and_every_pair_of_channels_is_independent(rate):
+    out = mask(rate)
+    assert out.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    z = ((out == 0).double() - rate) / (rate * (1 - rate)) ** 0.5
+    assert ALPHA < chi2.sf(float((z.sum(0) ** 2).sum()) / len(z), 256) < 1 - ALPHA
+    assert ALPHA < chi2.sf(float((z.sum(1) ** 2).sum()) / 256, len(z)) < 1 - ALPHA
+    pairs = (z.T @ z)[*torch.triu_indices(256, 256, 1)] ** 2 / len(z)
+    assert ALPHA < chi2.sf(float(pairs.sum()), len(pairs)) < 1 - ALPHA
+    assert chi2.sf(float(pairs.max()), 1) > ALPHA / len(pairs)
+
+
+def test_dropout_is_independent_over_steps_layers_seeds_and_nodes():
+    signs = [mask(0.5, width=64, **fields) - 1 for fields in ({}, {"step": 1}, {"layer": 1}, {"seed": 1})]
+    for one, other in itertools.combinations([*signs, signs[0].roll(1, 0), signs[0].roll(256, 0)], 2):
+        assert chi2.sf(float(((one.T @ other) ** 2).sum()) / len(one), 64 * 64) > ALPHA
+
+
+def test_dropout_follows_the_node_on_every_backend(backend):
+    nodes = torch.tensor([19_999, 3, 3], dtype=torch.int32)
+    everyone = cpu.activate(torch.ones(20_000, 50), Activation(0.3, derive(Purpose.DROPOUT, 0, 0, 0)))
+    assert_close(mask(0.3, nodes=nodes, width=50), everyone[nodes])

@@ -1,0 +1,21 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagehop.runtime.hashing import Purpose, derive, draw, draw_tensor
+
+
+def test_it_is_splitmix64():
+    published = [6457827717110365317, 3203168211198807973, 9817491932198370423]  # for the state 1234567
+    assert draw(np.uint64(1234567), np.arange(3)).tolist() == published
+
+
+@given(st.integers(0, 2**64 - 1))
+def test_torch_draws_the_same_bits(key):
+    assert (draw_tensor(key, torch.arange(9)).numpy().view(np.uint64) == draw(np.uint64(key), np.arange(9))).all()
+
+
+def test_fields_do_not_cancel():
+    keys = [derive(purpose, a, b, c) for purpose in Purpose for a in range(8) for b in range(8) for c in range(8)]
+    assert len(set(keys)) == len(keys)

@@ -1,0 +1,21 @@
+import torch
+
+from sagehop.runtime import pool
+
+
+def test_memory_is_reused_only_once_nothing_refers_to_it():
+    pool.release()
+    first = pool.empty(1000, 100, dtype=torch.float32)
+    address, survivor = first.data_ptr(), first[5:].numpy()
+    del first
+    second = pool.empty(1000, 100, dtype=torch.float32)
+    assert second.data_ptr() != address
+    del survivor
+    assert pool.empty(1000, 101, dtype=torch.float32).data_ptr() == address
+
+
+def test_idle_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_LIMIT", 3 << 20)
+    tensors = [pool.empty(1 << 20, dtype=torch.uint8) for _ in range(10)]
+    del tensors
+    assert 0 < sum(map(len, pool._idle)) <= 3 << 20
