@@ -71,18 +71,17 @@ class Kernel:
             return
         with _launching:
             _start_threads()
-            users_threads, torch_threads = numba.get_num_threads(), torch.get_num_threads()
+            users_threads = numba.get_num_threads()
             numba.set_num_threads(threads)
             try:
                 self._spread(threads, count, chunk, np.zeros(1, np.int64), args)
             finally:
                 numba.set_num_threads(users_threads)
-                assert torch.get_num_threads() == torch_threads
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """A CPU tensor's memory as kernels see it, with bfloat16 as uint16."""
-    tensor = tensor.detach()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 

@@ -2,7 +2,6 @@
 
 from sagehop.model.kernels.cpu_activation import activate, activate_backward
 from sagehop.model.kernels.cpu_aggregate import aggregate, aggregate_backward
-from sagehop.model.kernels.cpu_linear import linear
-from sagehop.model.kernels.cpu_linear_backward import linear_backward
+from sagehop.model.kernels.cpu_linear import linear, linear_backward
 
 __all__ = ["activate", "activate_backward", "aggregate", "aggregate_backward", "linear", "linear_backward"]

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2
 from torch.testing import assert_close
@@ -14,19 +14,22 @@ from sagehop.runtime.hashing import Purpose, derive
 ALPHA = 1e-4
 
 
+@settings(max_examples=150)
 @given(
     rows=st.sampled_from([0, 1, 63, 65, 700, 2100]),
     widths=st.tuples(*[st.sampled_from([1, 47, 64, 104, 113, 200, 257])] * 2),
     rate=st.sampled_from([None, 0.0, 0.5, 1.0]),
     dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+    density=st.sampled_from([1, 0.05]),
     native=st.booleans(),
     threads=st.sampled_from([1, 3]),
 )
-def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtype, native, threads):
+def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtype, density, native, threads):
     monkeypatch.setattr(cpu_linear, "NATIVE_BF16", native)
     set_threads(threads)
     torch.manual_seed(rows)
     x, grad = torch.randn(rows, widths[0]).to(dtype), torch.randn(rows, widths[1]).to(dtype)
+    x *= torch.rand(x.shape) < density
     weight, bias = (torch.randn(widths[::-1]) / widths[0] ** 0.5).to(dtype).float(), torch.randn(widths[1])
     activation = None if rate is None else Activation(rate, 5, torch.randperm(rows).int())
     leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
@@ -42,12 +45,17 @@ def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtyp
         assert_close(out.double(), plain.activate(expected, activation), **tolerance)
         expected = expected * (out > 0) * activation.scale  # our own mask, as rounding can flip a sign
     assert_close(out.double(), expected, **tolerance)
-    assert_close([g.double() for g in got], list(torch.autograd.grad(expected, exact, grad.double())), **tolerance)
+    wanted = torch.autograd.grad(expected, exact, grad.double())
+    assert_close(tuple(g.double() for g in got), wanted, **tolerance)
+
+    # With no gradient for x, a sparse x drives the product, and a gated bf16 gradient is rounded first.
+    got = torch.autograd.grad(ops.linear(x.detach(), weight, bias, activation), [weight, bias], grad)
+    assert_close(tuple(g.double() for g in got), wanted[1:], **tolerance)
 
 
 def test_bf16_rounds_as_torch_does():
     x = torch.cat([torch.randn(4000), 1 + torch.arange(8) * 2.0**-8, torch.tensor([torch.inf, torch.nan, 3.4e38, 0])])
-    ours = cpu.linear(torch.zeros(1, 1).bfloat16(), torch.zeros(len(x), 1), x, None)
+    ours = cpu.linear(torch.ones(1, 1).bfloat16(), torch.zeros(len(x), 1), x, None)
     assert_close(ours[0], x.bfloat16(), atol=0, rtol=0, equal_nan=True)
 
 
