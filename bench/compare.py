@@ -72,7 +72,7 @@ def compare(
 
 def _run_task(name: str, job: Job, pythons: dict[str, str], rounds: int) -> list[Row]:
     task = TASKS[name]
-    entrants = [(Row(name, label, task.unit), *rest) for label, *rest in task.entrants if rest[0] in pythons]
+    entrants = [(Row(name, label, task.unit), lib, work) for label, lib, work in task.entrants if lib in pythons]
     with ExitStack() as living:
         workers = {}
         for number in range(rounds):

@@ -39,10 +39,12 @@ def bench(
     graph, machine = str(store or f"generated, scale {scale}"), hardware(torch.device("cpu"))
     rows: list[Row] = []
     with log_lines():
-        for row in compare(names, store=store, scale=scale, peers=peers, rounds=rounds, epochs=epochs, data_root=data_root):
+        for row in compare(
+            names, store=store, scale=scale, peers=peers, rounds=rounds, epochs=epochs, data_root=data_root
+        ):
             if not as_json:
                 if not rows:
-                    print(f"{machine['cpu']}, {machine['threads']} threads. Graph: {graph}.")
+                    print(f"{machine['cpu']}, {machine['threads']} threads. Graph, but for Cora's tasks: {graph}.")
                     print(COLUMNS.format("task", "entrant", "median", "spread of the rounds", "peak GB", "ratio"))
                 print(_line(row), flush=True)
             rows.append(row)

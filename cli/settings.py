@@ -1,4 +1,4 @@
-"""`Config`'s fields as flags."""
+"""`Config`'s fields as flags and as the manual's tables."""
 
 import dataclasses
 import inspect
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sagehop.train import Config
+from sagehop.train.recipes import RECIPES
 
 HELP = {field.name: field.metadata["help"] for field in dataclasses.fields(Config)}
 
@@ -22,16 +23,15 @@ def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def default_text(field: dataclasses.Field[Any]) -> str:
-    """The default as one would type it."""
-    value = field.default
+def _typed(value: Any) -> str:
+    """A value as one would type it."""
     return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value).lower()
 
 
 def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind: Any = field.type if field.type in (int, float, bool) else str
     shapes = {int: "N", float: "X", bool: None, str: "N,N,..." if field.name == "fanouts" else "PATH"}
-    default = f"  [default: {default_text(field)}]" if field.default is not None else ""
+    default = f"  [default: {_typed(field.default)}]" if field.default is not None else ""
     option = typer.Option(
         help=HELP[field.name] + default, metavar="|".join(field.metadata["choices"]) or shapes[kind], show_default=False
     )
@@ -41,9 +41,18 @@ def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
 
 
 def reference_table() -> str:
-    """The table in docs/settings.md."""
+    """The first table in docs/settings.md."""
     lines = ["| Setting | Default | Meaning |", "| --- | --- | --- |"]
     for field in dataclasses.fields(Config):
         choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-        lines.append(f"| `{field.name}` | {default_text(field)} | {HELP[field.name]}{choices} |".replace("<", r"\<"))
+        lines.append(f"| `{field.name}` | {_typed(field.default)} | {HELP[field.name]}{choices} |".replace("<", r"\<"))
+    return "\n".join(lines) + "\n"
+
+
+def recipe_table() -> str:
+    """The second."""
+    lines = ["| Dataset | What differs from the defaults |", "| --- | --- |"]
+    for name, recipe in RECIPES.items():
+        flags = " ".join(f"--{key.replace('_', '-')} {_typed(value)}" for key, value in recipe.items())
+        lines.append(f"| `{name}` | `{flags}` |")
     return "\n".join(lines) + "\n"

@@ -114,7 +114,7 @@ class Graph:
 
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
-        moved = {name: tensor.to(device) for name, tensor in self._tensors().items()}
+        moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self._tensors().items()}
         return self if moved["indptr"] is self.indptr else dataclasses.replace(self, **moved)
 
     @property

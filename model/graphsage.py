@@ -75,7 +75,9 @@ class GraphSAGE(nn.Module):
             if module is not None and hasattr(module, "reset_parameters"):
                 module.reset_parameters()
 
-    def forward(self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[int, ...] | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[int, ...] | None = None
+    ) -> Tensor:
         """The output for a `Batch`'s seeds, or for every node of a `Graph` or an `edge_index`.
 
         Args:

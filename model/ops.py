@@ -103,4 +103,5 @@ class _Activate(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return kernels_for(grad).activate_backward(grad.contiguous(), *ctx.saved_tensors, ctx.scale), None
+        (activated,) = ctx.saved_tensors
+        return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.scale), None

@@ -104,9 +104,10 @@ def _start_threads() -> None:
 
 @functools.cache
 def _code_cache() -> Path | None:
-    # Numba notices edits to a kernel's own file only. All that kernels call outside it lies in
-    # this folder, so its content names the cache.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    # Numba notices edits to a kernel's own file only, so all that a kernel can call names the cache.
+    package = Path(__file__).parents[1]
+    files = sorted([*package.glob("runtime/*.py"), *package.glob("*/kernels/*.py")])
+    sources = b"".join(file.read_bytes() for file in files)
     folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,8 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
     loan = buffer[start : start + size]
     weakref.finalize(loan, _give_back, buffer).atexit = False
     # `set_`, because autograd forbids in-place edits of a custom function's output if that is a view.
-    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(loan).untyped_storage(), 0, shape)
+    storage = torch.from_numpy(loan).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)  # type: ignore[call-overload]
 
 
 def release() -> None:

@@ -48,7 +48,9 @@ def _adjacency(job: Job) -> Any:
 
 
 def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> Any:
-    return SparseTensor(rowptr=rowptr, col=col, sparse_sizes=(len(rowptr) - 1, sources), is_sorted=True, trust_data=True)
+    return SparseTensor(
+        rowptr=rowptr, col=col, sparse_sizes=(len(rowptr) - 1, sources), is_sorted=True, trust_data=True
+    )
 
 
 def _loader(job: Job) -> Any:

@@ -1,9 +1,6 @@
 """Bias, ReLU and dropout in one pass, in Numba."""
 
-from typing import Any
-
 import numpy as np
-import torch
 from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
@@ -14,7 +11,7 @@ from sagehop.runtime.hashing import draw
 from sagehop.runtime.intrinsics import narrow, widen
 from sagehop.runtime.jit import Kernel, as_array
 
-CHUNK_ELEMENTS = 1 << 17
+CHUNK_ELEMENTS = 1 << 15
 
 Epilogue = tuple[ndarray, np.float32, np.int32, np.float32, np.uint64, ndarray]
 
@@ -31,7 +28,7 @@ def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
 
 def epilogue(width: int, bias: Tensor | None, activation: Activation | None) -> Epilogue:
     """What `finish_rows` needs: (bias, floor, threshold, scale, key, nodes)."""
-    dropout: Any = activation or Activation()
+    dropout = activation or Activation()
     return (
         np.zeros(width, np.float32) if bias is None else as_array(bias.float().contiguous()),
         np.float32(-np.inf if activation is None else 0),
@@ -92,7 +89,12 @@ def _finish(
     key: np.uint64,
     nodes: ndarray,
 ) -> None:
-    finish_rows(x[start:stop], out, start, bias, floor, threshold, scale, key, nodes)
+    # `out` may be `x`, and LLVM does not vectorise a loop whose input and output overlap.
+    tile = np.empty((stop - start, x.shape[1]), x.dtype)
+    for i in range(stop - start):
+        for c in range(x.shape[1]):
+            tile[i, c] = x[np.uint64(start + i), c]
+    finish_rows(tile, out, start, bias, floor, threshold, scale, key, nodes)
 
 
 @Kernel

@@ -104,7 +104,9 @@ def _add_up(
                     if high < end:
                         simd.store(total, slot, strip)
                     else:
-                        simd.store(out, target * out.shape[1] + column, simd.add_scaled(simd.zeros(STRIP), scale, strip))
+                        simd.store(
+                            out, target * out.shape[1] + column, simd.add_scaled(simd.zeros(STRIP), scale, strip)
+                        )
             else:
                 for c in range(width):
                     value = np.float32(0) if low == first else total[c]

@@ -12,9 +12,7 @@ from sagehop.sampler.kernels import cpu, plain
 
 
 class Kernels(Protocol):
-    def sample(
-        self, indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: int
-    ) -> tuple[Tensor, Tensor]:
+    def sample(self, indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
 
         A row depends on `key` and its node alone. A fanout of -1 takes every edge, in order.

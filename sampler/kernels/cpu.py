@@ -127,7 +127,7 @@ def _relabel(targets: ndarray, neighbours: ndarray, places: ndarray, sources: nd
     for i in range(len(targets) - 1, -1, -1):
         places[np.uint32(targets[i])] = i
         sources[i] = targets[i]
-    count = len(targets)
+    count = np.int64(len(targets))
     for e in range(edges):
         prefetch(places, neighbours[min(e + AHEAD, edges - 1)])
         node = np.uint32(neighbours[e])
@@ -137,7 +137,7 @@ def _relabel(targets: ndarray, neighbours: ndarray, places: ndarray, sources: nd
         places[node] = local[e] = place
         sources[np.uint64(count)] = node
         count -= unseen
-    return count
+    return int(count)
 
 
 @compiled

@@ -26,7 +26,9 @@ def sagehop(monkeypatch, capsys):
 
 @pytest.mark.parametrize("words", [[], ["train"], ["bench"]])
 def test_help_imports_nothing_heavy(words):
-    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *words, "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *words, "--help"], capture_output=True, text=True
+    )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "Usage: sagehop" in done.stdout and "typer" in imported and not imported & {"torch", "numpy", "numba"}
 
@@ -48,7 +50,9 @@ def test_generate_info_train_and_train_again(sagehop, monkeypatch):
 def test_a_terminal_gets_a_bar():
     leader, follower = pty.openpty()
     shown = b""
-    with subprocess.Popen([*COMMAND, "train", *QUICK.split()], stderr=follower, env={**os.environ, "TERM": "xterm"}) as job:
+    with subprocess.Popen(
+        [*COMMAND, "train", *QUICK.split()], stderr=follower, env={**os.environ, "TERM": "xterm"}
+    ) as job:
         os.close(follower)
         try:
             while chunk := os.read(leader, 4096):

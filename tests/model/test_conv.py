@@ -47,7 +47,9 @@ def test_every_option_matches_pyg_on_graphs_and_blocks(backend, awkward, aggr, o
         forbid_pygs_path(ours)
         assert_same(ours, theirs, [awkward.x], *[lambda conv, x: conv(x, edge_index)] * 2)
         for run in (lambda conv, h: conv((h, h[:count]), block), lambda conv, h: conv(h, block)):
-            assert_same(ours, theirs, [awkward.x[batch.n_id]], run, lambda conv, h: conv((h, h[:count]), block.edge_index))
+            assert_same(
+                ours, theirs, [awkward.x[batch.n_id]], run, lambda conv, h: conv((h, h[:count]), block.edge_index)
+            )
 
 
 @given(
@@ -152,7 +154,9 @@ def test_what_is_not_fused_takes_pygs_path(awkward, options, change):
 
 def test_a_copy_works_and_its_output_can_be_edited(small):
     conv, block = copy.deepcopy(SAGEConv(100, 64)), Block(small.indptr, small.indices, small.num_nodes)
-    gradients = [torch.autograd.grad(relu(conv(small.x, block)).sum(), conv.lin_l.weight) for relu in (torch.relu, torch.relu_)]
+    gradients = [
+        torch.autograd.grad(relu(conv(small.x, block)).sum(), conv.lin_l.weight) for relu in (torch.relu, torch.relu_)
+    ]
     assert_close(*gradients)
 
 

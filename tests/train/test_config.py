@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
@@ -50,10 +49,3 @@ def test_bad_settings_are_named(text, message):
     Path("job.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         Config.resolve(file="job.toml")
-
-
-def test_the_manual_lists_every_setting():
-    from sagehop.cli.settings import reference_table
-
-    assert reference_table() in (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert reference_table().count("\n") == len(dataclasses.fields(Config)) + 2
