@@ -31,6 +31,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if values.dtype in (torch.uint16, torch.uint32, torch.uint64):
         values = values.long()
     dense = values if values.layout == torch.strided else values.to_dense()
+    if dense.is_inference() and not torch.is_inference_mode_enabled():
+        dense = dense.clone()  # gains an edit counter, and so can have a `Receipt`
     return dense.detach().as_subclass(Tensor)
 
 
@@ -136,9 +138,21 @@ def check_finite(x: Tensor) -> None:
             )
 
 
-def edit_stamp(*tensors: Tensor) -> tuple[int, ...]:
-    """Changes when torch edits one of the tensors in place, so that a passed check can be remembered."""
-    return tuple(0 if tensor.is_inference() else tensor._version for tensor in tensors)
+class Receipt:
+    """Remembers that some tensors passed a check, until torch edits one in place."""
+
+    def __init__(self) -> None:
+        self._versions: list[int] | None = None
+
+    def sign(self, *tensors: Tensor) -> None:
+        counted = not any(tensor.is_inference() for tensor in tensors)  # those have no edit counter
+        self._versions = [tensor._version for tensor in tensors] if counted else None
+
+    def covers(self, *tensors: Tensor) -> bool:
+        return self._versions is not None and self._versions == [tensor._version for tensor in tensors]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Receipt, ()  # a copied tensor's counter starts again, so a copy is unsigned
 
 
 def _refuse(values: Tensor, bad: Tensor, name: str, reason: str) -> None:

@@ -1,13 +1,12 @@
 """From a dataset's name or a store's path to a `Graph`."""
 
 import os
-from pathlib import Path
 
 from sagehop.graph import planetoid, store
 from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.runtime.files import PathLike, cache_folder
+from sagehop.runtime.files import PathLike, as_path, cache_folder
 from sagehop.runtime.limits import free_memory
 
 DEMO_SCALE = 0.01
@@ -27,8 +26,8 @@ def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: 
     if name == "demo":
         return generate(DEMO_SCALE)
     if name in planetoid.FOLDERS:
-        return planetoid.load(name, Path(data_root).expanduser() if data_root else cache_folder() / "downloads")
-    path = Path(dataset).expanduser()
+        return planetoid.load(name, as_path(data_root) if data_root else cache_folder() / "downloads")
+    path = as_path(dataset)
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
     return Graph.open(path, mmap=store.size(path) > free_memory() / 2 if mmap is None else mmap)

@@ -41,9 +41,10 @@ class Graph:
     train: Tensor
     valid: Tensor
     test: Tensor
-    _passed: set[tuple[int, ...]] = field(default_factory=set, init=False)
+    _receipt: checks.Receipt = field(default_factory=checks.Receipt, init=False)
 
     @classmethod
+    @torch.inference_mode(False)
     def from_csr(
         cls,
         indptr: Any,
@@ -99,6 +100,7 @@ class Graph:
         return Data(x=self.x, edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
 
     @classmethod
+    @torch.inference_mode(False)
     def open(cls, path: PathLike, *, mmap: bool = True) -> "Graph":
         """Open a store. Mapped, it opens at once; read into memory, it is verified and trains faster.
 
@@ -112,6 +114,7 @@ class Graph:
         self.check()
         store.write(Path(path), self._arrays())
 
+    @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
         moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self._tensors().items()}
@@ -157,8 +160,7 @@ class Graph:
 
     def check(self) -> None:
         """Raise `InputError` unless all that the class promises holds. Free until a tensor is edited."""
-        stamp = checks.edit_stamp(*self._tensors().values())
-        if stamp in self._passed:
+        if self._receipt.covers(*self._tensors().values()):
             return
         for name, tensor in self._tensors().items():
             dtype, dims = store.ARRAYS[name]
@@ -174,7 +176,7 @@ class Graph:
         checks.check_finite(self.x)
         checks.check_labels(self.y)
         self._check_splits()
-        self._passed.add(stamp)
+        self._receipt.sign(*self._tensors().values())
 
     def _check_splits(self) -> None:
         splits = {name: getattr(self, name) for name in SPLIT_MASKS}

@@ -31,7 +31,7 @@ def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read(path: Path, *, mmap: bool) -> dict[str, np.ndarray]:
-    manifest = MANIFEST.read(path, "shapes", "digest")
+    manifest = MANIFEST.read(path, shapes=dict, digest=str)
     arrays = {}
     for name, (dtype, _) in ARRAYS.items():
         file = path / f"{name}.npy"

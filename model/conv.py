@@ -15,7 +15,8 @@ from sagehop.runtime import InputError
 from sagehop.sampler import Block
 
 FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
-PYG_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
+PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
+PYG_HOOKS = [f"_{stage}_forward{when}_hooks" for stage in ("propagate", *PYG_METHODS[:3]) for when in ("", "_pre")]
 GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one number from memory
 
 
@@ -70,13 +71,7 @@ class SAGEConv(pyg.SAGEConv):
 
     def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
         """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""
-        if type(self.aggr_module) not in FUSED or self.flow != "source_to_target" or self.explain:
-            return False
-        if self.node_dim not in (0, -2) or torch.compiler.is_compiling() or isinstance(x_dst, torch.fx.Proxy):
-            return False
-        if any(getattr(type(self), name) is not getattr(pyg.SAGEConv, name) for name in (*PYG_STAGES[1:], "update")):
-            return False
-        if any(getattr(self, f"_{stage}_forward{when}_hooks") for stage in PYG_STAGES for when in ("", "_pre")):
+        if _being_traced(x_dst) or not self._passes_plain_messages():
             return False
         inputs = [(self.lin_l, x_src, "x_src")]
         if self.project:
@@ -84,17 +79,28 @@ class SAGEConv(pyg.SAGEConv):
         if self.root_weight and x_dst is not None:
             inputs.append((self.lin_r, x_dst, "x_dst"))
         for lin, x, name in inputs:
-            if type(lin) is not pyg.Linear or x.dim() != 2 or x.layout != torch.strided:
-                return False
-            materialize(lin, x)
-            if has_hooks(lin):
+            if x.dim() != 2 or x.layout != torch.strided or not is_plain_linear(lin, x):
                 return False
             if not x.is_floating_point() or x.size(1) != lin.weight.size(1) or x.device != lin.weight.device:
                 raise InputError(
                     f"{self} takes {lin.weight.size(1)} floating-point channels on {lin.weight.device}, but "
                     f"{name} has {x.size(1)} of {x.dtype} on {x.device}."
                 )
-        return not has_hooks(self.aggr_module)
+        return True
+
+    def _passes_plain_messages(self) -> bool:
+        """Whether message passing is a fused aggregator's, with nothing hooked or overridden."""
+        propagate = getattr(self.propagate, "__module__", None) or ""  # PyG generates one, in a module so named
+        return (
+            type(self.aggr_module) in FUSED
+            and not has_hooks(self.aggr_module)
+            and self.flow == "source_to_target"
+            and self.node_dim in (0, -2)
+            and not self.explain
+            and (propagate == pyg.MessagePassing.__module__ or propagate.endswith("_propagate"))
+            and all(getattr(getattr(self, m), "__func__", None) is getattr(pyg.SAGEConv, m) for m in PYG_METHODS)
+            and not any(getattr(self, hooks) for hooks in PYG_HOOKS)
+        )
 
     def _messages(self, x_src: Tensor, num_dst: int, num_edges: int) -> Messages:
         """The work that is done once for each source, however many blocks then use it."""
@@ -134,10 +140,23 @@ class SAGEConv(pyg.SAGEConv):
         return out if activation is None else ops.activate(out, activation)
 
 
-def materialize(lin: Module, x: Tensor) -> None:
-    """Give a lazy PyG `Linear` its width, as its first call would."""
+def is_plain_linear(lin: Any, x: Tensor) -> bool:
+    """Whether `lin`'s weights say all that it does. A lazy one first gets its width, as a call would give it."""
+    if type(lin) is not pyg.Linear:
+        return False
     if hasattr(lin, "_hook"):
-        lin.initialize_parameters(lin, (x,))  # type: ignore[operator]
+        lin.initialize_parameters(lin, (x,))
+    return not has_hooks(lin)
+
+
+def _being_traced(x: Tensor | None) -> bool:
+    """Whether torch is recording or transforming operations, and so would not see into a kernel."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or isinstance(x, torch.fx.Proxy)
+        or torch._C._are_functorch_transforms_active()
+    )
 
 
 def has_hooks(module: Module) -> bool:

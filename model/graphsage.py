@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sagehop.graph import Graph
 from sagehop.model import ops
-from sagehop.model.conv import Messages, SAGEConv, has_hooks, materialize
+from sagehop.model.conv import Messages, SAGEConv, has_hooks, is_plain_linear
 from sagehop.model.inference import infer
 from sagehop.model.kernels import Activation
 from sagehop.runtime import InputError
@@ -75,6 +75,7 @@ class GraphSAGE(nn.Module):
             if module is not None and hasattr(module, "reset_parameters"):
                 module.reset_parameters()
 
+    @torch.compiler.disable
     def forward(
         self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[int, ...] | None = None
     ) -> Tensor:
@@ -90,11 +91,11 @@ class GraphSAGE(nn.Module):
         rate = self.dropout if self.training else 0.0
         if dropout_key is None:
             dropout_key = (fresh_seed(),) if rate else ()
-        h = x
+        h, edge_index = x, batch if isinstance(batch, Tensor) else None
         for index, (block, nodes) in enumerate(hops):
             key = derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0
             rows = nodes if index == 0 else None  # the outermost hop reads the whole table by node id
-            h = self._layer(index, h, block, rows, Activation(rate, key, nodes))
+            h = self._layer(index, h, block, rows, Activation(rate, key, nodes), edge_index=edge_index)
         return h
 
     def inference(self, graph: Graph, nodes: Any = None, *, x: Tensor | None = None) -> Tensor:
@@ -149,8 +150,12 @@ class GraphSAGE(nn.Module):
         rows: Tensor | None,
         activation: Activation,
         messages: Messages | None = None,
+        edge_index: Tensor | None = None,
     ) -> Tensor:
-        """One layer. The targets are `rows` of `h`, or else its first rows."""
+        """One layer. The targets are `rows` of `h`, or else its first rows.
+
+        `edge_index` is the block in the user's order, which PyG's edge masks and hooks follow.
+        """
         conv: Any = self.convs[index]
         norm, hidden = self.norms[index], index < self.num_layers - 1
         fused = messages is not None or self._fused(index, h)
@@ -165,17 +170,21 @@ class GraphSAGE(nn.Module):
             messages = messages or conv._messages(h, block.num_dst, block.num_edges)
             out = conv._update(messages, block, h, rows, activation if activated else None)
         else:
-            out = conv((h, h[: block.num_dst]), block)
+            out = conv((h, h[: block.num_dst]), block if edge_index is None else edge_index)
         if hidden and not activated:
             out = ops.activate(norm(out).to(out.dtype), activation)
         if hidden and self.residual is not None:
             own = (h[: block.num_dst] if rows is None else h.index_select(0, rows)).to(out.dtype)
-            materialize(self.residual, own)
-            out = out + (ops.linear(own, self.residual.weight) if index == 0 else own)
+            if index == 0:
+                plain = fused and is_plain_linear(self.residual, own)
+                own = ops.linear(own, self.residual.weight) if plain else self.residual(own)
+            out = out + own
         return out
 
 
 def _check_table(x: Tensor, num_nodes: int) -> None:
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        raise InputError("x must be a dense tensor of features.")
     if x.dim() != 2 or len(x) != num_nodes:
         raise InputError(
             f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's {num_nodes:,} nodes. "

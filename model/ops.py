@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from sagehop.model.kernels import Activation, kernels_for
+from sagehop.runtime import InputError
 from sagehop.sampler import Block
 
 
@@ -19,16 +19,19 @@ def aggregate(
     `rows`, `x_dst` gets no gradient.
     """
     block.check()
-    contiguous = x_src.contiguous()
-    if x_dst is x_src:
-        return _Aggregate.apply(contiguous, None, True, block, reduce, rows, dtype)
-    if x_dst is not None:
-        x_dst = (x_dst if rows is not None or len(x_dst) == block.num_dst else x_dst[: block.num_dst]).contiguous()
-    return _Aggregate.apply(contiguous, x_dst, False, block, reduce, rows, dtype)
+    shared = x_dst is x_src
+    if shared or x_dst is None:
+        x_dst = None
+    elif rows is None and len(x_dst) > block.num_dst:
+        x_dst = x_dst[: block.num_dst]
+    return _Aggregate.apply(_dense(x_src), None if x_dst is None else _dense(x_dst), shared, block, reduce, rows, dtype)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None) -> Tensor:
     """`activation(x @ weight.T + bias)` in `x`'s dtype."""
+    if weight.shape[1:] != x.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
+        shapes = [None if tensor is None else tuple(tensor.shape) for tensor in (x, weight, bias)]
+        raise InputError(f"The shapes of a layer's input, weight and bias do not fit together: {shapes}.")
     return _Linear.apply(x.contiguous(), weight, bias, activation)
 
 
@@ -42,6 +45,17 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
         return torch.get_autocast_dtype(x.device.type)
     return x.dtype
+
+
+def _dense(x: Tensor) -> Tensor:
+    """Contiguous, and detached if gradients are off: `needs_input_grad` takes no notice of that."""
+    return (x if torch.is_grad_enabled() else x.detach()).contiguous()
+
+
+def _saved(ctx: Any) -> tuple[Any, ...]:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("sagehop's fused layers have no second derivative, so create_graph cannot be used.")
+    return ctx.saved_tensors
 
 
 class _Aggregate(torch.autograd.Function):
@@ -58,18 +72,19 @@ class _Aggregate(torch.autograd.Function):
     ) -> Tensor:
         root = x_src if shared else x_dst
         ctx.kernels = kernels_for(x_src, x_src if root is None else root, x_src.new_empty(0, dtype=dtype))
-        out, ctx.winners = ctx.kernels.aggregate(x_src, block, reduce, root, rows, dtype, ctx.needs_input_grad[0])
+        out, winners = ctx.kernels.aggregate(x_src, block, reduce, root, rows, dtype, ctx.needs_input_grad[0])
+        if ctx.needs_input_grad[0]:
+            ctx.save_for_backward(winners, block.indptr, block.indices)  # so that autograd notices edited edges
         ctx.block, ctx.reduce, ctx.width, ctx.shared = block, reduce, x_src.size(1), shared
         assert rows is None or not ctx.needs_input_grad[0 if shared else 1]
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad_src = None
+        grad_src, saved = None, _saved(ctx)
         if ctx.needs_input_grad[0]:
             grad_src = ctx.kernels.aggregate_backward(
-                grad.contiguous(), ctx.block, ctx.reduce, ctx.winners, ctx.width, ctx.shared
+                grad.contiguous(), ctx.block, ctx.reduce, saved[0], ctx.width, ctx.shared
             )
         return grad_src, grad[:, ctx.width :] if ctx.needs_input_grad[1] else None, *[None] * 5
 
@@ -83,9 +98,8 @@ class _Linear(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, activated = ctx.saved_tensors
+        x, weight, activated = _saved(ctx)
         grad_x, grad_weight, grad_bias = kernels_for(x).linear_backward(
             grad.contiguous(), x, weight, activated, ctx.scale, ctx.needs_input_grad[0]
         )
@@ -101,7 +115,6 @@ class _Activate(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (activated,) = ctx.saved_tensors
+        (activated,) = _saved(ctx)
         return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.scale), None

@@ -19,10 +19,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sagehop"
 
 
+def as_path(path: PathLike) -> Path:
+    """A user's path, with `~` expanded: no shell does that inside a config file."""
+    return Path(os.path.expanduser(path))
+
+
 def require_vacant(path: Path) -> None:
     """Refuse a path where writing would replace something."""
     if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} already exists, and is never overwritten. Choose another path.")
+    if os.path.ismount(path) or path.resolve() == Path.cwd():  # `atomic` would have to replace the folder itself
+        raise InputError(f"{path} is the working folder or a mount point. Choose a new name inside it.")
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class Manifest:
         with atomic(folder / self.file) as draft:
             draft.write_text(json.dumps(content, indent=2) + "\n")
 
-    def read(self, folder: Path, *required: str) -> dict[str, Any]:
+    def read(self, folder: Path, **required: type) -> dict[str, Any]:
         try:
             content = json.loads((folder / self.file).read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -36,7 +36,7 @@ class Manifest:
                 f"{folder} has the newer {self.kind} format {content['version']}, and this sagehop reads "
                 f"up to {self.version}. Upgrade sagehop."
             )
-        for key in ("version", *required):
-            if key not in content:
-                raise InputError(f"{folder / self.file} is damaged: it has no '{key}'.")
+        for key, kind in {"version": int, **required}.items():
+            if not isinstance(content.get(key), kind):
+                raise InputError(f"{folder / self.file} is damaged: it has no valid '{key}'.")
         return content

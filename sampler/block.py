@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import checks
+from sagehop.runtime.arguments import whole
 from sagehop.sampler.kernels import kernels_for
 
 
@@ -21,11 +22,13 @@ class Block:
     """
 
     def __init__(self, indptr: Any, indices: Any, num_src: int) -> None:
+        num_src = whole(num_src, "num_src")
         self._adopt(*checks.as_csr(indptr, indices, num_src), num_src)
 
     @classmethod
     def from_edge_index(cls, edge_index: Any, num_src: int, num_dst: int) -> "Block":
         """From PyG's (2, edges) pairs of source and target."""
+        num_src, num_dst = whole(num_src, "num_src"), whole(num_dst, "num_dst")
         return cls._trusted(*checks.edges_to_csr(edge_index, num_src, num_dst), num_src)
 
     @classmethod
@@ -37,7 +40,8 @@ class Block:
 
     def _adopt(self, indptr: Tensor, indices: Tensor, num_src: int) -> None:
         self._indptr, self._indices, self._num_src = indptr, indices, num_src
-        self._stamp = checks.edit_stamp(indptr, indices)
+        self._receipt = checks.Receipt()
+        self._receipt.sign(indptr, indices)
         self._transposed: Block | None = None
 
     @property
@@ -79,7 +83,7 @@ class Block:
 
     def check(self) -> None:
         """Check the indices again if they were edited in place."""
-        if self._stamp != checks.edit_stamp(self.indptr, self.indices):
+        if not self._receipt.covers(self.indptr, self.indices):
             checks.check_csr(self.indptr, self.indices, self.num_src)
             self._adopt(self.indptr, self.indices, self.num_src)
 

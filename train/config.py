@@ -16,6 +16,8 @@ from sagehop.runtime.errors import did_you_mean
 from sagehop.runtime.files import PathLike
 from sagehop.train.recipes import RECIPES
 
+MAX_HIDDEN = 16384
+
 
 def _setting(default: Any, text: str, *, choices: tuple[str, ...] = (), least: int = 0, identity: bool = True) -> Any:
     """`identity` says whether another value makes another run."""
@@ -32,7 +34,7 @@ class Config:
     out: str | None = _setting(None, "The run folder; else runs/<dataset>-<hash>.", identity=False)
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
-    hidden: int = _setting(256, "Width of the hidden layers.", least=1)
+    hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)
     aggr: str = _setting("mean", "How neighbours are combined.", choices=("mean", "sum", "add", "max"))
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
@@ -65,6 +67,8 @@ class Config:
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
         if self.aggr == "add":
             object.__setattr__(self, "aggr", "sum")
+        if self.hidden > MAX_HIDDEN:
+            raise InputError(f"hidden must be at most {MAX_HIDDEN}, not {self.hidden}.")
         if self.dropout >= 1:
             raise InputError(f"dropout must be below 1, not {self.dropout}.")
         if self.lr == 0:

@@ -41,7 +41,7 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
         **settings: Overrides of `config`.
     """
     config = dataclasses.replace(config or Config(), **settings)
-    with _threads(config.threads), torch.enable_grad():
+    with _threads(config.threads), torch.inference_mode(False), torch.enable_grad():
         try:
             trainer = Trainer(graph, config)
             run = RunFolder.find(config, graph.digest())
@@ -62,7 +62,8 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
         f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {thread_count()} threads) in {run.path}"
     )
     started = saved_at = time.perf_counter()
-    best_score, best_epoch, best_weights, saved_epoch = -math.inf, 0, {}, 0
+    best_score, best_epoch, best_weights = -math.inf, 0, {}
+    saved_epoch = run.saved_epoch()  # an interrupted attempt's weights stay until this one has passed them
     with run.recording() as record:
         for epoch in range(1, config.epochs + 1):
             line = _epoch(trainer, epoch, on_step)
@@ -74,14 +75,14 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
             if line["valid"] > best_score:
                 best_score, best_epoch, best_weights = line["valid"], epoch, copy.deepcopy(model.state_dict())
             if best_epoch > saved_epoch and time.perf_counter() > saved_at + SAVE_INTERVAL:
-                run.save_weights(model, best_weights)
+                run.save_weights(model, best_weights, best_epoch)
                 saved_epoch, saved_at = best_epoch, time.perf_counter()
             if 0 < config.patience <= epoch - best_epoch:
                 log.info(f"Stopping early: no better validation score for {config.patience} epochs.")
                 break
 
     model.load_state_dict(best_weights)
-    run.save_weights(model, best_weights)
+    run.save_weights(model, best_weights, best_epoch)
     log.info(f"Scoring the weights of epoch {best_epoch} with every neighbour.")
     trainer.x = graph.x  # inference wants the room that a bf16 copy and the steps' buffers take
     pool.release()

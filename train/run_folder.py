@@ -17,7 +17,7 @@ from torch import Tensor
 
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
-from sagehop.runtime.files import atomic, writing
+from sagehop.runtime.files import as_path, atomic, writing
 from sagehop.runtime.manifest import Manifest
 from sagehop.train import weights
 from sagehop.train.config import Config
@@ -58,13 +58,13 @@ class RunFolder:
     @classmethod
     def find(cls, config: Config, data: str) -> "RunFolder":
         if config.out:
-            return cls(Path(config.out).expanduser().absolute(), config, data)
+            return cls(as_path(config.out).absolute(), config, data)
         # Defaults stay out of the hash, so that a new setting does not move the runs that exist.
         changed = {name: value for name, value in config.identity().items() if value != Config().identity()[name]}
         digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
         name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
         run = cls(Path("runs", name).absolute(), config, data)
-        if run.finished and run._manifest()["epochs"] != config.epochs:
+        if os.path.exists(run.path / MANIFEST.file) and run._manifest()["epochs"] != config.epochs:
             return cls(run.path.with_name(f"{name}-{config.epochs}epochs"), config, data)
         return run
 
@@ -107,8 +107,13 @@ class RunFolder:
 
             yield record
 
-    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor]) -> None:
-        weights.save(self.path / weights.FILE, model, state, self.config)
+    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int) -> None:
+        weights.save(self.path / weights.FILE, model, state, self.config, epoch)
+
+    def saved_epoch(self) -> int:
+        """The epoch of the weights that an interrupted attempt left, or 0."""
+        file = self.path / weights.FILE
+        return int(weights.read(file)[0]["epoch"]) if file.exists() else 0
 
     def finish(self, **result: Any) -> None:
         draw_curves(self.path / "curves.png", self._history(), result["metric"], result["best_epoch"])
@@ -131,7 +136,7 @@ class RunFolder:
             return
         manifest = self._manifest()
         theirs = {**Config().identity(), **manifest["settings"], "epochs": manifest["epochs"]}
-        ours = self.config.identity() | ({"epochs": self.config.epochs} if self.finished else {})
+        ours = self.config.identity() | {"epochs": self.config.epochs}
         differences = [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]
         if manifest["data"] != self.data:
             differences.insert(0, "other data")
@@ -142,7 +147,7 @@ class RunFolder:
             )
 
     def _manifest(self) -> dict[str, Any]:
-        return MANIFEST.read(self.path, "data", "settings", "epochs")
+        return MANIFEST.read(self.path, data=str, settings=dict, epochs=int)
 
     def _history(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in (self.path / "metrics.jsonl").read_text().splitlines()]
@@ -155,5 +160,5 @@ class RunFolder:
 def _with_absolute_paths(config: Config) -> Config:
     """So that config.toml works from any folder."""
     paths = {"data_root": config.data_root, "dataset": None if config.dataset in RECIPES else config.dataset}
-    absolute: dict[str, Any] = {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    absolute: dict[str, Any] = {name: as_path(path).absolute() for name, path in paths.items() if path}
     return dataclasses.replace(config, **absolute)

@@ -17,7 +17,7 @@ FILE = "model.safetensors"
 VERSION = 1
 
 
-def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config) -> None:
+def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int) -> None:
     names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
     arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, "aggr": config.aggr}
     if config.norm != "none":
@@ -26,14 +26,13 @@ def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Confi
         arguments["norm_kwargs"] = {"mode": "node"}  # PyG's default is over the whole graph
     if model.residual is not None:
         arguments["residual"] = True  # which PyG refuses
-    metadata = {"format": "pt", "sagehop_format": str(VERSION), "arguments": json.dumps(arguments)}
+    metadata = {"format": "pt", "sagehop_format": str(VERSION), "epoch": str(epoch), "arguments": json.dumps(arguments)}
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
 
-def load_model(path: PathLike) -> GraphSAGE:
-    """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode."""
-    file = Path(path) / FILE if Path(path).is_dir() else Path(path)
+def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """(metadata, weights)."""
     try:
         with safetensors.safe_open(file, "pt") as opened:
             metadata, weights = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
@@ -43,6 +42,13 @@ def load_model(path: PathLike) -> GraphSAGE:
         raise InputError(f"{file} was not written by sagehop.")
     if int(metadata["sagehop_format"]) > VERSION:
         raise InputError(f"{file} has a newer model format than this sagehop reads. Upgrade sagehop.")
+    return metadata, weights
+
+
+def load_model(path: PathLike) -> GraphSAGE:
+    """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode."""
+    file = Path(path) / FILE if Path(path).is_dir() else Path(path)
+    metadata, weights = read(file)
     arguments = json.loads(metadata["arguments"])
     arguments.pop("norm_kwargs", None)
     with torch.random.fork_rng(devices=[]):

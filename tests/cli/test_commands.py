@@ -68,6 +68,7 @@ def test_a_terminal_gets_a_bar():
     [
         ("train --fanouts 5,0", "fanout of 0"),
         ("train --config missing.toml", "missing.toml"),
+        ("train ~nobody-at-all/store", "neither a store's path nor"),
         ("train nowhere", "neither a store's path nor"),
         ("train .", "not a sagehop store"),
         ("train --out .", "not a sagehop run"),

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -107,3 +109,17 @@ def test_an_edit_in_place_is_checked_before_the_next_batch(awkward):
     awkward.indices[3] = 10**6
     with pytest.raises(InputError, match="out of range"):
         next(batches)
+
+
+def test_an_edit_is_noticed_in_a_copy_and_in_inference_mode():
+    graph = copy.deepcopy(Graph.from_csr(**GOOD))
+    graph.indices[0] = 1
+    graph.check()
+    copied = copy.deepcopy(graph)  # its edit counter starts again
+    with torch.inference_mode():
+        made_inside = Graph.from_csr(**GOOD | {"indices": torch.tensor(GOOD["indices"], dtype=torch.int32)})
+        block = next(iter(BlockLoader(made_inside, [1]))).blocks[0]
+        for edited in (copied, made_inside, block):
+            edited.indices[0] = 10**9
+            with pytest.raises(InputError, match="out of range"):
+                edited.check()

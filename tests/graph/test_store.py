@@ -68,3 +68,8 @@ def test_a_failed_write_leaves_nothing(awkward, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         awkward.save("store")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_working_folder_is_not_replaced(awkward):
+    with pytest.raises(InputError, match="working folder"):
+        awkward.save(".")

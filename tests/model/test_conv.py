@@ -33,7 +33,7 @@ def assert_same(ours, theirs, inputs, run_ours, run_theirs):
 
 
 def forbid_pygs_path(conv):
-    conv.propagate = lambda *args, **kwargs: pytest.fail("PyG's path was taken")
+    conv.aggr_module.forward = lambda *args, **kwargs: pytest.fail("PyG's path was taken")
 
 
 @pytest.mark.parametrize("aggr", ["mean", "sum", "add", "max"])
@@ -128,6 +128,17 @@ def hook_on_a_linear(conv):
     conv.lin_l.register_forward_hook(lambda module, inputs, out: 2 * out)
 
 
+def replaced_message(conv):
+    conv.message = lambda x_j: 2 * x_j
+
+
+def overridden_propagate(conv):
+    def propagate(self, *args, **kwargs):
+        return 2 * pyg.MessagePassing.propagate(self, *args, **kwargs)
+
+    conv.__class__ = type("Doubling", (type(conv),), {"propagate": propagate})
+
+
 def overridden_message(conv):
     conv.__class__ = type("Doubling", (type(conv),), {"message": lambda self, x_j: 2 * x_j})
 
@@ -141,6 +152,8 @@ def overridden_message(conv):
         ({}, doubling_hook),
         ({}, hook_on_a_linear),
         ({}, overridden_message),
+        ({}, overridden_propagate),
+        ({}, replaced_message),
     ],
 )
 def test_what_is_not_fused_takes_pygs_path(awkward, options, change):
@@ -175,3 +188,21 @@ def test_a_copy_works_and_its_output_can_be_edited(small):
 def test_bad_input_is_named(x, graph, message):
     with pytest.raises(InputError, match=message):
         SAGEConv(4, 2)(x, graph)
+
+
+def test_what_backward_cannot_do_right_is_an_error():
+    conv, block, x = SAGEConv(4, 4), Block([0, 2], [1, 2], 3), torch.ones(3, 4, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(conv(x, block).sum(), x, create_graph=True)
+    out = conv(x, block)
+    block.indices.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+    conv.lin_l.bias = torch.nn.Parameter(torch.ones(1))
+    with pytest.raises(InputError, match="do not fit together"):
+        conv(x, block)
+
+
+def test_function_transforms_take_pygs_path(awkward):
+    edge_index = awkward.to_pyg().edge_index
+    assert_close(*[torch.func.grad(lambda x, c=c: c(x, edge_index).sum())(awkward.x) for c in twins(9, 4)])

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
+from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import k_hop_subgraph
 
 from sagehop.model import GraphSAGE, inference
@@ -158,3 +159,32 @@ def test_bad_input_is_named(awkward):
         GraphSAGE(8, 4, 2)(awkward.x, batch)
     with pytest.raises(InputError, match="out of range"):
         GraphSAGE(9, 4, 2).inference(awkward, [60])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_learned_features_can_be_evaluated(awkward, mode):
+    model, x = GraphSAGE(9, 16, 2), torch.nn.Parameter(awkward.x)
+    expected = model(x, awkward)
+    with mode():
+        assert_close(model(x, next(iter(BlockLoader(awkward, [-1, -1])))), expected)
+        assert_close(model.inference(awkward, x=x), expected)
+
+
+def test_edge_masks_follow_the_users_edge_order(awkward):
+    edge_index = awkward.to_pyg().edge_index[:, torch.randperm(awkward.num_edges)]
+    models, mask = twins(2), torch.rand(awkward.num_edges)
+    for model in models:
+        set_masks(model, mask, edge_index, apply_sigmoid=False)
+    assert_close(*[model(awkward.x, edge_index) for model in models])
+
+
+def test_a_reparametrised_residual_trains(awkward):
+    model = GraphSAGE(9, 16, 2, residual=True)
+    torch.nn.utils.spectral_norm(model.residual)
+    model(awkward.x, awkward).sum().backward()
+    assert model.residual.weight_orig.grad.abs().sum() > 0
+
+
+def test_it_runs_under_compile(awkward):
+    model, batch = GraphSAGE(9, 16, 2), next(iter(BlockLoader(awkward, [2, 2])))
+    assert_close(torch.compile(model, backend="eager")(awkward.x, batch), model(awkward.x, batch))

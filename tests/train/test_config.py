@@ -35,6 +35,7 @@ def test_toml_round_trips():
         ("fanouts = [5, 0]", "fanout of 0"),
         ('fanouts = "5;5"', "commas"),
         ("hidden = 1.5", "hidden must be a whole number"),
+        ("hidden = 100000000000", "at most 16384"),
         ("epochs = 0", "at least 1"),
         ("lr = nan", "finite"),
         ("lr = 0", "above 0"),

@@ -118,16 +118,21 @@ def test_a_finished_run_is_found_and_not_repeated(awkward):
     assert snapshot(first.folder) == before
 
 
-def test_an_interrupted_run_keeps_its_best_weights_and_starts_again(awkward, monkeypatch):
-    def interrupt(done, total):
-        if done == 3:
-            raise KeyboardInterrupt
+def test_an_interrupted_run_keeps_its_best_weights_and_starts_again(small, monkeypatch):
+    def attempt(steps):
+        def interrupt(done, total):
+            if done == steps:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            fit(small, QUICK, out="run", on_step=interrupt)
+        return Path("run/model.safetensors").stat().st_mtime_ns
 
     monkeypatch.setattr(job, "SAVE_INTERVAL", 0)
-    with pytest.raises(KeyboardInterrupt):
-        fit(awkward, QUICK, out="run", on_step=interrupt)
-    assert os.path.exists("run/model.safetensors")
-    assert [line["epoch"] for line in fit(awkward, QUICK, out="run").history] == [1, 2, 3]
+    assert attempt(9) == attempt(5)  # the first epoch's weights do not replace the second's
+    with pytest.raises(InputError, match="epochs 3, not 1"):
+        fit(small, QUICK, out="run", epochs=1)
+    assert [line["epoch"] for line in fit(small, QUICK, out="run").history] == [1, 2, 3]
 
 
 def test_out_overwrites_nothing(awkward, small):
