@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sagehop.train.recipes import RECIPES
-
 
 @dataclass(frozen=True)
 class Task:
@@ -37,7 +35,7 @@ _STEPPERS = (
     *_each("step", "dgl", "pyg"),
 )
 _TUTORIAL = {"fanouts": (-1, -1), "hidden": 128, "lr": 0.001, "dropout": 0.0}
-_RECIPE = {name: value for name, value in RECIPES["cora"].items() if name != "patience"}
+_DEEPER = {"fanouts": (-1, -1, -1)}
 
 TASKS = {
     "step-fp32": Task(_STEPPERS, 4),
@@ -45,7 +43,7 @@ TASKS = {
     "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), 20),
     "inference": Task(_each("inference", "sagehop", "dgl"), alone=True),
     "cora": Task(_each("epoch", "sagehop", "pyg"), 20, _TUTORIAL, on_cora=True),
-    "cora-recipe": Task(_each("epoch", "sagehop", "pyg"), 20, _RECIPE, on_cora=True),
+    "cora-deep": Task(_each("epoch", "sagehop", "pyg"), 20, _DEEPER, on_cora=True),
     "help": Task(_each("show_help", "sagehop"), 3),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }

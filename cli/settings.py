@@ -53,6 +53,8 @@ def recipe_table() -> str:
     """The second."""
     lines = ["| Dataset | What differs from the defaults |", "| --- | --- |"]
     for name, recipe in RECIPES.items():
-        flags = " ".join(f"--{key.replace('_', '-')} {_typed(value)}" for key, value in recipe.items())
+        flags = " ".join(f"--{key.replace('_', '-')} {_typed(value)}" for key, value in recipe.items()).replace(
+            " true", ""
+        )
         lines.append(f"| `{name}` | `{flags}` |")
     return "\n".join(lines) + "\n"

@@ -36,6 +36,8 @@ class GraphSAGE(nn.Module):
         num_layers: Layers, and so hops.
         out_channels: Width of the output. By default `hidden_channels`.
         dropout: The share of hidden activations dropped in training.
+        normalize_features: Whether each row of input is first divided by its L1 norm, as suits word counts.
+        input_dropout: The share of input features dropped in training. Either option copies a batch's features.
         norm: None, "layer" (over each node's channels) or "batch".
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
@@ -50,6 +52,8 @@ class GraphSAGE(nn.Module):
         out_channels: int | None = None,
         dropout: float = 0.0,
         *,
+        normalize_features: bool = False,
+        input_dropout: float = 0.0,
         norm: str | None = None,
         residual: bool = False,
         **kwargs: Any,
@@ -58,13 +62,15 @@ class GraphSAGE(nn.Module):
         norm = norm.removesuffix("_norm") if isinstance(norm, str) else norm  # PyG's spelling
         if norm not in NORMS:
             raise InputError(f"norm must be None, 'layer' or 'batch', not {norm!r}.")
-        if not 0 <= dropout <= 1:
-            raise InputError(f"dropout must be between 0 and 1, not {dropout}.")
+        for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
+            if not 0 <= rate <= 1:
+                raise InputError(f"{name} must be between 0 and 1, not {rate}.")
         self.in_channels = whole(in_channels, "in_channels", -1)
         self.hidden_channels = hidden = whole(hidden_channels, "hidden_channels", 1)
         self.num_layers = whole(num_layers, "num_layers", 1)
         self.out_channels = hidden if out_channels is None else whole(out_channels, "out_channels", 1)
-        self.dropout = dropout
+        self.dropout, self.input_dropout = dropout, input_dropout
+        self.normalize_features = normalize_features
         widths = [self.in_channels, *[hidden] * (num_layers - 1), self.out_channels]
         self.convs = nn.ModuleList(SAGEConv(*widths[i : i + 2], **kwargs) for i in range(num_layers))
         self.norms = nn.ModuleList([*(NORMS[norm](hidden) for _ in widths[2:]), nn.Identity()])
@@ -88,14 +94,21 @@ class GraphSAGE(nn.Module):
                 afresh from torch's generator.
         """
         hops = self._hops(x, batch)
-        rate = self.dropout if self.training else 0.0
+        rate, input_rate = (self.dropout, self.input_dropout) if self.training else (0.0, 0.0)
         if dropout_key is None:
-            dropout_key = (fresh_seed(),) if rate else ()
+            dropout_key = (fresh_seed(),) if rate or input_rate else ()
         h, edge_index = x, batch if isinstance(batch, Tensor) else None
+        rows = hops[0][1]  # the outermost hop reads the whole table by node id
+        if input_rate or self.normalize_features:
+            sources = None
+            if rows is not None:
+                block, sources = relabel(Hop(hops[0][0], rows))
+                h, hops[0], rows = ops.take(x, sources), (block, rows), None
+            dropout = Activation(input_rate, derive(Purpose.DROPOUT, *dropout_key, -1), sources, relu=False)
+            h = ops.activate(self._normalized(h), dropout)
         for index, (block, nodes) in enumerate(hops):
-            key = derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0
-            rows = nodes if index == 0 else None  # the outermost hop reads the whole table by node id
-            h = self._layer(index, h, block, rows, Activation(rate, key, nodes), edge_index=edge_index)
+            activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
+            h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index), None
         return h
 
     def inference(self, graph: Graph, nodes: Any = None, *, x: Tensor | None = None) -> Tensor:
@@ -115,10 +128,13 @@ class GraphSAGE(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                return infer(self, graph, nodes, x)
+                return infer(self, graph, nodes, self._normalized(x))
         finally:
             for module, training in modes.items():
                 module.training = training
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        return nn.functional.normalize(x, p=1) if self.normalize_features else x
 
     def _hops(self, x: Tensor, batch: Batch | Graph | Tensor) -> list[tuple[Block, Tensor | None]]:
         """Each layer's block, with its targets' node ids unless they are all the nodes."""
@@ -163,7 +179,7 @@ class GraphSAGE(nn.Module):
             needs_grad = h.requires_grad and torch.is_grad_enabled()
             if not fused or conv.project or needs_grad or not h.is_contiguous():
                 block, sources = relabel(Hop(block, rows))
-                h, rows = h.index_select(0, sources), None
+                h, rows = ops.take(h, sources), None
 
         activated = fused and hidden and type(norm) is nn.Identity
         if fused:
@@ -174,7 +190,7 @@ class GraphSAGE(nn.Module):
         if hidden and not activated:
             out = ops.activate(norm(out).to(out.dtype), activation)
         if hidden and self.residual is not None:
-            own = (h[: block.num_dst] if rows is None else h.index_select(0, rows)).to(out.dtype)
+            own = (h[: block.num_dst] if rows is None else ops.take(h, rows)).to(out.dtype)
             if index == 0:
                 plain = fused and is_plain_linear(self.residual, own)
                 own = ops.linear(own, self.residual.weight) if plain else self.residual(own)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, checks
 from sagehop.model.kernels import Activation
+from sagehop.model.ops import take
 from sagehop.runtime import pool
 from sagehop.sampler import Block
 from sagehop.sampler.batch import sample_hop
@@ -46,8 +47,8 @@ def _layer(model: "GraphSAGE", index: int, graph: Graph, targets: Tensor, h: Ten
     for rows in _chunks(targets, sizes):
         block = sample_hop(graph, rows).block
         if places is not None:
-            block = Block._trusted(block.indptr, _look_up(places, block.indices), len(h))
-            rows = _look_up(places, rows)
+            block = Block._trusted(block.indptr, take(places, block.indices), len(h))
+            rows = take(places, rows)
         part = model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
         if len(rows) == len(targets):
             return part
@@ -81,7 +82,3 @@ def _places(nodes: Tensor, num_nodes: int) -> Tensor:
     places = nodes.new_zeros(num_nodes)
     places[nodes] = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
     return places
-
-
-def _look_up(places: Tensor, nodes: Tensor) -> Tensor:
-    return torch.index_select(places, 0, nodes, out=pool.empty(len(nodes), dtype=places.dtype, device=places.device))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation, kernels_for
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, pool
 from sagehop.sampler import Block
 
 
@@ -28,7 +28,7 @@ def aggregate(
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None) -> Tensor:
-    """`activation(x @ weight.T + bias)` in `x`'s dtype."""
+    """`activation(x @ weight.T + bias)` in `x`'s dtype. An activation must have its ReLU."""
     if weight.shape[1:] != x.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
         shapes = [None if tensor is None else tuple(tensor.shape) for tensor in (x, weight, bias)]
         raise InputError(f"The shapes of a layer's input, weight and bias do not fit together: {shapes}.")
@@ -36,8 +36,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Ac
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
-    """ReLU, then dropout."""
+    """ReLU if asked for, then dropout."""
     return _Activate.apply(x.contiguous(), activation)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, in pooled memory unless it needs a gradient."""
+    if x.requires_grad:
+        return x.index_select(0, rows)
+    return torch.index_select(x, 0, rows, out=pool.empty(len(rows), *x.shape[1:], dtype=x.dtype, device=x.device))
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -110,11 +117,13 @@ class _Activate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
         out = kernels_for(x).activate(x, activation)
-        ctx.save_for_backward(out)
-        ctx.scale = activation.scale
+        ctx.save_for_backward(out if activation.relu else None)
+        ctx.activation = activation
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (activated,) = _saved(ctx)
-        return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.scale), None
+        if activated is None:  # dropout alone is its own transpose
+            return kernels_for(grad).activate(grad.contiguous(), ctx.activation), None
+        return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.activation.scale), None

@@ -39,6 +39,8 @@ class Config:
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
     dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
+    normalize_features: bool = _setting(False, "Divide each node's features by their L1 norm, inside the model.")
+    input_dropout: float = _setting(0.0, "Share of input features dropped in training.")
 
     batch_size: int = _setting(1024, "Seed nodes in a step.", least=1)
     epochs: int = _setting(20, "The most passes over the training nodes.", least=1, identity=False)
@@ -69,8 +71,9 @@ class Config:
             object.__setattr__(self, "aggr", "sum")
         if self.hidden > MAX_HIDDEN:
             raise InputError(f"hidden must be at most {MAX_HIDDEN}, not {self.hidden}.")
-        if self.dropout >= 1:
-            raise InputError(f"dropout must be below 1, not {self.dropout}.")
+        for name in ("dropout", "input_dropout"):
+            if getattr(self, name) >= 1:
+                raise InputError(f"{name} must be below 1, not {getattr(self, name)}.")
         if self.lr == 0:
             raise InputError("lr must be above 0.")
 

@@ -3,7 +3,16 @@
 from typing import Any
 
 # Chosen on Cora's validation nodes alone; docs/performance.md gives the method.
-_CORA = {"fanouts": (-1, -1, -1), "hidden": 512, "dropout": 0.95, "weight_decay": 0.005, "epochs": 120, "patience": 50}
+_CORA = {
+    "fanouts": (-1, -1, -1),
+    "dropout": 0.9,
+    "normalize_features": True,
+    "input_dropout": 0.5,
+    "lr": 0.005,
+    "weight_decay": 5e-4,
+    "epochs": 200,
+    "patience": 100,
+}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "demo": {"fanouts": (10, 10), "hidden": 128, "batch_size": 256, "lr": 0.01},

@@ -36,6 +36,8 @@ class Trainer:
                 len(config.fanouts),
                 graph.num_classes,
                 config.dropout,
+                normalize_features=config.normalize_features,
+                input_dropout=config.input_dropout,
                 norm=None if config.norm == "none" else config.norm,
                 residual=config.residual,
                 aggr=config.aggr,

@@ -27,6 +27,7 @@ def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Confi
     if model.residual is not None:
         arguments["residual"] = True  # which PyG refuses
     metadata = {"format": "pt", "sagehop_format": str(VERSION), "epoch": str(epoch), "arguments": json.dumps(arguments)}
+    metadata["normalize_features"] = json.dumps(model.normalize_features)  # in PyG, a transform of the data
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
@@ -52,6 +53,6 @@ def load_model(path: PathLike) -> GraphSAGE:
     arguments = json.loads(metadata["arguments"])
     arguments.pop("norm_kwargs", None)
     with torch.random.fork_rng(devices=[]):
-        model = GraphSAGE(**arguments)
+        model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
     model.load_state_dict(weights)
     return model.eval()

@@ -51,7 +51,7 @@ class Kernels(Protocol):
         """The gradients of x (if `for_x`), weight and bias. `activated` is the output, if it was activated."""
 
     def activate(self, x: Tensor, activation: Activation) -> Tensor:
-        """ReLU, then dropout."""
+        """ReLU if asked for, then dropout."""
 
     def activate_backward(self, grad: Tensor, activated: Tensor, scale: float) -> Tensor:
         """`grad * scale` where `activated` is positive, else zero."""

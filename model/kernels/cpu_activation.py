@@ -28,14 +28,14 @@ def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
 
 def epilogue(width: int, bias: Tensor | None, activation: Activation | None) -> Epilogue:
     """What `finish_rows` needs: (bias, floor, threshold, scale, key, nodes)."""
-    dropout = activation or Activation()
+    activation = activation or Activation(relu=False)
     return (
         np.zeros(width, np.float32) if bias is None else as_array(bias.float().contiguous()),
-        np.float32(-np.inf if activation is None else 0),
-        np.int32(dropout.threshold),
-        np.float32(dropout.scale),
-        np.uint64(dropout.key),
-        np.empty(0, np.int32) if dropout.nodes is None else as_array(dropout.nodes),
+        np.float32(0 if activation.relu else -np.inf),
+        np.int32(activation.threshold),
+        np.float32(activation.scale),
+        np.uint64(activation.key),
+        np.empty(0, np.int32) if activation.nodes is None else as_array(activation.nodes),
     )
 
 

@@ -15,11 +15,13 @@ class Activation(NamedTuple):
 
     Attributes:
         nodes: int32. Each row's node id. By default the row's number.
+        relu: False for dropout alone.
     """
 
     p: float = 0.0
     key: int = 0
     nodes: Tensor | None = None
+    relu: bool = True
 
     @property
     def threshold(self) -> int:

@@ -68,13 +68,14 @@ def linear_backward(
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
+    out = x.relu() if activation.relu else x.clone()
     if activation.p == 0:
-        return x.relu()
+        return out
     nodes = torch.arange(len(x), device=x.device) if activation.nodes is None else activation.nodes.long()
     words = torch.arange(-(-x.size(1) // LANES), device=x.device)
     bits = draw_tensor(draw_tensor(activation.key, nodes)[:, None], words)
     lanes = bits.view(torch.int16)[:, : x.size(1)].int() & 0xFFFF
-    return x.relu().mul_(activation.scale).masked_fill_(lanes < activation.threshold, 0)
+    return out.mul_(activation.scale).masked_fill_(lanes < activation.threshold, 0)
 
 
 def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:

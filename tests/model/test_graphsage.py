@@ -108,8 +108,19 @@ def test_dropout_is_fresh_for_each_forward_and_follows_torchs_seed(awkward):
     assert torch.equal(model(awkward.x, awkward), first) and not torch.equal(first, second)
 
 
+def test_input_dropout_masks_features_and_their_gradient_in_training_only(backend):
+    model = GraphSAGE(50, 50, 1, input_dropout=0.75, bias=False)
+    torch.nn.init.eye_(model.convs[0].lin_r.weight)
+    x, no_edges = torch.randn(400, 50, requires_grad=True), torch.empty(2, 0, dtype=torch.long)
+    out = model(x, no_edges)
+    kept = out != 0
+    assert kept.float().mean() == pytest.approx(0.25, abs=0.01)
+    assert_close((out, *torch.autograd.grad(out.sum(), x)), (4 * x * kept, 4.0 * kept))
+    assert_close(model.eval()(x, no_edges), x)
+
+
 def test_keyed_dropout_does_not_depend_on_the_batch(awkward):
-    model = GraphSAGE(9, 32, 3, dropout=0.5)
+    model = GraphSAGE(9, 32, 3, dropout=0.5, input_dropout=0.3)
     batch = next(iter(BlockLoader(awkward, [-1] * 3, SEEDS)))
     assert_close(model(awkward.x, batch, dropout_key=(1, 2)), model(awkward.x, awkward, dropout_key=(1, 2))[SEEDS])
 

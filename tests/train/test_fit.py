@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sagehop.graph import Graph
 from sagehop.runtime import DivergedError, InputError
+from sagehop.sampler import BlockLoader
 from sagehop.train import Config, fit, job
 from sagehop.train.trainer import Trainer
 
@@ -56,6 +57,18 @@ def test_pyg_loads_the_weights_and_gets_the_scores(small, settings):
     right = (logits.argmax(1) == data.y).double()
     assert (right[small.valid].mean(), right[small.test].mean()) == pytest.approx((result.valid, result.test), abs=3e-4)
     torch.testing.assert_close(result.model.inference(small), logits, atol=1e-4, rtol=1e-4)
+
+
+def test_normalised_features_travel_with_the_model(small):
+    result = fit(small, QUICK, normalize_features=True, input_dropout=0.2)
+    arguments, weights = saved(result)
+    model = pyg.GraphSAGE(**arguments).eval()
+    model.load_state_dict(weights)
+    logits = model(small.x / small.x.abs().sum(1, keepdim=True), small.to_pyg().edge_index)
+    assert (logits.argmax(1) == small.y)[small.test].double().mean() == pytest.approx(result.test, abs=3e-4)
+    batch = next(iter(BlockLoader(small, [-1, -1], small.valid)))
+    torch.testing.assert_close(result.model(small.x, batch), logits[small.valid])
+    torch.testing.assert_close(result.model.inference(small), logits)
 
 
 def test_pyg_refuses_weights_with_residuals(awkward):
