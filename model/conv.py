@@ -21,10 +21,14 @@ GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one nu
 
 
 class Messages(NamedTuple):
-    """A row to aggregate for each source, and whether `lin_l`'s weight is in it already."""
+    """A row to aggregate for each source, and whether `lin_l`'s weight is in it already.
+
+    `own`, if given, stands in for the targets' features, and has `lin_r`'s weight in it.
+    """
 
     rows: Tensor
     multiplied: bool
+    own: Tensor | None = None
 
 
 class SAGEConv(pyg.SAGEConv):
@@ -102,6 +106,16 @@ class SAGEConv(pyg.SAGEConv):
             and not any(getattr(self, hooks) for hooks in PYG_HOOKS)
         )
 
+    @property
+    def _is_linear(self) -> bool:
+        """Whether multiplying and aggregating can change places."""
+        return FUSED.get(type(self.aggr_module)) in ("mean", "sum")
+
+    def _premultiplied(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The `rows` and `own` of `Messages`."""
+        both = ops.linear(x.to(ops.compute_dtype(x)), torch.cat([self.lin_l.weight, self.lin_r.weight]))
+        return both[:, : self.out_channels].contiguous(), both[:, self.out_channels :].contiguous()
+
     def _messages(self, x_src: Tensor, num_dst: int, num_edges: int) -> Messages:
         """The work that is done once for each source, however many blocks then use it."""
         dtype = ops.compute_dtype(x_src)
@@ -110,7 +124,7 @@ class SAGEConv(pyg.SAGEConv):
         narrow, wide = self.lin_l.weight.shape
         aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
         multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + len(x_src) * wide) * narrow
-        if FUSED[type(self.aggr_module)] != "max" and multiplying_first < aggregating_first:
+        if self._is_linear and multiplying_first < aggregating_first:
             return Messages(ops.linear(x_src.to(dtype), self.lin_l.weight), True)
         return Messages(x_src, False)
 
@@ -130,7 +144,9 @@ class SAGEConv(pyg.SAGEConv):
             weight = torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
         if not self.root_weight:
             x_dst = None
-        if x_dst is not None:
+        if messages.own is not None:
+            x_dst, weight = messages.own, torch.cat([weight, weight], 1)
+        elif x_dst is not None:
             weight = torch.cat([weight, self.lin_r.weight], 1)
         reduce, dtype = FUSED[type(self.aggr_module)], ops.compute_dtype(messages.rows)
         both = ops.aggregate(messages.rows, block, reduce, x_dst, rows, dtype)

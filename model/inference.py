@@ -1,15 +1,17 @@
 """Exact inference, one layer at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
+from sagehop.model.conv import Messages
 from sagehop.model.kernels import Activation
+from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.model.ops import take
-from sagehop.runtime import pool
+from sagehop.runtime import backends, pool
 from sagehop.sampler import Block
 from sagehop.sampler.batch import sample_hop
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from sagehop.model.graphsage import GraphSAGE
 
 CHUNK_ELEMENTS = 1 << 23  # in the largest temporary of one chunk
+# Targets are reordered from this many edges in the first layer, in all and for each node of the graph.
+REORDER_EDGES, REORDER_DEGREE = 4_000_000, 10
 
 
 def infer(model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor) -> Tensor:
@@ -29,34 +33,77 @@ def infer(model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor) -> Tensor:
         while len(needed) < model.num_layers:
             needed.insert(0, _with_neighbours(graph, needed[0]))
 
-    h, places = x.contiguous(), None  # node v's row in h is places[v], or v if h has every node
-    for index, targets in enumerate(needed):
-        h = _layer(model, index, graph, targets, h, places)
+    h, places, messages = x.contiguous(), None, None  # node v's row in h is places[v], or v if h has every node
+    for index, (targets, order) in enumerate(zip(needed, _cache_friendly_orders(graph, needed), strict=True)):
+        parts = _outputs(model, index, graph, targets if order is None else targets[order], h, places, messages)
+        if _shrinks_for_the_last_layer(model, index, h):
+            last: Any = model.convs[-1]
+            h, own = _collect(map(last._premultiplied, parts), len(targets), order)
+            messages = Messages(h, multiplied=True, own=own)
+        else:
+            (h,) = _collect(zip(parts), len(targets), order)
         if index < model.num_layers - 1:
             places = None if len(targets) == graph.num_nodes else _places(targets, graph.num_nodes)
     return h
 
 
-def _layer(model: "GraphSAGE", index: int, graph: Graph, targets: Tensor, h: Tensor, places: Tensor | None) -> Tensor:
+def _shrinks_for_the_last_layer(model: "GraphSAGE", index: int, like: Tensor) -> bool:
+    """Whether this layer's output is better kept already multiplied by the last layer's two weights."""
+    last: Any = model.convs[-1]
+    return (
+        index == model.num_layers - 2
+        and model._fused(index + 1, like.new_empty(0, model.hidden_channels))
+        and last._is_linear
+        and last.root_weight
+        and not last.project
+        and 2 * last.out_channels < model.hidden_channels
+    )
+
+
+def _cache_friendly_orders(graph: Graph, needed: list[Tensor]) -> list[Tensor | None]:
+    """For each layer, a permutation of its targets, if finding one costs less than it saves."""
+    edges = int(_degree(graph, needed[0]).sum())
+    if not backends.on_numba(graph.indices) or edges < max(REORDER_EDGES, REORDER_DEGREE * graph.num_nodes):
+        return [None] * len(needed)
+    labels = community_labels(graph)
+    return [labels[targets].argsort(stable=True) for targets in needed]
+
+
+def _outputs(
+    model: "GraphSAGE",
+    index: int,
+    graph: Graph,
+    targets: Tensor,
+    h: Tensor,
+    places: Tensor | None,
+    messages: Messages | None,
+) -> Iterator[Tensor]:
+    """One layer's output, a chunk of targets at a time."""
     conv: Any = model.convs[index]
     degree = _degree(graph, targets)
-    messages = conv._messages(h, len(targets), int(degree.sum())) if model._fused(index, h) else None
+    if messages is None and model._fused(index, h):
+        messages = conv._messages(h, len(targets), int(degree.sum()))
     # The fused kernels hold an id for each edge; PyG's path holds a row of features.
     sizes = degree * (2 if messages else h.size(1)) + max(2 * h.size(1), conv.out_channels)
-    out, done = None, 0
     for rows in _chunks(targets, sizes):
         block = sample_hop(graph, rows).block
         if places is not None:
-            block = Block._trusted(block.indptr, take(places, block.indices), len(h))
-            rows = take(places, rows)
-        part = model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
-        if len(rows) == len(targets):
-            return part
-        if out is None:
-            out = pool.empty(len(targets), part.size(1), dtype=part.dtype, device=part.device)
-        out[done : (done := done + len(rows))] = part
-    assert out is not None
-    return out
+            block, rows = Block._trusted(block.indptr, take(places, block.indices), len(h)), take(places, rows)
+        yield model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
+
+
+def _collect(chunks: Iterator[tuple[Tensor, ...]], count: int, order: Tensor | None) -> Sequence[Tensor]:
+    """Join each chunk's parts into tables of `count` rows. The i-th row to arrive goes to `order[i]`, or i."""
+    tables: list[Tensor] = []
+    done = 0
+    for parts in chunks:
+        if len(parts[0]) == count and order is None:
+            return parts
+        tables = tables or [pool.empty(count, part.size(1), dtype=part.dtype, device=part.device) for part in parts]
+        span, done = slice(done, done + len(parts[0])), done + len(parts[0])
+        for table, part in zip(tables, parts, strict=True):
+            table[span if order is None else order[span]] = part
+    return tables
 
 
 def _with_neighbours(graph: Graph, nodes: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from sagehop.runtime.jit import Kernel, as_array, thread_count
 NATIVE_BF16 = bool(simd.CPU_FEATURES & {"avx512bf16", "amx-bf16"})
 SPARSE_BELOW = 0.15  # share of nonzero inputs
 PROBE_ROWS = 16  # from which that share is estimated
-MAX_TILE = 1024  # rows; BLAS repacks the weight for each tile
+MAX_TILE = 2048  # rows; BLAS repacks the weight for each tile
 MIN_TILE_WORK = 1 << 21  # multiply-adds that are worth waking a thread
 
 _limiting = threading.Lock()  # BLAS's thread count is the whole process's
@@ -41,7 +41,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activatio
     out = pool.empty(len(x), len(weight), dtype=x.dtype)
     if x.dtype == torch.bfloat16 and NATIVE_BF16:
         return finish(torch.mm(x, weight.T, out=out), steps, out)
-    tile = min(MAX_TILE, max(-(-len(x) // thread_count()), MIN_TILE_WORK // max(1, weight.numel()), 1))
+    threads = thread_count()
+    tiles = threads * (len(x) // (threads * MAX_TILE) + 1)  # as many for each thread
+    tile = max(-(-len(x) // tiles), MIN_TILE_WORK // max(1, weight.numel()), 1)
     with _limiting, _blas().limit(limits=1):
         _multiply(len(x), tile, x, weight.float().contiguous(), out, *steps)
     return out

@@ -2,10 +2,13 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
+from torch_geometric.data import Data
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import k_hop_subgraph
 
+from sagehop.graph import Graph
 from sagehop.model import GraphSAGE, inference
+from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
 
@@ -50,7 +53,9 @@ def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeyp
     assert_close(batched, expected[SEEDS], **close)
     assert_close(gradients(batched, ours), gradients(expected[SEEDS], theirs), atol=1e-2, rtol=1e-2)
 
-    for elements in (inference.CHUNK_ELEMENTS, 100):
+    monkeypatch.setattr(inference, "REORDER_DEGREE", 0)
+    for elements, reorder_from in ((10**6, 10**6), (100, 10**6), (10**6, 0), (100, 0)):
+        monkeypatch.setattr(inference, "REORDER_EDGES", reorder_from)
         monkeypatch.setattr(inference, "CHUNK_ELEMENTS", elements)
         for nodes in (SEEDS, [55], [12], [], torch.randperm(60)):
             assert_close(ours.inference(awkward, nodes), expected[nodes], **close)
@@ -83,6 +88,12 @@ def test_inference_computes_only_what_is_needed(awkward):
     model.inference(awkward, [12])
     assert rows == [len(k_hop_subgraph(12, hops, awkward.to_pyg().edge_index)[0]) for hops in (2, 1)]
     assert rows[0] < 60 and model.training
+
+
+def test_communities_are_found_whatever_the_ids():
+    clique = torch.randperm(600) % 20
+    labels = community_labels(Graph.from_pyg(Data(edge_index=(clique[:, None] == clique).nonzero().T, num_nodes=600)))
+    assert len(clique[labels.argsort()].unique_consecutive()) < 60  # 20 at best, and 570 in the order of the ids
 
 
 def test_kept_activations_stay_intact(small):

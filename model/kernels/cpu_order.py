@@ -1,0 +1,53 @@
+"""An order of the nodes in which those with common neighbours lie together.
+
+Exact inference reads each source's row once for every edge. Taken in this order, the targets of one
+community find most of those rows in cache. The communities come from label propagation (Raghavan,
+Albert and Kumara 2007) over a sample of the edges. The order changes speed alone, never a result.
+"""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.runtime.intrinsics import prefetch
+from sagehop.runtime.jit import Kernel
+from sagehop.sampler.batch import sample_hop
+
+VOTERS = 16  # neighbours of each node; with 8 it takes three times the rounds
+ROUNDS = 2
+STAGES = 32  # labels are published between stages, so they spread within a round yet threads cannot race
+CHUNK = 2048
+AHEAD = 32
+
+
+def community_labels(graph: Graph) -> Tensor:
+    """An int32 label for each node. Sorting by it gives the order."""
+    nodes = torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.device)
+    labels = nodes.clone()
+    for _ in range(ROUNDS):
+        for stage in nodes.chunk(STAGES):
+            block, chosen = sample_hop(graph, stage, VOTERS).block, labels[stage]
+            _vote(len(stage), CHUNK, block.indptr, block.indices, labels, chosen)
+            labels[stage] = chosen
+    return labels
+
+
+@Kernel
+def _vote(start: int, stop: int, indptr: ndarray, indices: ndarray, labels: ndarray, chosen: ndarray) -> None:
+    """Each target that has neighbours takes their commonest label, and the smallest in a tie."""
+    votes, last = np.empty(VOTERS, np.int32), indptr[stop] - 1
+    for target in range(start, stop):
+        first, count = indptr[target], indptr[target + 1] - indptr[target]
+        for j in range(count):
+            prefetch(labels, indices[min(first + j + AHEAD, last)])
+            votes[j] = labels[np.uint32(indices[np.uint64(first + j)])]
+        best = 0  # the tally above the label's complement, so that one maximum settles both
+        for j in range(count):
+            tally = 0
+            for i in range(count):
+                tally += votes[i] == votes[j]
+            best = max(best, tally << 32 | 0xFFFFFFFF - votes[j])
+        if count:
+            chosen[target] = 0xFFFFFFFF - (best & 0xFFFFFFFF)
