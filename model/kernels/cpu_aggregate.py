@@ -87,7 +87,7 @@ def _add_up(
     mean: bool,
 ) -> None:
     width = x.shape[1]
-    total, last = np.empty(width + STRIP, np.float32), indptr[stop] - 1
+    total, last = np.empty(width + 2 * STRIP, np.float32), indptr[stop] - 1
     for target in range(start, stop):
         first, end = indptr[target], indptr[target + 1]
         scale = np.float32(1) / np.float32(max(1, end - first) if mean else 1)
@@ -96,17 +96,22 @@ def _add_up(
             for e in range(low, high):
                 prefetch(x, indices[np.uint64(min(e + AHEAD, last))] * width)
             if width >= STRIP:
-                for slot in range(0, width, STRIP):
-                    column = min(slot, width - STRIP)  # the last strip overlaps the one before
-                    strip = simd.zeros(STRIP) if low == first else simd.load(total, slot, STRIP)
+                for slot in range(0, width, 2 * STRIP):
+                    # Two strips at a time. Those at the end overlap the ones before.
+                    left, right = min(slot, width - STRIP), min(slot + STRIP, width - STRIP)
+                    a = b = zero = simd.zeros(STRIP)
+                    if low > first:
+                        a, b = simd.load(total, slot, STRIP), simd.load(total, slot + STRIP, STRIP)
                     for e in range(low, high):
-                        strip = simd.add_scaled(strip, 1, simd.load(x, indices[np.uint64(e)] * width + column, STRIP))
+                        row = indices[np.uint64(e)] * width
+                        a = simd.add_scaled(a, 1, simd.load(x, row + left, STRIP))
+                        b = simd.add_scaled(b, 1, simd.load(x, row + right, STRIP))
                     if high < end:
-                        simd.store(total, slot, strip)
+                        simd.store(total, slot, a)
+                        simd.store(total, slot + STRIP, b)
                     else:
-                        simd.store(
-                            out, target * out.shape[1] + column, simd.add_scaled(simd.zeros(STRIP), scale, strip)
-                        )
+                        simd.store(out, target * out.shape[1] + left, simd.add_scaled(zero, scale, a))
+                        simd.store(out, target * out.shape[1] + right, simd.add_scaled(zero, scale, b))
             else:
                 for c in range(width):
                     value = np.float32(0) if low == first else total[c]
