@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,10 +27,12 @@ class WorkerError(Exception):
 def worker(python: str, library: str, job: Job) -> Iterator[Callable[[int], dict[str, Any]]]:
     """Yields the function that has the worker do some units of `job`."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+", errors="replace") as output:
-        # A folder that holds our package alone, so that a peer sees it but not our torch.
-        Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
-        environment = {name: value for name, value in os.environ.items() if name not in UNSET} | {"PYTHONPATH": home}
-        if library != "sagehop":
+        environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+        if library == "sagehop":  # at its own path, by which its compiled kernels are cached
+            environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+        else:  # from a folder that holds our package alone, so that a peer does not see our torch
+            Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
+            environment["PYTHONPATH"] = home
             environment |= {"GLIBC_TUNABLES": PEER_TUNABLES, "DGLBACKEND": "pytorch", "PYTHONDONTWRITEBYTECODE": "1"}
         command = [python, "-m", f"sagehop.bench.workers.with_{library}", json.dumps(dataclasses.asdict(job))]
         pipe = subprocess.PIPE
