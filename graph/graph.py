@@ -42,6 +42,7 @@ class Graph:
     valid: Tensor
     test: Tensor
     _receipt: checks.Receipt = field(default_factory=checks.Receipt, init=False)
+    _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
 
     @classmethod
     @torch.inference_mode(False)
@@ -118,7 +119,8 @@ class Graph:
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
         moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self._tensors().items()}
-        return self if moved["indptr"] is self.indptr else dataclasses.replace(self, **moved)
+        same = all(moved[name] is tensor for name, tensor in self._tensors().items())
+        return self if same else dataclasses.replace(self, **moved)
 
     @property
     def device(self) -> torch.device:
@@ -139,6 +141,12 @@ class Graph:
     @property
     def num_classes(self) -> int:
         return int(self.y.max()) + 1 if len(self.y) else 0
+
+    @property
+    def max_degree(self) -> int:
+        """The most edges into one node."""
+        self.check()
+        return self._measured["max_degree"]
 
     def info(self) -> dict[str, int | float]:
         """Sizes and degrees. It reads neither the edges nor the features."""
@@ -176,6 +184,7 @@ class Graph:
         checks.check_finite(self.x)
         checks.check_labels(self.y)
         self._check_splits()
+        self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0
         self._receipt.sign(*self._tensors().values())
 
     def _check_splits(self) -> None:

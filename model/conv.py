@@ -1,5 +1,7 @@
 """One GraphSAGE layer."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +20,8 @@ FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregat
 PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
 PYG_HOOKS = [f"_{stage}_forward{when}_hooks" for stage in ("propagate", *PYG_METHODS[:3]) for when in ("", "_pre")]
 GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one number from memory
+
+Rowwise = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]  # applies a function to a table, perhaps in chunks
 
 
 class Messages(NamedTuple):
@@ -75,7 +79,7 @@ class SAGEConv(pyg.SAGEConv):
 
     def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
         """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""
-        if _being_traced(x_dst) or not self._passes_plain_messages():
+        if being_traced(x_dst) or not self._passes_plain_messages():
             return False
         inputs = [(self.lin_l, x_src, "x_src")]
         if self.project:
@@ -116,16 +120,16 @@ class SAGEConv(pyg.SAGEConv):
         both = ops.linear(x.to(ops.compute_dtype(x)), torch.cat([self.lin_l.weight, self.lin_r.weight]))
         return both[:, : self.out_channels].contiguous(), both[:, self.out_channels :].contiguous()
 
-    def _messages(self, x_src: Tensor, num_dst: int, num_edges: int) -> Messages:
+    def _messages(self, x_src: Tensor, num_dst: int, num_edges: int, rowwise: Rowwise = operator.call) -> Messages:
         """The work that is done once for each source, however many blocks then use it."""
         dtype = ops.compute_dtype(x_src)
         if self.project:
-            x_src = ops.linear(x_src.to(dtype), self.lin.weight, self.lin.bias, Activation())
+            x_src = rowwise(lambda x: ops.linear(x.to(dtype), self.lin.weight, self.lin.bias, Activation()), x_src)
         narrow, wide = self.lin_l.weight.shape
         aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
         multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + len(x_src) * wide) * narrow
         if self._is_linear and multiplying_first < aggregating_first:
-            return Messages(ops.linear(x_src.to(dtype), self.lin_l.weight), True)
+            return Messages(rowwise(lambda x: ops.linear(x.to(dtype), self.lin_l.weight), x_src), True)
         return Messages(x_src, False)
 
     def _update(
@@ -165,7 +169,7 @@ def is_plain_linear(lin: Any, x: Tensor) -> bool:
     return not has_hooks(lin)
 
 
-def _being_traced(x: Tensor | None) -> bool:
+def being_traced(x: Tensor | None) -> bool:
     """Whether torch is recording or transforming operations, and so would not see into a kernel."""
     return (
         torch.compiler.is_compiling()

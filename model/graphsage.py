@@ -7,21 +7,16 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from sagehop.graph import Graph
-from sagehop.model import ops
-from sagehop.model.conv import Messages, SAGEConv, has_hooks, is_plain_linear
+from sagehop.model import norms, ops
+from sagehop.model.conv import Messages, SAGEConv, being_traced, has_hooks, is_plain_linear
 from sagehop.model.inference import infer
 from sagehop.model.kernels import Activation
-from sagehop.runtime import InputError
+from sagehop.model.norms import NORMS
+from sagehop.runtime import InputError, backends, pinned
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.hashing import Purpose, derive, fresh_seed
+from sagehop.runtime.hashing import Key, Purpose, derive, fresh_seed
 from sagehop.sampler import Batch, Block
 from sagehop.sampler.batch import Hop, relabel
-
-NORMS = {
-    None: lambda width: nn.Identity(),
-    "layer": lambda width: pyg.LayerNorm(width, mode="node"),
-    "batch": lambda width: pyg.BatchNorm(width, allow_single_element=True),
-}
 
 
 class GraphSAGE(nn.Module):
@@ -83,7 +78,7 @@ class GraphSAGE(nn.Module):
 
     @torch.compiler.disable
     def forward(
-        self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[int, ...] | None = None
+        self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[Key, ...] | None = None
     ) -> Tensor:
         """The output for a `Batch`'s seeds, or for every node of a `Graph` or an `edge_index`.
 
@@ -104,8 +99,9 @@ class GraphSAGE(nn.Module):
             if rows is not None:
                 block, sources = relabel(Hop(hops[0][0], rows))
                 h, hops[0], rows = ops.take(x, sources), (block, rows), None
-            dropout = Activation(input_rate, derive(Purpose.DROPOUT, *dropout_key, -1), sources, relu=False)
-            h = ops.activate(self._normalized(h), dropout)
+            key = derive(Purpose.DROPOUT, *dropout_key, -1) if input_rate else 0
+            h = self._normalized(h) if self.normalize_features else h
+            h = ops.activate(h, Activation(input_rate, key, sources, relu=False))
         for index, (block, nodes) in enumerate(hops):
             activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
             h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index), None
@@ -115,7 +111,7 @@ class GraphSAGE(nn.Module):
         """The exact output for `nodes`, with every neighbour and no dropout, computed layer by layer.
 
         Each layer is computed in chunks, and only for the nodes that the result depends on. Two
-        layers' outputs are held at a time.
+        layers' outputs are held at a time; on a GPU, one that does not fit goes in host memory.
 
         Args:
             graph: The graph.
@@ -128,19 +124,20 @@ class GraphSAGE(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                return infer(self, graph, nodes, self._normalized(x))
+                return infer(self, graph, nodes, x)
         finally:
             for module, training in modes.items():
                 module.training = training
 
     def _normalized(self, x: Tensor) -> Tensor:
-        return nn.functional.normalize(x, p=1) if self.normalize_features else x
+        return nn.functional.normalize(x, p=1)
 
     def _hops(self, x: Tensor, batch: Batch | Graph | Tensor) -> list[tuple[Block, Tensor | None]]:
         """Each layer's block, with its targets' node ids unless they are all the nodes."""
         hops: list[tuple[Block, Tensor | None]]
         if isinstance(batch, Batch):
-            hops = list(batch._hops)
+            padded = isinstance(x, Tensor) and backends.on_triton(x) and self._takes_padding()
+            hops = list(batch._hops if padded else batch._exact_hops)
         elif isinstance(batch, Graph):
             batch.check()
             hops = [(Block._trusted(batch.indptr, batch.indices, batch.num_nodes), None)] * self.num_layers
@@ -152,6 +149,18 @@ class GraphSAGE(nn.Module):
             raise InputError(f"The batch has {len(hops)} hop(s), but the model has {self.num_layers} layer(s).")
         _check_table(x, hops[0][0].num_src)
         return hops
+
+    def _takes_padding(self) -> bool:
+        """Whether only our own code would see the blocks and the rows."""
+        convs: Any = self.convs
+        linears = [getattr(conv, name, None) for conv in convs for name in ("lin", "lin_l", "lin_r")]
+        return (
+            all(type(conv) is SAGEConv and conv._passes_plain_messages() for conv in convs)
+            and all(lin is None or type(lin) is pyg.Linear for lin in (*linears, self.residual))
+            and all(map(norms.takes_padding, self.norms))
+            and not any(has_hooks(module) for module in self.modules() if module is not self)
+            and not being_traced(None)
+        )
 
     def _fused(self, index: int, h: Tensor) -> bool:
         """Whether this layer's conv may be driven directly, without calling it."""
@@ -177,7 +186,8 @@ class GraphSAGE(nn.Module):
         fused = messages is not None or self._fused(index, h)
         if rows is not None and messages is None:
             needs_grad = h.requires_grad and torch.is_grad_enabled()
-            if not fused or conv.project or needs_grad or not h.is_contiguous():
+            # From host memory, each row should cross the link once, however many edges lead to it.
+            if not fused or conv.project or needs_grad or not h.is_contiguous() or pinned.holds(h):
                 block, sources = relabel(Hop(block, rows))
                 h, rows = ops.take(h, sources), None
 
@@ -188,7 +198,7 @@ class GraphSAGE(nn.Module):
         else:
             out = conv((h, h[: block.num_dst]), block if edge_index is None else edge_index)
         if hidden and not activated:
-            out = ops.activate(norm(out).to(out.dtype), activation)
+            out = ops.activate(norms.apply(norm, out, None if block._room is None else activation.nodes), activation)
         if hidden and self.residual is not None:
             own = (h[: block.num_dst] if rows is None else ops.take(h, rows)).to(out.dtype)
             if index == 0:

@@ -1,24 +1,25 @@
 """Exact inference, one layer at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
+from sagehop.model import tables
 from sagehop.model.conv import Messages
 from sagehop.model.kernels import Activation
 from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.model.ops import take
-from sagehop.runtime import backends, pool
+from sagehop.runtime import backends
 from sagehop.sampler import Block
 from sagehop.sampler.batch import sample_hop
 
 if TYPE_CHECKING:
     from sagehop.model.graphsage import GraphSAGE
 
-CHUNK_ELEMENTS = 1 << 23  # in the largest temporary of one chunk
 # Targets are reordered from this many edges in the first layer, in all and for each node of the graph.
 REORDER_EDGES, REORDER_DEGREE = 4_000_000, 10
 
@@ -29,19 +30,21 @@ def infer(model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor) -> Tensor:
     if nodes is None:
         needed = [torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.device)] * model.num_layers
     else:
-        needed = [checks.as_nodes(nodes, graph.num_nodes, "nodes").to(graph.device, torch.int32)]
-        while len(needed) < model.num_layers:
-            needed.insert(0, _with_neighbours(graph, needed[0]))
+        needed = needed_nodes(graph, checks.as_nodes(nodes, graph.num_nodes, "nodes"), model.num_layers)
 
-    h, places, messages = x.contiguous(), None, None  # node v's row in h is places[v], or v if h has every node
+    elements = tables.chunk_elements(x.device)
+    h = tables.rowwise(model._normalized, x, elements) if model.normalize_features else x
+    h, places, messages = h.contiguous(), None, None  # node v's row in h is places[v], or v if h has every node
     for index, (targets, order) in enumerate(zip(needed, _cache_friendly_orders(graph, needed), strict=True)):
-        parts = _outputs(model, index, graph, targets if order is None else targets[order], h, places, messages)
+        ordered = targets if order is None else targets[order]
+        parts = _outputs(model, index, graph, ordered, h, places, messages, elements)
         if _shrinks_for_the_last_layer(model, index, h):
             last: Any = model.convs[-1]
-            h, own = _collect(map(last._premultiplied, parts), len(targets), order)
+            h, own = tables.collect(map(last._premultiplied, parts), len(targets), order, elements)
             messages = Messages(h, multiplied=True, own=own)
         else:
-            (h,) = _collect(zip(parts), len(targets), order)
+            (h,) = tables.collect(zip(parts), len(targets), order, elements)
+        del parts  # it holds the layer's input
         if index < model.num_layers - 1:
             places = None if len(targets) == graph.num_nodes else _places(targets, graph.num_nodes)
     return h
@@ -77,52 +80,37 @@ def _outputs(
     h: Tensor,
     places: Tensor | None,
     messages: Messages | None,
+    elements: int,
 ) -> Iterator[Tensor]:
     """One layer's output, a chunk of targets at a time."""
     conv: Any = model.convs[index]
     degree = _degree(graph, targets)
     if messages is None and model._fused(index, h):
-        messages = conv._messages(h, len(targets), int(degree.sum()))
-    # The fused kernels hold an id for each edge; PyG's path holds a row of features.
-    sizes = degree * (2 if messages else h.size(1)) + max(2 * h.size(1), conv.out_channels)
-    for rows in _chunks(targets, sizes):
+        messages = conv._messages(h, len(targets), int(degree.sum()), partial(tables.rowwise, elements=elements))
+    # The fused kernels hold an id for each edge, and on a GPU partial sums; PyG's path holds a row of features.
+    fused = 2 + (h.size(1) // 64 if backends.is_gpu(h.device) else 0)
+    sizes = degree * (fused if messages else h.size(1)) + max(2 * h.size(1), conv.out_channels)
+    for rows in tables.chunks(targets, sizes, elements):
         block = sample_hop(graph, rows).block
         if places is not None:
             block, rows = Block._trusted(block.indptr, take(places, block.indices), len(h)), take(places, rows)
         yield model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
 
 
-def _collect(chunks: Iterator[tuple[Tensor, ...]], count: int, order: Tensor | None) -> Sequence[Tensor]:
-    """Join each chunk's parts into tables of `count` rows. The i-th row to arrive goes to `order[i]`, or i."""
-    tables: list[Tensor] = []
-    done = 0
-    for parts in chunks:
-        if len(parts[0]) == count and order is None:
-            return parts
-        tables = tables or [pool.empty(count, part.size(1), dtype=part.dtype, device=part.device) for part in parts]
-        span, done = slice(done, done + len(parts[0])), done + len(parts[0])
-        for table, part in zip(tables, parts, strict=True):
-            table[span if order is None else order[span]] = part
-    return tables
-
-
-def _with_neighbours(graph: Graph, nodes: Tensor) -> Tensor:
-    """The nodes and the sources of their edges, sorted."""
-    reached = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.device)
-    reached[nodes] = True
-    for chunk in _chunks(nodes, 2 * _degree(graph, nodes) + 8):
-        reached.index_fill_(0, sample_hop(graph, chunk).block.indices.long(), True)
-    return reached.nonzero()[:, 0].int()
+def needed_nodes(graph: Graph, nodes: Tensor, layers: int) -> list[Tensor]:
+    """For each layer, the int32 targets that the last layer's output for `nodes` depends on."""
+    needed, elements = [nodes.to(graph.device, torch.int32)], tables.chunk_elements(graph.device)
+    while len(needed) < layers:
+        reached = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.device)
+        reached[needed[0]] = True
+        for chunk in tables.chunks(needed[0], 2 * _degree(graph, needed[0]) + 8, elements):
+            reached.index_fill_(0, sample_hop(graph, chunk).block.indices.long(), True)
+        needed.insert(0, reached.nonzero()[:, 0].int())
+    return needed
 
 
 def _degree(graph: Graph, nodes: Tensor) -> Tensor:
     return graph.indptr[1:].index_select(0, nodes) - graph.indptr.index_select(0, nodes)
-
-
-def _chunks(nodes: Tensor, sizes: Tensor) -> Iterator[Tensor]:
-    """Runs of `nodes` whose sizes add up to about `CHUNK_ELEMENTS`. No nodes make one empty run."""
-    _, lengths = (sizes.cumsum(0) // CHUNK_ELEMENTS).unique_consecutive(return_counts=True)
-    return iter(nodes.split(lengths.tolist() or [0]))
 
 
 def _places(nodes: Tensor, num_nodes: int) -> Tensor:

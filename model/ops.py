@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation, kernels_for
-from sagehop.runtime import InputError, pool
+from sagehop.runtime import InputError
 from sagehop.sampler import Block
 
 
@@ -41,10 +41,10 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
-    """`x[rows]`, in pooled memory unless it needs a gradient."""
-    if x.requires_grad:
-        return x.index_select(0, rows)
-    return torch.index_select(x, 0, rows, out=pool.empty(len(rows), *x.shape[1:], dtype=x.dtype, device=x.device))
+    """`x[rows]`. A row of padding gets finite values."""
+    if x.requires_grad or not x.is_contiguous():
+        return x.index_select(0, rows.clamp(min=0))
+    return kernels_for(x).take(x, rows)
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:

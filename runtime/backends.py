@@ -4,8 +4,17 @@ import torch
 from torch import Tensor
 
 NUMBA_DTYPES = {torch.float32, torch.bfloat16, torch.int32, torch.int64}
+TRITON_DTYPES = {*NUMBA_DTYPES, torch.float16}
+
+
+def is_gpu(device: torch.device) -> bool:
+    """Whether work on `device` goes the GPU's way: Triton kernels, padded batches and replay."""
+    return device.type == "cuda"
 
 
 def on_numba(*tensors: Tensor) -> bool:
-    """True for the tuned CPU kernels; false for plain torch operations, which serve everything else."""
-    return all(tensor.is_cpu and tensor.dtype in NUMBA_DTYPES for tensor in tensors)
+    return all(tensor.is_cpu and not is_gpu(tensor.device) and tensor.dtype in NUMBA_DTYPES for tensor in tensors)
+
+
+def on_triton(*tensors: Tensor) -> bool:
+    return all(is_gpu(tensor.device) and tensor.dtype in TRITON_DTYPES for tensor in tensors)

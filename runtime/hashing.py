@@ -12,9 +12,13 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
+from sagehop.runtime import backends
+
 GAMMA = 0x9E3779B97F4A7C15
 FIRST = 0xBF58476D1CE4E5B9
 SECOND = 0x94D049BB133111EB
+
+Key = int | Tensor  # 64 bits, or one int64 on a GPU: a replayed step cannot change a number on the host
 
 
 class Purpose(enum.IntEnum):
@@ -36,9 +40,9 @@ def draw(key: np.uint64, counter: int) -> np.uint64:
 
 def draw_tensor(key: Tensor | int, counter: Tensor | int) -> Tensor:
     """The bits of `draw` as int64, on any device. One argument must be an int64 tensor."""
-    z = _signed(key) + _signed((counter + 1) * _signed(GAMMA))
-    z = (z ^ shift_right(z, 30)) * _signed(FIRST)
-    z = (z ^ shift_right(z, 27)) * _signed(SECOND)
+    z = signed(key) + signed((counter + 1) * signed(GAMMA))
+    z = (z ^ shift_right(z, 30)) * signed(FIRST)
+    z = (z ^ shift_right(z, 27)) * signed(SECOND)
     return z ^ shift_right(z, 31)
 
 
@@ -47,8 +51,12 @@ def shift_right(z: Tensor, bits: int) -> Tensor:
     return (z >> bits) & ((1 << 64 - bits) - 1)
 
 
-def derive(purpose: Purpose, *fields: int) -> int:
-    """The key of one stream, such as (NEIGHBOURS, seed, step, hop)."""
+def derive(purpose: Purpose, *fields: Key) -> Key:
+    """The key of one stream, such as (NEIGHBOURS, seed, step, hop). The last field but one may be on a GPU."""
+    if len(fields) > 1 and isinstance(step := fields[-2], Tensor) and backends.on_triton(step):
+        from sagehop.runtime import gpu_hashing
+
+        return gpu_hashing.derive(int(derive(purpose, *fields[:-2])), step.long(), int(fields[-1]))
     key = np.uint64(0)
     with np.errstate(over="ignore"):
         for field in (purpose, *fields):
@@ -61,6 +69,6 @@ def fresh_seed() -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
-def _signed(value: Any) -> Any:
+def signed(value: Any) -> Any:
     """A Python int wrapped as int64 arithmetic would wrap it. A tensor has done so itself."""
     return (value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value

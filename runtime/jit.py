@@ -5,11 +5,9 @@ chunks of the range over torch's OpenMP threads, so there is one pool and `torch
 governs it. Small jobs and forked children, where OpenMP is unusable, call the body directly.
 """
 
-import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 import threading
 import types
 from collections.abc import Callable
@@ -21,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.runtime.files import cache_folder
+from sagehop.runtime.files import cache_folder, is_writable
 from sagehop.runtime.intrinsics import take_ticket
 from sagehop.runtime.limits import cpu_limit
 
@@ -109,8 +107,4 @@ def _code_cache() -> Path | None:
     files = sorted([*package.glob("runtime/*.py"), *package.glob("*/kernels/*.py")])
     sources = b"".join(file.read_bytes() for file in files)
     folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        return folder
-    return None
+    return folder if is_writable(folder) else None

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.runtime.hashing import Purpose, derive
+from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.sampler.block import Block
 from sagehop.sampler.kernels import kernels_for
+from sagehop.sampler.room import Room
 
 
 class Hop(NamedTuple):
-    """A block, and the graph's int32 node id of each of its targets."""
+    """A block, and the graph's int32 node id of each of its targets, or -1 for padding."""
 
     block: Block
     targets: Tensor
@@ -30,7 +31,7 @@ class Batch:
             prefix of it, and so are the seeds.
 
     `blocks` and `n_id` are made on first use. `GraphSAGE` needs neither: it reads `_hops`, whose
-    outermost block still has the whole graph as its sources.
+    outermost block still has the whole graph as its sources, and which on a GPU may be padded.
     """
 
     def __init__(self, seeds: Tensor, hops: Sequence[Hop]) -> None:
@@ -39,7 +40,7 @@ class Batch:
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        return (self._relabelled[0], *(hop.block for hop in self._hops[1:]))
+        return (self._relabelled[0], *(hop.block for hop in self._exact_hops[1:]))
 
     @cached_property
     def n_id(self) -> Tensor:
@@ -47,21 +48,43 @@ class Batch:
 
     @cached_property
     def _relabelled(self) -> tuple[Block, Tensor]:
-        return relabel(self._hops[0])
+        return relabel(self._exact_hops[0])
+
+    @cached_property
+    def _exact_hops(self) -> tuple[Hop, ...]:
+        """`_hops` with no padding. The host waits once, for all their sizes."""
+        if self._hops[0].block._room is None:
+            return self._hops
+        sizes = torch.stack([size for block, nodes in self._hops for size in ((nodes >= 0).sum(), block.indptr[-1])])
+        hops, num_src = [], self._hops[0].block.num_src
+        for (block, nodes), (num_dst, num_edges) in zip(self._hops, sizes.view(-1, 2).tolist(), strict=True):
+            # Copies, as nothing checks a padded block again if a user edits these.
+            csr = block.indptr[: num_dst + 1].clone(), block.indices[:num_edges].clone()
+            hops.append(Hop(Block._trusted(*csr, num_src, block._fanout), nodes[:num_dst]))
+            num_src = num_dst
+        return tuple(hops)
 
     def to(self, device: torch.device | str) -> "Batch":
-        hops = [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._hops]
-        return Batch(self.seeds.to(device), hops)
+        seeds = self.seeds.to(device)
+        if seeds is self.seeds:
+            return self
+        return Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._exact_hops])
 
     def __repr__(self) -> str:
         return f"Batch(seeds={len(self.seeds)}, hops={len(self._hops)})"
 
 
-def sample_batch(graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int, step: int) -> Batch:
-    """Sample outward from `seeds`, every target afresh at each hop. The caller has checked the arguments."""
+def sample_batch(
+    graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int, step: Key, rooms: Sequence[Room] | None = None
+) -> Batch:
+    """Sample outward from `seeds`, every target afresh at each hop. The caller has checked the arguments.
+
+    With `rooms`, every hop is padded, and `seeds` may end with -1.
+    """
     hops, targets = [], seeds.int()
     for depth, fanout in enumerate(fanouts):
-        hop = sample_hop(graph, targets, fanout, derive(Purpose.NEIGHBOURS, seed, step, depth))
+        key = derive(Purpose.NEIGHBOURS, seed, step, depth)
+        hop = sample_hop(graph, targets, fanout, key, rooms[depth] if rooms else None)
         if depth < len(fanouts) - 1:
             block, targets = relabel(hop)
             hop = Hop(block, hop.targets)
@@ -69,14 +92,15 @@ def sample_batch(graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int,
     return Batch(seeds, hops[::-1])
 
 
-def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: int = 0) -> Hop:
+def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: Key = 0, room: Room | None = None) -> Hop:
     """A block into the int32 `targets`, whose sources are all the graph's nodes."""
-    csr = kernels_for(targets).sample(graph.indptr, graph.indices, targets, fanout, key)
-    return Hop(Block._trusted(*csr, graph.num_nodes), targets)
+    edges, sources = (room.edges, room.sources) if room else (None, None)
+    csr = kernels_for(targets).sample(graph.indptr, graph.indices, targets, fanout, key, edges)
+    return Hop(Block._trusted(*csr, graph.num_nodes, fanout, sources), targets)
 
 
 def relabel(hop: Hop) -> tuple[Block, Tensor]:
     """The block with only the sources that it uses, targets first, and those sources' node ids."""
     block, targets = hop
-    sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src)
-    return Block._trusted(block.indptr, local, len(sources)), sources
+    sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src, block._room)
+    return Block._trusted(block.indptr, local, len(sources), block._fanout, block._room), sources

@@ -32,14 +32,23 @@ class Block:
         return cls._trusted(*checks.edges_to_csr(edge_index, num_src, num_dst), num_src)
 
     @classmethod
-    def _trusted(cls, indptr: Tensor, indices: Tensor, num_src: int) -> "Block":
-        """From arrays that are right by construction."""
+    def _trusted(
+        cls, indptr: Tensor, indices: Tensor, num_src: int, fanout: int = -1, room: int | None = None
+    ) -> "Block":
+        """From arrays that are right by construction.
+
+        Args:
+            fanout: The most edges of a target, if known. It changes speed alone.
+            room: Marks a padded block, which users never see, and bounds the sources that it uses. Its
+                last targets may have no edges, and its indices go on past `indptr[-1]` with -1.
+        """
         block = cls.__new__(cls)
-        block._adopt(indptr, indices, num_src)
+        block._adopt(indptr, indices, num_src, fanout, room)
         return block
 
-    def _adopt(self, indptr: Tensor, indices: Tensor, num_src: int) -> None:
+    def _adopt(self, indptr: Tensor, indices: Tensor, num_src: int, fanout: int = -1, room: int | None = None) -> None:
         self._indptr, self._indices, self._num_src = indptr, indices, num_src
+        self._fanout, self._room = fanout, room
         self._receipt = checks.Receipt()
         self._receipt.sign(indptr, indices)
         self._transposed: Block | None = None
@@ -71,19 +80,19 @@ class Block:
 
     def to(self, device: torch.device | str) -> "Block":
         self.check()
-        return Block._trusted(self.indptr.to(device), self.indices.to(device), self.num_src)
+        return Block._trusted(self.indptr.to(device), self.indices.to(device), self.num_src, self._fanout)
 
     def transposed(self) -> "Block":
         """The block with every edge reversed. It is made once."""
         self.check()
         if self._transposed is None:
             csr = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
-            self._transposed = Block._trusted(*csr, self.num_dst)
+            self._transposed = Block._trusted(*csr, self.num_dst, room=None if self._room is None else self.num_dst)
         return self._transposed
 
     def check(self) -> None:
         """Check the indices again if they were edited in place."""
-        if not self._receipt.covers(self.indptr, self.indices):
+        if self._room is None and not self._receipt.covers(self.indptr, self.indices):
             checks.check_csr(self.indptr, self.indices, self.num_src)
             self._adopt(self.indptr, self.indices, self.num_src)
 

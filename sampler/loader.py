@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sagehop.graph import Graph, checks
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.hashing import Purpose, derive, draw_tensor, fresh_seed
 from sagehop.sampler.batch import Batch, sample_batch
+from sagehop.sampler.room import rooms_for
 
 
 class BlockLoader:
@@ -70,10 +72,16 @@ class BlockLoader:
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
-        if self.shuffle:
-            places = torch.arange(len(nodes), device=nodes.device)
-            nodes = nodes[draw_tensor(derive(Purpose.SHUFFLE, self.seed, epoch), places).argsort()]
+        nodes = self._in_order(nodes, epoch)
         for number in range(len(self)):
             self.graph.check()
-            seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
-            yield sample_batch(self.graph, seeds, self.fanouts, self.seed, epoch * len(self) + number)
+            seeds, rooms = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone(), None
+            if backends.is_gpu(seeds.device):
+                rooms = rooms_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1)
+            yield sample_batch(self.graph, seeds, self.fanouts, self.seed, epoch * len(self) + number, rooms)
+
+    def _in_order(self, nodes: Tensor, epoch: int) -> Tensor:
+        if not self.shuffle:
+            return nodes
+        places = torch.arange(len(nodes), device=nodes.device)
+        return nodes[draw_tensor(derive(Purpose.SHUFFLE, self.seed, epoch), places).argsort()]

@@ -1,17 +1,23 @@
+import gc
 import os
 from pathlib import Path
 
 # Before Numba loads, so that four threads can be tested on a smaller machine.
 os.environ.setdefault("NUMBA_NUM_THREADS", str(max(4, os.cpu_count() or 1)))
 
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before PyG loads Triton
+
 import hypothesis
 import numpy as np
 import pytest
-import torch
 from torch_geometric.data import Data
 
 from sagehop.graph import Graph, generate, load_dataset
-from sagehop.runtime import backends, jit
+from sagehop.runtime import backends, jit, pinned
+from tests.standin import Card, StandIn, poison
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -34,9 +40,37 @@ def _isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["numba", "plain"])
 def backend(request, monkeypatch):
-    """Runs a test on the CPU kernels, and on the plain torch ones that a GPU uses."""
+    """Runs a test on the CPU kernels, and on the plain torch ones that serve other types."""
     if request.param == "plain":
         monkeypatch.setattr(backends, "on_numba", lambda *tensors: False)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A GPU, or else its stand-in."""
+    pytest.importorskip("triton")
+    yield Card() if torch.cuda.is_available() else StandIn(monkeypatch)
+    if pinned._addresses:
+        gc.collect()  # so that they are unlocked while CUDA is still played
+
+
+@pytest.fixture
+def standin(gpu):
+    if gpu.real:
+        pytest.skip("needs the stand-in, and Triton cannot both interpret and compile in one process")
+    return gpu
+
+
+@pytest.fixture
+def poisoned(monkeypatch):
+    """Uninitialised tensors start as NaN, or as a huge integer."""
+    empty = torch.empty
+
+    def filled(*args, **kwargs):
+        poison(tensor := empty(*args, **kwargs))
+        return tensor
+
+    monkeypatch.setattr(torch, "empty", filled)
 
 
 @pytest.fixture

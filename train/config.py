@@ -47,7 +47,11 @@ class Config:
     patience: int = _setting(20, "Stop after this many epochs with no better validation score; 0 never stops.")
     lr: float = _setting(0.003, "Adam's learning rate.")
     weight_decay: float = _setting(0.0, "Adam's L2 penalty.")
-    precision: str = _setting("fp32", "Type of features and activations in training.", choices=("fp32", "bf16"))
+    precision: str = _setting(
+        "fp32",
+        "Type of features and activations in training; tf32 is fp32 with a GPU's faster, coarser products.",
+        choices=("fp32", "tf32", "bf16"),
+    )
     seed: int = _setting(0, "Fixes the initial weights, the order, the samples and the dropout.")
 
     metric: str = _setting("accuracy", "The score that picks the best epoch.", choices=("accuracy", "roc-auc"))
@@ -56,6 +60,13 @@ class Config:
     )
 
     device: str = _setting("auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda"), identity=False)
+    placement: str = _setting(
+        "auto",
+        "With a GPU, what stays in host memory: nothing, the features, or the topology too; auto follows free memory.",
+        choices=("auto", "device", "host-features", "host"),
+        identity=False,
+    )
+    capture: bool = _setting(True, "With a GPU, replay the step as one CUDA graph.", identity=False)
     threads: int = _setting(0, "CPU threads; 0 takes torch's count, within the CPU quota.", identity=False)
 
     def __new__(cls, **settings: Any) -> "Config":

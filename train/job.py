@@ -6,18 +6,19 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import psutil
 import torch
 
 from sagehop.graph import Graph
-from sagehop.runtime import pool
+from sagehop.runtime import InputError
 from sagehop.runtime.jit import thread_count
 from sagehop.runtime.limits import cpu_limit
 from sagehop.train.config import Config
 from sagehop.train.machine import hardware, versions
+from sagehop.train.placement import LOWER
 from sagehop.train.run_folder import Result, RunFolder
 from sagehop.train.trainer import Trainer
 
@@ -41,9 +42,10 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
         **settings: Overrides of `config`.
     """
     config = dataclasses.replace(config or Config(), **settings)
-    with _threads(config.threads), torch.inference_mode(False), torch.enable_grad():
+    with _threads(config.threads), torch.inference_mode(False), torch.enable_grad(), ExitStack() as ending:
         try:
             trainer = Trainer(graph, config)
+            ending.callback(trainer.stop)
             run = RunFolder.find(config, graph.digest())
             with run.claim():
                 if run.finished:
@@ -51,8 +53,8 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
                 else:
                     _train(trainer, run, on_step)
             return run.result()
-        finally:
-            pool.release()
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"The GPU ran out of memory. {LOWER} or --placement host.") from error
 
 
 def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
@@ -61,6 +63,8 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
         f"Training {sum(p.numel() for p in model.parameters()):,} parameters on {graph.num_nodes:,} nodes and "
         f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {thread_count()} threads) in {run.path}"
     )
+    for note in trainer.plan.notes:
+        log.info(note)
     started = saved_at = time.perf_counter()
     best_score, best_epoch, best_weights = -math.inf, 0, {}
     saved_epoch = run.saved_epoch()  # an interrupted attempt's weights stay until this one has passed them
@@ -84,8 +88,6 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
     model.load_state_dict(best_weights)
     run.save_weights(model, best_weights, best_epoch)
     log.info(f"Scoring the weights of epoch {best_epoch} with every neighbour.")
-    trainer.x = graph.x  # inference wants the room that a bf16 copy and the steps' buffers take
-    pool.release()
     valid, test = trainer.final_scores()
     run.finish(
         metric=config.metric,
@@ -100,21 +102,23 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
 
 
 def _epoch(trainer: Trainer, epoch: int, on_step: OnStep | None) -> dict[str, Any]:
-    steps, total = len(trainer.loader), 0.0
+    steps, losses = len(trainer.loader), []
     started = time.perf_counter()
-    for done, (loss, seeds) in enumerate(trainer.steps(epoch - 1), (epoch - 1) * steps + 1):
-        total += loss * seeds
+    for done, loss in enumerate(trainer.steps(epoch - 1), (epoch - 1) * steps + 1):
+        losses.append(loss)
         if on_step:
             on_step(done, trainer.config.epochs * steps)
+    mean_loss = trainer.mean_loss(losses, epoch - 1)  # here the host waits for a GPU
     trained = time.perf_counter()
     return {
         "epoch": epoch,
-        "loss": total / len(trainer.graph.train),
+        "loss": mean_loss,
         "steps": steps,
         "train_seconds": trained - started,
         "valid": trainer.validate(),
         "valid_seconds": time.perf_counter() - trained,
         "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
+        **({"gpu_memory_gb": round(torch.cuda.memory_reserved(trainer.device) / 1e9, 3)} if trainer.x.is_cuda else {}),
     }
 
 

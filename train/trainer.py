@@ -1,33 +1,40 @@
 """A model, its optimizer and the steps that train it. Nothing here touches a file."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from sagehop.graph import Graph, checks
-from sagehop.model import GraphSAGE
-from sagehop.runtime import DivergedError, InputError
-from sagehop.sampler import BlockLoader
+from sagehop.model import GraphSAGE, tables
+from sagehop.runtime import DivergedError, InputError, backends, cards, pool
+from sagehop.runtime.hashing import Key
+from sagehop.sampler import Batch, BlockLoader
 from sagehop.train.config import Config
 from sagehop.train.metrics import METRICS, check_metric
+from sagehop.train.placement import moved
+from sagehop.train.plan import Plan, make_plan
+from sagehop.train.sweep import Sweep, sweep
 
 EXACT_VALIDATION_EDGES = 5_000_000
 
 
 class Trainer:
-    """Trains on `graph.train`, on the device that `config` names."""
+    """Trains on `graph.train`, on the device that `config` names.
+
+    Attributes:
+        graph: The topology, labels and split, on the device. Its features are `x`.
+        x: The features in the precision of training.
+    """
 
     def __init__(self, graph: Graph, config: Config) -> None:
         _check_trainable(graph, config)
-        self.config = config
-        self.graph = graph = graph.to(_device(config.device))
-        self.x = graph.x
-        if config.precision == "bf16":
-            self.x = graph.x.bfloat16()
-            checks.check_finite(self.x)
+        self.config, self._features = config, graph.x
+        self.device = device = cards.choose(config.device, graph.device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.model = GraphSAGE(
@@ -41,51 +48,99 @@ class Trainer:
                 norm=None if config.norm == "none" else config.norm,
                 residual=config.residual,
                 aggr=config.aggr,
-            ).to(graph.device)
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
-        )
-        self.loader = self._loader(graph.train, shuffle=True)
+            )
         small = graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in config.fanouts
-        self.validates_exactly = small if config.validation == "auto" else config.validation == "exact"
+        exact = small if config.validation == "auto" else config.validation == "exact"
+        on_gpu = backends.is_gpu(device)
+        self.plan = plan = make_plan(graph, self.model, config, device, exact) if on_gpu else Plan()
 
-    def steps(self, epoch: int) -> Iterator[tuple[float, int]]:
-        """Train for one epoch, counted from 0, yielding each step's mean loss and number of seed nodes."""
+        self.graph = graph = _without_features(graph, device, in_host=plan.placement == "host")
+        dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
+        self.x = moved(self._features, device, plan.placement != "device", dtype)
+        if dtype != torch.float32:
+            checks.check_finite(self.x)
+        self.model.to(device)
+        self.optimizer = torch.optim.Adam(
+            self.model.parameters(),
+            torch.tensor(config.lr, device=device) if on_gpu else config.lr,  # a replay would keep a number for ever
+            weight_decay=config.weight_decay,
+            fused=True,
+            capturable=plan.training is not None,
+        )
+        self.loader = BlockLoader(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
+        self._sweeps: dict[str, Sweep] = {"train": sweep(self.loader, self._learn, plan.training)}
+        if plan.validation or not exact:
+            fanouts, size = ([-1] * len(config.fanouts), len(graph.valid)) if exact else (config.fanouts, None)
+            loader = BlockLoader(graph, fanouts, graph.valid, size or config.batch_size, seed=config.seed)
+            self._sweeps["valid"] = sweep(loader, lambda batch, _: self.model(self.x, batch), plan.validation)
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Train for one epoch, counted from 0, yielding each step's mean loss. On a GPU the host does not wait."""
         self.model.train()
-        self.loader.set_epoch(epoch)
-        for step, batch in enumerate(self.loader, epoch * len(self.loader)):
-            with self._autocast():
-                logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
-            loss = cross_entropy(logits.float(), self.graph.y[batch.seeds])
-            if not math.isfinite(value := loss.item()):
-                raise self._diverged(f"The loss became {value} in epoch {epoch + 1}, at step {step + 1}")
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
-            yield value, len(batch.seeds)
+        for number, loss in enumerate(self._sweeps["train"](epoch)):
+            if not backends.is_gpu(self.device):
+                self._check_loss(float(loss), epoch, number)
+            yield loss
+
+    def mean_loss(self, losses: Sequence[Tensor], epoch: int) -> float:
+        """The mean over the seed nodes, from all that `steps` yielded."""
+        total, size, count = 0.0, self.config.batch_size, len(self.graph.train)
+        for number, loss in enumerate(torch.stack(list(losses)).tolist()):
+            self._check_loss(loss, epoch, number)
+            total += loss * min(size, count - number * size)
+        return total / count
 
     def validate(self) -> float:
         """The validation score that picks the best epoch. A sampled one sees the same samples each time."""
         nodes = self.graph.valid
         self.model.eval()
-        with torch.no_grad(), self._autocast():
-            if self.validates_exactly:
-                return self._score(self.model.inference(self.graph, nodes, x=self.x), nodes)
-            loader = self._loader(nodes, shuffle=False)
-            return self._score(torch.cat([self.model(self.x, batch) for batch in loader]), nodes)
+        with torch.no_grad(), self._products(), self._autocast():
+            if "valid" in self._sweeps:
+                return self._score(torch.cat(list(self._sweeps["valid"](0)))[: len(nodes)], nodes)
+            return self._score(self.model.inference(self.graph, nodes, x=self.x), nodes)
+
+    def stop(self) -> None:
+        """Free what only training needs."""
+        self._sweeps.clear()
+        self.optimizer.zero_grad()
+        if self.x.dtype != torch.float32:
+            self.x = self.x.new_empty(0)
+        pool.release()
 
     def final_scores(self) -> tuple[float, float | None]:
-        """The exact validation and test scores, in float32 whatever the precision of training."""
+        """Stop training, and give the exact validation and test scores, in float32 whatever its precision was."""
+        self.stop()
+        if self.x.dtype != torch.float32:
+            in_host = self.plan.placement != "device" or not tables.fits(self._features.nbytes, self.device)
+            self.x = moved(self._features, self.device, in_host and not self._features.is_cuda)
         valid, test = self.graph.valid, self.graph.test
-        logits = self.model.inference(self.graph, torch.cat([valid, test]))
+        with cards.products(tf32=False):
+            logits = self.model.inference(self.graph, torch.cat([valid, test]), x=self.x)
         return self._score(logits[: len(valid)], valid), self._score(logits[len(valid) :], test) if len(test) else None
 
-    def _loader(self, nodes: Tensor, *, shuffle: bool) -> BlockLoader:
-        config = self.config
-        return BlockLoader(self.graph, config.fanouts, nodes, config.batch_size, shuffle, seed=config.seed)
+    def _learn(self, batch: Batch, step: Key) -> Tensor:
+        """The one training step."""
+        labels = self.graph.y[batch.seeds].masked_fill_(batch.seeds < 0, checks.UNLABELLED)
+        with self._products():
+            with self._autocast():
+                logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
+            loss = cross_entropy(logits.float(), labels, ignore_index=checks.UNLABELLED)
+            self.optimizer.zero_grad()
+            loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+    def _products(self) -> AbstractContextManager[None]:
+        return cards.products(tf32=self.config.precision == "tf32")
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.graph.device.type, torch.bfloat16, enabled=self.config.precision == "bf16")
+        enabled = self.config.precision == "bf16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)  # a capture forbids it
+
+    def _check_loss(self, loss: float, epoch: int, number: int) -> None:
+        if not math.isfinite(loss):
+            step = epoch * len(self.loader) + number
+            raise self._diverged(f"The loss became {loss} in epoch {epoch + 1}, at step {step + 1}")
 
     def _score(self, logits: Tensor, nodes: Tensor) -> float:
         if not _largest(logits) < math.inf:
@@ -93,12 +148,10 @@ class Trainer:
         return METRICS[self.config.metric](logits, self.graph.y[nodes])
 
     def _diverged(self, event: str) -> DivergedError:
-        feature = _largest(self.graph.x)
-        if feature > 1e6:
+        if (feature := _largest(self._features)) > 1e6:
             cause = f"The features reach {feature:.3g} and overflow: scale them to about 1."
         else:
-            weight = _largest(torch.cat([parameter.detach().flatten() for parameter in self.model.parameters()]))
-            cause = f"The weights reached {weight:.3g}: lower the learning rate, which is {self.config.lr:g}."
+            cause = f"The weights have grown too large: lower the learning rate, which is {self.config.lr:g}."
         return DivergedError(f"{event}. {cause}")
 
 
@@ -107,11 +160,11 @@ def _largest(values: Tensor) -> float:
     return float(torch.stack(torch.aminmax(values)).abs().max())
 
 
-def _device(name: str) -> str:
-    if name == "cuda" and not torch.cuda.is_available():
-        reason = "sees no GPU" if torch.version.cuda else "is a CPU build"
-        raise InputError(f"The device cuda was asked for, but torch {torch.__version__} {reason}.")
-    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+def _without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
+    indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
+    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=graph.x.new_empty(graph.num_nodes, 0)).to(
+        device
+    )
 
 
 def _check_trainable(graph: Graph, config: Config) -> None:

@@ -1,7 +1,7 @@
 """The model's kernels. They know nothing of autograd, and write only to memory that they allocate.
 
 Matrices are contiguous, offsets int64 and ids int32. Callers have checked every index and shape.
-Half precision accumulates in float32.
+Half precision accumulates in float32. On a GPU a block may be padded, and a row number of -1 reads zeros.
 """
 
 from typing import Protocol
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sagehop.model.kernels import cpu, plain
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import backends
+from sagehop.runtime import backends, cards
 from sagehop.sampler import Block
 
 __all__ = ["Activation", "Kernels", "kernels_for"]
@@ -42,6 +42,9 @@ class Kernels(Protocol):
         `with_root` says that the targets were the first sources, and adds the other columns to them.
         """
 
+    def take(self, x: Tensor, rows: Tensor) -> Tensor:
+        """`x[rows]`."""
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
         """`activation(x @ weight.T + bias)` in `x`'s dtype."""
 
@@ -58,4 +61,9 @@ class Kernels(Protocol):
 
 
 def kernels_for(*tensors: Tensor) -> Kernels:
+    if backends.on_triton(*tensors):
+        cards.require_triton(tensors[0].device)
+        from sagehop.model.kernels import gpu
+
+        return gpu
     return cpu if backends.on_numba(*tensors) else plain

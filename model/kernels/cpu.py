@@ -3,5 +3,6 @@
 from sagehop.model.kernels.cpu_activation import activate, activate_backward
 from sagehop.model.kernels.cpu_aggregate import aggregate, aggregate_backward
 from sagehop.model.kernels.cpu_linear import linear, linear_backward
+from sagehop.model.kernels.plain import take
 
-__all__ = ["activate", "activate_backward", "aggregate", "aggregate_backward", "linear", "linear_backward"]
+__all__ = ["activate", "activate_backward", "aggregate", "aggregate_backward", "linear", "linear_backward", "take"]

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from sagehop.runtime.hashing import Key
+
 LANES = 4  # channels served by one 64-bit draw
 
 
@@ -14,12 +16,13 @@ class Activation(NamedTuple):
     `threshold`. So the mask follows the node, whatever its row, batch, thread or device.
 
     Attributes:
-        nodes: int32. Each row's node id. By default the row's number.
+        nodes: int32. Each row's node id. By default the row's number. On a GPU, -1 marks a row of padding,
+            which comes out as zeros.
         relu: False for dropout alone.
     """
 
     p: float = 0.0
-    key: int = 0
+    key: Key = 0
     nodes: Tensor | None = None
     relu: bool = True
 

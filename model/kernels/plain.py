@@ -1,4 +1,4 @@
-"""The model's kernels in plain torch operations, for any device and floating-point type."""
+"""The model's kernels in plain torch operations, for the types that neither Numba nor Triton serves here."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels.dropout import LANES, Activation
+from sagehop.runtime import pool
 from sagehop.runtime.hashing import draw_tensor
 from sagehop.sampler import Block
 
@@ -52,6 +53,10 @@ def aggregate_backward(
     if with_root:
         out[: block.num_dst] += grad[:, width:]
     return out.to(grad.dtype)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    return torch.index_select(x, 0, rows, out=pool.empty(len(rows), *x.shape[1:], dtype=x.dtype, device=x.device))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:

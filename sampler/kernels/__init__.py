@@ -1,24 +1,32 @@
-"""The sampling kernels. Every implementation gives the same result, bit for bit.
+"""The sampling kernels. Both implementations give the same result, bit for bit.
 
 Offsets are int64 and node ids int32. Callers have checked every index.
+
+On a GPU, `room` asks for a result of that length, so that the host need not wait to learn the real
+one. It must be enough. What is left over is -1, and an input may end with such padding too.
 """
 
 from typing import Protocol
 
 from torch import Tensor
 
-from sagehop.runtime import backends
-from sagehop.sampler.kernels import cpu, plain
+from sagehop.runtime import InputError, backends, cards
+from sagehop.runtime.hashing import Key
+from sagehop.sampler.kernels import cpu
 
 
 class Kernels(Protocol):
-    def sample(self, indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
+    def sample(
+        self, indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
 
         A row depends on `key` and its node alone. A fanout of -1 takes every edge, in order.
         """
 
-    def relabel(self, targets: Tensor, neighbours: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    def relabel(
+        self, targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(sources, local), where `sources[local] == neighbours`.
 
         The sources are the targets, then each other neighbour in order of first appearance. An edge
@@ -30,4 +38,11 @@ class Kernels(Protocol):
 
 
 def kernels_for(tensor: Tensor) -> Kernels:
-    return cpu if backends.on_numba(tensor) else plain
+    if backends.on_triton(tensor):
+        cards.require_triton(tensor.device)
+        from sagehop.sampler.kernels import gpu
+
+        return gpu
+    if not tensor.is_cpu:
+        raise InputError(f"sagehop samples on the CPU and on CUDA, but the graph is on {tensor.device}.")
+    return cpu

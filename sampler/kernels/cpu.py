@@ -7,7 +7,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.runtime import pool
-from sagehop.runtime.hashing import draw
+from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.intrinsics import prefetch
 from sagehop.runtime.jit import Kernel, compiled
 
@@ -16,7 +16,10 @@ AHEAD = 32  # loads kept in flight, to hide the latency of memory
 SCAN_LIMIT = 32  # up to this fanout, scanning the picks beats marking them
 
 
-def sample(indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
+def sample(
+    indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+) -> tuple[Tensor, Tensor]:
+    assert room is None
     count = len(targets)
     spans = pool.empty(count, 2, dtype=torch.int64)
     offsets = pool.empty(count + 1, dtype=torch.int64)
@@ -26,7 +29,8 @@ def sample(indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: i
     return offsets, neighbours
 
 
-def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
+    assert room is None
     places = pool.empty(num_nodes, dtype=torch.int32)
     sources = pool.empty(len(targets) + min(len(neighbours), num_nodes) + 1, dtype=torch.int32)
     local = pool.empty(len(neighbours), dtype=torch.int32)

@@ -7,7 +7,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import k_hop_subgraph
 
 from sagehop.graph import Graph
-from sagehop.model import GraphSAGE, inference
+from sagehop.model import GraphSAGE, inference, tables
 from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
@@ -56,7 +56,7 @@ def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeyp
     monkeypatch.setattr(inference, "REORDER_DEGREE", 0)
     for elements, reorder_from in ((10**6, 10**6), (100, 10**6), (10**6, 0), (100, 0)):
         monkeypatch.setattr(inference, "REORDER_EDGES", reorder_from)
-        monkeypatch.setattr(inference, "CHUNK_ELEMENTS", elements)
+        monkeypatch.setattr(tables, "CPU_CHUNK", elements)
         for nodes in (SEEDS, [55], [12], [], torch.randperm(60)):
             assert_close(ours.inference(awkward, nodes), expected[nodes], **close)
         assert_close(ours.inference(awkward), expected, **close)
@@ -153,22 +153,6 @@ def test_lazy_width_hooks_and_a_lone_isolated_seed(awkward):
     model.convs[1].register_forward_hook(lambda module, inputs, out: seen.append(out))
     out = model(awkward.x, next(iter(BlockLoader(awkward, [2, 2], [55]))))
     assert out.shape == (1, 3) and seen == [out]
-
-
-def test_plain_kernels_make_every_tensor_on_their_inputs_device(awkward, monkeypatch):
-    """Stands in for a GPU: a tensor made with no device lands on `meta`, and fails or spoils the result."""
-    monkeypatch.setattr("sagehop.runtime.backends.on_numba", lambda *tensors: False)
-    for aggr in ("mean", "max"):
-        model = GraphSAGE(9, 16, 2, 2, dropout=0.5, aggr=aggr, residual=True)
-
-        def run(model=model):
-            batch = next(iter(BlockLoader(awkward, [3, 3], awkward.train, shuffle=True, seed=0)))
-            out = model(awkward.x, batch, dropout_key=(0,))
-            return batch.n_id, out, gradients(out, model), model.inference(awkward, awkward.valid[:2])
-
-        with torch.device("meta"):
-            guarded = run()
-        assert_close(guarded, run())
 
 
 def test_bad_input_is_named(awkward):

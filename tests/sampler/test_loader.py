@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import Data
 
 from sagehop.graph import Graph
-from sagehop.runtime import InputError, backends
+from sagehop.runtime import InputError
 from sagehop.sampler import Block, BlockLoader
 
 
@@ -38,7 +38,7 @@ def check(graph, batch, fanouts):
     seeds=st.lists(st.integers(0, 13), min_size=1, max_size=9),
     fanouts=st.lists(st.sampled_from([-1, 1, 2, 5, 2**40]), min_size=1, max_size=4),
 )
-def test_blocks_hold_real_edges_in_the_right_number(backend, edges, seeds, fanouts):
+def test_blocks_hold_real_edges_in_the_right_number(edges, seeds, fanouts):
     graph = Graph.from_pyg(Data(edge_index=torch.tensor(edges).long().view(-1, 2).T, num_nodes=14))
     batches = list(BlockLoader(graph, fanouts, seeds, batch_size=4, seed=3))
     assert torch.cat([batch.seeds for batch in batches]).tolist() == seeds
@@ -47,7 +47,7 @@ def test_blocks_hold_real_edges_in_the_right_number(backend, edges, seeds, fanou
 
 
 @pytest.mark.parametrize("fanouts", [[5, 3, 2], [40, -1]])
-def test_threads_and_kernels_give_the_same_samples(small, set_threads, monkeypatch, fanouts):
+def test_threads_give_the_same_samples(small, set_threads, fanouts):
     def sample():
         return epoch(BlockLoader(small, fanouts, batch_size=3000, shuffle=True, seed=7))
 
@@ -56,8 +56,6 @@ def test_threads_and_kernels_give_the_same_samples(small, set_threads, monkeypat
     for threads in (2, 4):
         set_threads(threads)
         assert sample() == expected
-    monkeypatch.setattr(backends, "on_numba", lambda *tensors: False)
-    assert sample() == expected
 
 
 def test_large_fanouts_hold_real_edges(small):
@@ -118,7 +116,7 @@ def test_bad_arguments_are_named(awkward, arguments, message):
         BlockLoader(awkward, **{"fanouts": [2]} | arguments)
 
 
-def test_a_block_checks_its_indices_also_after_an_edit(backend):
+def test_a_block_checks_its_indices_also_after_an_edit():
     with pytest.raises(InputError, match="out of range"):
         Block([0, 1], [3], num_src=3)
     block = Block([0, 2, 3], [2, 0, 2], num_src=3)

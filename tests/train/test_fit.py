@@ -96,12 +96,6 @@ def test_the_plain_kernels_train_alike(small, monkeypatch):
     assert [line["loss"] for line in plain.history] == pytest.approx([line["loss"] for line in tuned.history], rel=1e-3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_alike(small):
-    cpu, cuda = (fit(small, QUICK, out=device, device=device).history for device in ("cpu", "cuda"))
-    assert [line["loss"] for line in cuda] == pytest.approx([line["loss"] for line in cpu], rel=1e-2)
-
-
 def test_test_labels_guide_nothing(small):
     y = small.y.clone()
     y[small.test] = 46

@@ -1,0 +1,129 @@
+"""What treats each row alone, in Triton: gathering, and bias, ReLU and dropout around cuBLAS's products."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from sagehop.model.kernels import dropout
+from sagehop.model.kernels.dropout import Activation
+from sagehop.runtime import gpu_jit
+from sagehop.runtime.gpu_hashing import draw, on_device
+from sagehop.runtime.gpu_jit import Kernel, columns, empty, items, tiling
+
+LANES = tl.constexpr(dropout.LANES)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    out = empty(x, len(rows), *x.shape[1:])
+    width = x.shape[1:].numel()
+    grid, tile = tiling(len(rows), width, 2 * gpu_jit.TILE)
+    _take(grid, out, x, rows, len(rows), width=width, **tile)
+    return out
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+    out = torch.mm(x, weight.to(x.dtype).T, out=empty(x, len(x), len(weight)))  # `out` keeps autocast away
+    if bias is None and activation is None:
+        return out
+    return _activated(out, None if bias is None else bias.contiguous(), activation or Activation(relu=False), out)
+
+
+def linear_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, activated: Tensor | None, scale: float, for_x: bool
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    sums = grad
+    if activated is not None:
+        grad, sums = _gated(grad, activated, scale)
+    return grad @ weight.to(x.dtype) if for_x else None, grad.T @ x, sums.sum(0, dtype=torch.float32)
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    return _activated(x, None, activation, empty(x, *x.shape))
+
+
+def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
+    return _gated(grad, activated, scale)[0]
+
+
+def _activated(x: Tensor, bias: Tensor | None, activation: Activation, out: Tensor) -> Tensor:
+    key = on_device(activation.key, x) if activation.threshold else None
+    grid, tile = tiling(*x.shape, 2 * gpu_jit.TILE)  # type: ignore[call-arg]
+    numbers = len(x), activation.threshold, activation.scale
+    _finish(grid, x, bias, key, activation.nodes, out, *numbers, relu=activation.relu, width=x.size(1), **tile)
+    return out
+
+
+def _gated(grad: Tensor, activated: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """The gradient before the activation, and each tile's column sums, which spare the bias a pass."""
+    grid, tile = tiling(*grad.shape, 8 * gpu_jit.TILE)  # type: ignore[call-arg]
+    out, sums = empty(grad, *grad.shape), empty(grad, grid[0], grad.size(1), dtype=torch.float32)
+    _gate(grid, grad, activated, out, sums, len(grad), scale, width=grad.size(1), num_warps=8, **tile)
+    return out, sums
+
+
+@Kernel
+def _take(
+    out: tl.tensor,
+    x: tl.tensor,
+    rows: tl.tensor,
+    count: tl.int64,
+    width: tl.constexpr,
+    height: tl.constexpr,
+    breadth: tl.constexpr,
+) -> None:
+    row, column = items(height)[:, None], columns(breadth)
+    source = tl.load(rows + row, mask=row < count, other=-1).to(tl.int64)
+    values = tl.load(x + source * width + column, mask=(source >= 0) & (column < width), other=0)
+    tl.store(out + row * width + column, values, mask=(row < count) & (column < width))
+
+
+@Kernel
+def _finish(
+    x: tl.tensor,
+    bias: tl.tensor,
+    key: tl.tensor,
+    nodes: tl.tensor,
+    out: tl.tensor,
+    count: tl.int64,
+    threshold: tl.int64,
+    scale: tl.tensor,
+    relu: tl.constexpr,
+    width: tl.constexpr,
+    height: tl.constexpr,
+    breadth: tl.constexpr,
+) -> None:
+    """`out` may be `x`: each element is read and written by one thread."""
+    row, column = items(height)[:, None], columns(breadth)
+    inside = (row < count) & (column < width)
+    node = row if nodes is None else tl.load(nodes + row, mask=row < count, other=-1).to(tl.int64)
+    value = tl.load(x + row * width + column, mask=inside & (node >= 0), other=0).to(tl.float32)
+    if bias is not None:
+        value += tl.load(bias + column, mask=column < width, other=0).to(tl.float32)
+    if relu:
+        value = tl.where(value < 0, 0.0, value)  # NaN passes, as in torch
+    value *= scale
+    if key is not None:
+        bits = draw(draw(tl.load(key), node), column // LANES)
+        lane = (bits >> (column % LANES * 16).to(tl.uint64)).to(tl.int32) & 0xFFFF
+        value = tl.where(lane >= threshold.to(tl.int32), value, 0.0)
+    tl.store(out + row * width + column, tl.where(node >= 0, value, 0.0), mask=inside)
+
+
+@Kernel
+def _gate(
+    grad: tl.tensor,
+    activated: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    count: tl.int64,
+    scale: tl.tensor,
+    width: tl.constexpr,
+    height: tl.constexpr,
+    breadth: tl.constexpr,
+) -> None:
+    row, column = items(height)[:, None], columns(breadth)
+    at, inside = row * width + column, (row < count) & (column < width)
+    passed = tl.load(activated + at, mask=inside, other=0).to(tl.float32) > 0
+    value = tl.where(passed, tl.load(grad + at, mask=inside, other=0).to(tl.float32) * scale, 0.0)
+    tl.store(out + at, value, mask=inside)
+    tl.store(sums + tl.program_id(0).to(tl.int64) * width + column, tl.sum(value, 0)[None, :], mask=column < width)

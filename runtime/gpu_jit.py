@@ -1,0 +1,86 @@
+"""Compiling, caching and launching Triton kernels. Only code that has a GPU's tensor imports this."""
+
+import atexit
+import inspect
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from sagehop.runtime.files import cache_folder, is_writable
+
+TILE = 1024  # elements that a program of four warps holds at once: 16 bytes of bf16 for each thread
+MAX_COLUMNS = 256  # so that one warp can hold a whole row of a tile
+
+
+class Kernel:
+    """Decorates a Triton kernel. Sizes are annotated `tl.int64`, so that a new one never means a new compilation."""
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        sizes = [name for name, kind in inspect.get_annotations(body).items() if kind is tl.int64]
+        self.compiled = triton.jit(body, do_not_specialize=sizes)
+
+    def __call__(self, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
+        """Launch on the device of the first argument, and on its current stream."""
+        if all(grid):
+            with torch.cuda.device_of(args[0]):
+                self.compiled[grid](*args, **constants, enable_fp_fusion=True)  # Triton's default is to change
+
+    def over(self, count: int, *args: Any, tile: int | None = None) -> None:
+        """Launch a kernel whose last parameter is `tile`, for `count` of its `items`."""
+        self((-(-count // (tile or TILE)),), *args, tile=tile or TILE)
+
+
+def tiling(count: int, width: int, elements: int) -> tuple[tuple[int, int], dict[str, int]]:
+    """The grid that covers a matrix with tiles of about `elements`, and their `height` and `breadth`."""
+    breadth = min(max(4, 1 << (width - 1).bit_length()), MAX_COLUMNS)
+    height = max(1, elements // breadth)
+    return (-(-count // height), -(-width // breadth)), {"height": height, "breadth": breadth}
+
+
+def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Uninitialised memory on the device of `like`."""
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
+
+
+@triton.jit
+def items(tile: tl.constexpr) -> tl.tensor:
+    """This program's items or rows, as int64."""
+    return tl.program_id(0).to(tl.int64) * tile + tl.arange(0, tile)
+
+
+@triton.jit
+def columns(breadth: tl.constexpr) -> tl.tensor:
+    """This program's columns, in the shape (1, breadth)."""
+    return (tl.program_id(1) * breadth + tl.arange(0, breadth))[None, :]
+
+
+@triton.jit
+def count_at_most(rising: tl.tensor, length: tl.tensor, values: tl.tensor) -> tl.tensor:
+    """How many of `rising[:length]`, which is not empty, are at most each value. A search with no branch."""
+    low = tl.full(values.shape, 0, tl.int64)
+    while length > 1:
+        half = length // 2
+        low = tl.where(tl.load(rising + low + half) <= values, low + half, low)
+        length -= half
+    return low + (tl.load(rising + low) <= values).to(tl.int64)
+
+
+def _choose_cache() -> None:
+    """Triton cannot work without a writable cache, and its default needs a home folder."""
+    if "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ:
+        return
+    folder = str(cache_folder() / "triton")
+    if not is_writable(cache_folder() / "triton"):
+        folder = tempfile.mkdtemp(prefix="sagehop-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    os.environ["TRITON_CACHE_DIR"] = folder
+
+
+_choose_cache()

@@ -1,0 +1,54 @@
+"""Host memory that a GPU's kernels read and write in place.
+
+It is handed out as a CUDA tensor, so every kernel and torch operation takes it as it is. Torch's own
+pinned allocator is not used, as it rounds sizes up to a power of two and never gives memory back.
+"""
+
+import math
+import mmap
+import weakref
+
+import torch
+from torch import Tensor
+
+from sagehop.runtime.errors import InputError
+from sagehop.runtime.limits import free_memory
+
+PORTABLE_AND_MAPPED = 3  # cudaHostRegister's flags
+
+_addresses: set[int] = set()
+
+
+class _Region:
+    """Locked pages, in the form that `torch.as_tensor` adopts. The tensor keeps this alive."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        pages = torch.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype=torch.uint8)
+        address = pages.data_ptr()
+        if code := int(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED)):
+            raise InputError(f"CUDA refused to pin {size / 1e9:.1f} GB of host memory, with error {code}.")
+        _addresses.add(address)
+        weakref.finalize(self, _unlock, pages, device).atexit = False
+        self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+
+
+def empty(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialised tensor of `device`, whose memory is the host's."""
+    size = math.prod(shape) * dtype.itemsize
+    if size == 0:
+        return torch.empty(shape, dtype=dtype, device=device)
+    if size > (free := free_memory()):
+        raise InputError(f"A table of {size / 1e9:.1f} GB must go in host memory, where {free / 1e9:.1f} GB is free.")
+    with torch.cuda.device(device):
+        return torch.as_tensor(_Region(size, device), device=device).view(dtype).view(shape)
+
+
+def holds(tensor: Tensor) -> bool:
+    """Whether the tensor's memory came from `empty`."""
+    return bool(_addresses) and tensor.untyped_storage().data_ptr() in _addresses
+
+
+def _unlock(pages: Tensor, device: torch.device) -> None:
+    _addresses.discard(pages.data_ptr())
+    torch.cuda.synchronize(device)  # kernels may still be reading
+    torch.cuda.cudart().cudaHostUnregister(pages.data_ptr())

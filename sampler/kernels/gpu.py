@@ -1,0 +1,195 @@
+"""The sampling kernels in Triton. Each edge has its own thread, so a hub costs only what its edges do."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from sagehop.runtime import gpu_jit
+from sagehop.runtime.gpu_hashing import draw, on_device
+from sagehop.runtime.gpu_jit import Kernel, count_at_most, empty, items
+from sagehop.runtime.hashing import Key
+
+LAST_ID = 2**31 - 1  # above every node id
+NEVER = tl.constexpr(2**62)
+
+
+def sample(
+    indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+) -> tuple[Tensor, Tensor]:
+    count = len(targets)
+    spans, sizes = empty(indptr, count, 2), empty(indptr, count + 1)
+    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, tile=_scattered())
+    offsets = sizes.cumsum(0)
+    out = empty(targets, int(offsets[-1]) if room is None else room)
+    _pick.over(len(out), targets, indices, spans, offsets, on_device(key, out), out, count, len(out), tile=_scattered())
+    return offsets, out
+
+
+def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
+    nodes = torch.cat([targets, neighbours])
+    count, tile = len(nodes), _scattered()
+    # `earliest` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
+    earliest, kept = empty(nodes, num_nodes, dtype=torch.int64), empty(nodes, count)
+    _forget.over(count, nodes, earliest, count, tile=tile)
+    _claim.over(count, nodes, earliest, count, tile=tile)
+    _mark.over(count, nodes, earliest, kept, count, len(targets), tile=tile)
+    ranks = kept.cumsum(0, dtype=torch.int32)
+    sources, local = empty(nodes, int(ranks[-1:].sum()) if room is None else room), empty(nodes, len(neighbours))
+    _place.over(count, nodes, earliest, ranks, sources, local, count, len(targets), len(sources), tile=tile)
+    return sources, local
+
+
+def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
+    if len(indices) == 0:
+        return indptr.new_zeros(num_src + 1), empty(indices, 0)
+    sources, order = (indices & LAST_ID).sort(stable=True)  # padding goes last
+    offsets, targets = empty(indptr, num_src + 1), empty(indices, len(indices))
+    sizes = len(indptr), len(offsets), len(indices)
+    _reverse.over(max(sizes[1:]), indptr, sources, order, offsets, targets, *sizes, tile=_scattered())
+    return offsets, targets
+
+
+def _scattered() -> int:
+    """The tile of a kernel that waits on dependent loads: two items for each thread, for many programs."""
+    return gpu_jit.TILE // 4
+
+
+@Kernel
+def _find_rows(
+    targets: tl.tensor,
+    indptr: tl.tensor,
+    spans: tl.tensor,
+    sizes: tl.tensor,
+    count: tl.int64,
+    fanout: tl.int64,
+    tile: tl.constexpr,
+) -> None:
+    """Note each target's first edge and degree. `sizes` starts with a zero, so its running sum is the offsets."""
+    row = items(tile) - 1
+    inside = (row >= 0) & (row < count)
+    node = tl.load(targets + row, mask=inside, other=-1).to(tl.int64)
+    first = tl.load(indptr + node, mask=node >= 0, other=0)
+    degree = tl.load(indptr + node + 1, mask=node >= 0, other=0) - first
+    tl.store(spans + 2 * row, first, mask=inside)
+    tl.store(spans + 2 * row + 1, degree, mask=inside)
+    tl.store(sizes + row + 1, tl.where(fanout < 0, degree, tl.minimum(degree, fanout)), mask=row < count)
+
+
+@Kernel
+def _pick(
+    targets: tl.tensor,
+    indices: tl.tensor,
+    spans: tl.tensor,
+    offsets: tl.tensor,
+    key: tl.tensor,
+    out: tl.tensor,
+    count: tl.int64,
+    room: tl.int64,
+    tile: tl.constexpr,
+) -> None:
+    edge = items(tile)
+    real = edge < tl.load(offsets + count)
+    row = count_at_most(offsets, count, edge) - 1
+    start = tl.load(offsets + row)
+    spare = tl.load(spans + 2 * row + 1) - (tl.load(offsets + row + 1) - start)
+    drawn = real & (spare > 0)
+    stream = draw(tl.load(key), tl.load(targets + row))
+    rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
+    node = tl.load(indices + tl.load(spans + 2 * row) + rank, mask=real, other=-1)
+    tl.store(out + edge, node, mask=edge < room)
+
+
+@triton.jit
+def _floyd(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor, pending: tl.tensor) -> tl.tensor:
+    """The rank that Floyd's algorithm gives its `pick`-th choice, found without the choices before it.
+
+    Choice j draws a candidate up to `spare + j`, and falls back on `spare + j` if that is taken. It is
+    taken if an earlier choice drew it too, or if it is the fallback of an earlier choice i whose own
+    candidate was taken. So the question passes from j to i, down a chain that is nearly always short.
+    """
+    own = _candidate(stream, pick, spare)
+    asked, wanted = pick, own
+    taken = tl.full(pick.shape, 0, tl.int1)
+    latest = tl.max(tl.where(pending, asked, 0))
+    while latest > 0:
+        while latest > 0:
+            latest -= 1
+            taken |= pending & (latest < asked) & (_candidate(stream, latest, spare) == wanted)
+        pending &= ~taken & (wanted >= spare) & (wanted - spare < asked)
+        asked = wanted - spare
+        wanted = _candidate(stream, asked, spare)
+        latest = tl.max(tl.where(pending, asked, 0))
+    return tl.where(taken, spare + pick, own)
+
+
+@triton.jit
+def _candidate(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor) -> tl.tensor:
+    """floor(bits * bound / 2**64), for a bound under 2**32."""
+    bits, bound = draw(stream, pick), (spare + pick + 1).to(tl.uint32).to(tl.uint64)
+    return (((bits >> 32) * bound + ((bits & 0xFFFFFFFF) * bound >> 32)) >> 32).to(tl.int64)
+
+
+@Kernel
+def _forget(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.constexpr) -> None:
+    at = items(tile)
+    node = tl.load(nodes + at, mask=at < count, other=-1)
+    tl.store(earliest + node, NEVER, mask=node >= 0)
+
+
+@Kernel
+def _claim(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.constexpr) -> None:
+    """A minimum does not depend on the order in which the threads arrive."""
+    at = items(tile)
+    node = tl.load(nodes + at, mask=at < count, other=-1)
+    tl.atomic_min(earliest + node, at, mask=node >= 0, sem="relaxed")
+
+
+@Kernel
+def _mark(
+    nodes: tl.tensor, earliest: tl.tensor, kept: tl.tensor, count: tl.int64, targets: tl.int64, tile: tl.constexpr
+) -> None:
+    at = items(tile)
+    node = tl.load(nodes + at, mask=at < count, other=-1)
+    first = tl.load(earliest + node, mask=node >= 0, other=0)
+    tl.store(kept + at, ((node >= 0) & ((first == at) | (at < targets))).to(tl.int32), mask=at < count)
+
+
+@Kernel
+def _place(
+    nodes: tl.tensor,
+    earliest: tl.tensor,
+    ranks: tl.tensor,
+    sources: tl.tensor,
+    local: tl.tensor,
+    count: tl.int64,
+    targets: tl.int64,
+    room: tl.int64,
+    tile: tl.constexpr,
+) -> None:
+    at = items(tile)
+    node = tl.load(nodes + at, mask=at < count, other=-1)
+    first = tl.load(earliest + node, mask=node >= 0, other=0)
+    place = tl.load(ranks + tl.where(at < targets, at, first), mask=node >= 0, other=0) - 1
+    tl.store(sources + place, node, mask=(node >= 0) & ((first == at) | (at < targets)))
+    tl.store(sources + at, -1, mask=(at >= tl.load(ranks + count - 1)) & (at < room))
+    tl.store(local + at - targets, place, mask=(at >= targets) & (at < count))
+
+
+@Kernel
+def _reverse(
+    indptr: tl.tensor,
+    sources: tl.tensor,
+    order: tl.tensor,
+    offsets: tl.tensor,
+    targets: tl.tensor,
+    indptr_length: tl.int64,
+    offsets_length: tl.int64,
+    edges: tl.int64,
+    tile: tl.constexpr,
+) -> None:
+    """From the edges sorted by source: where each source's run starts, and each edge's target."""
+    at = items(tile)
+    tl.store(offsets + at, count_at_most(sources, edges, at - 1), mask=at < offsets_length)
+    target = count_at_most(indptr, indptr_length, tl.load(order + at, mask=at < edges, other=0)) - 1
+    tl.store(targets + at, tl.where(target < indptr_length - 1, target, -1).to(tl.int32), mask=at < edges)

@@ -1,0 +1,169 @@
+"""The replayed, padded step against the ordinary loop. With no GPU, a `FrozenGraph` does the replaying."""
+
+import dataclasses
+import logging
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from sagehop.runtime import DivergedError
+from sagehop.train import Config, fit
+from sagehop.train import trainer as trainer_module
+from sagehop.train.trainer import Trainer
+from tests.standin import CaptureError
+
+TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled")  # 33 seeds: the last is alone
+
+
+def trained(graph, config, epochs=3):
+    """(losses, validation scores, weights), with a learning rate that falls after each epoch."""
+    trainer, losses, scores = Trainer(graph, config), [], []
+    if config.norm == "batch":  # it cancels this bias, whose gradient is then rounding, which Adam scales up
+        trainer.model.convs[0].lin_l.bias.requires_grad_(False)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(trainer.optimizer, 0.5)
+    for epoch in range(epochs):
+        losses += trainer.steps(epoch)
+        scores.append(trainer.validate())
+        schedule.step()
+    trainer.stop()
+    weights = {name: tensor.cpu() for name, tensor in trainer.model.state_dict().items()}
+    return torch.stack(losses).cpu(), torch.tensor(scores), weights
+
+
+def assert_replay_is_the_ordinary_loop(gpu, graph, config, epochs=3, slack=1):
+    with gpu.off():
+        losses, scores, weights = trained(graph, dataclasses.replace(config, device="cpu"), epochs)
+    got = trained(graph, config, epochs)
+    assert_close(got[0], losses, atol=0, rtol=2e-4 * slack)
+    assert_close(got[1], scores, atol=1.5 / len(graph.valid), rtol=0)
+    for name, weight in weights.items():
+        assert (got[2][name] - weight).double().norm() <= 1e-3 * slack * weight.double().norm(), name
+
+
+def test_the_reference_job(gpu, small):
+    gpu.hurry(1 << 17)
+    graph = dataclasses.replace(small, train=torch.arange(1100), valid=torch.arange(1100, 1300), test=small.test[:0])
+    assert_replay_is_the_ordinary_loop(gpu, graph, Config(validation="sampled"), slack=5)
+    assert gpu.real or [graph.replays for graph in gpu.graphs] == [5, 2]
+
+
+def test_coras_recipe(gpu, cora):
+    gpu.hurry(1 << 17)
+    assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), epochs=4, slack=5)
+    assert gpu.real or [graph.replays for graph in gpu.graphs] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"norm": "batch", "residual": True},
+        {"norm": "layer", "aggr": "max", "validation": "exact"},
+        {"aggr": "sum", "fanouts": (-1, -1), "normalize_features": True, "input_dropout": 0.3, "weight_decay": 0.1},
+    ],
+    ids=str,
+)
+def test_padding_reaches_no_loss_gradient_or_statistic(gpu, awkward, poisoned, settings):
+    assert_replay_is_the_ordinary_loop(gpu, awkward, dataclasses.replace(TINY, **settings), epochs=2)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_replay_equals_the_uncaptured_step_and_itself(gpu, awkward, precision):
+    gpu.hurry(4096)
+    config = dataclasses.replace(TINY, precision=precision)
+    one, two, uncaptured = (trained(awkward, dataclasses.replace(config, capture=c), 2) for c in (True, True, False))
+    assert_close(one, two, atol=0, rtol=0)
+    assert_close(one[0], uncaptured[0], atol=0, rtol=1e-4 if precision == "fp32" else 2e-2)
+
+
+def reads_on_the_host(learn):
+    return lambda self, batch, step: learn(self, batch, int(step))
+
+
+def reads_a_list(learn):
+    return lambda self, batch, step: learn(self, batch, step.tolist()[0])
+
+
+def has_a_shape_from_the_data(learn):
+    return lambda self, batch, step: learn(self, batch, step) + 0 * batch.seeds[batch.seeds >= 0].sum()
+
+
+def bakes_in_the_step(learn):
+    steps = iter(range(100))
+    return lambda self, batch, step: learn(self, batch, next(steps))
+
+
+def bakes_in_the_learning_rate(learn):
+    def baked(self, batch, step):
+        group = self.optimizer.param_groups[0]
+        tensor, group["lr"] = group["lr"], TINY.lr
+        try:
+            return learn(self, batch, step)
+        finally:
+            group["lr"] = tensor
+
+    return baked
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        (reads_on_the_host, CaptureError, "read on the host"),
+        (reads_a_list, CaptureError, "read on the host"),
+        (has_a_shape_from_the_data, CaptureError, "shape depends on the data"),
+        (bakes_in_the_step, AssertionError, "not close"),
+        (bakes_in_the_learning_rate, AssertionError, "not close"),
+    ],
+)
+def test_the_check_catches_each_planted_fault(standin, awkward, monkeypatch, fault, error, message):
+    standin.hurry(4096)
+    learn, faulty = Trainer._learn, fault(Trainer._learn)
+    monkeypatch.setattr(Trainer, "_learn", lambda *args: (faulty if standin.active else learn)(*args))
+    with pytest.raises(error, match=message):
+        assert_replay_is_the_ordinary_loop(standin, awkward, TINY, epochs=2)
+
+
+def test_the_check_catches_padding_in_batch_norm(standin, awkward, monkeypatch):
+    standin.hurry(4096)
+    monkeypatch.setattr("sagehop.model.norms.apply", lambda norm, x, nodes: norm(x))
+    with pytest.raises(AssertionError, match="not close"):
+        assert_replay_is_the_ordinary_loop(standin, awkward, dataclasses.replace(TINY, norm="batch"), epochs=1)
+
+
+def test_what_cannot_be_captured_runs_uncaptured_and_says_so(gpu, awkward, monkeypatch, caplog):
+    gpu.hurry(4096)
+    monkeypatch.setattr("sagehop.sampler.room.SMALL", 10)  # so that this graph is large
+    config = dataclasses.replace(TINY, fanouts=(-1, 2), epochs=1)
+    assert_replay_is_the_ordinary_loop(gpu, awkward, config, epochs=1)
+    with caplog.at_level(logging.INFO, "sagehop"):
+        fit(awkward, config)
+    assert [line for line in caplog.messages if "step runs" in line] == [
+        "The step runs uncaptured, as batches of this graph vary too much in size with the fanouts -1,2."
+    ]
+    assert gpu.real or not gpu.graphs
+
+
+def test_divergence_is_found_when_the_loss_is_read(gpu, awkward):
+    gpu.hurry(4096)
+    with pytest.raises(DivergedError, match=r"loss became (nan|inf) in epoch 1, at step [23]\b.*learning rate"):
+        fit(awkward, TINY, lr=1e30, batch_size=8)
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("fp32", False), ("tf32", True), ("bf16", False)])
+@pytest.mark.parametrize("users", [False, True])
+def test_tf32_only_when_asked(gpu, awkward, monkeypatch, precision, expected, users):
+    gpu.hurry(4096)
+    flags, loss, seen = torch.backends.cuda.matmul, trainer_module.cross_entropy, set()
+
+    def watch(logits, *args, **kwargs):
+        logits.register_hook(lambda _: seen.add((flags.allow_tf32, flags.allow_bf16_reduced_precision_reduction)))
+        return loss(logits, *args, **kwargs)
+
+    monkeypatch.setattr(trainer_module, "cross_entropy", watch)
+    flags.allow_tf32 = users
+    try:
+        next(Trainer(awkward, dataclasses.replace(TINY, precision=precision)).steps(0))
+        assert (flags.allow_tf32, flags.allow_bf16_reduced_precision_reduction) == (users, True)
+    finally:
+        flags.allow_tf32 = False
+    assert seen == {(expected, False)}

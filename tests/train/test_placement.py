@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagehop.runtime import InputError
+from sagehop.train.placement import DESCRIPTIONS, Needs, place
+
+GB = 10**9
+NEEDS = Needs(work=2 * GB, topology=3 * GB, features=5 * GB)
+
+
+@pytest.mark.parametrize(
+    ("device", "host", "expected"),
+    [
+        (10 * GB, 0, "device"),
+        (10 * GB - 1, 5 * GB, "host-features"),
+        (5 * GB, 5 * GB, "host-features"),
+        (5 * GB - 1, 8 * GB, "host"),
+        (2 * GB, 8 * GB, "host"),
+    ],
+)
+def test_each_boundary(device, host, expected):
+    assert place(NEEDS, device, host) == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "host", "choice", "message"),
+    [
+        (2 * GB - 1, 99 * GB, "auto", "needs 2.00 GB on the GPU.*Lower --batch-size, --fanouts or --hidden"),
+        (5 * GB - 1, 8 * GB - 1, "auto", "needs 8.00 GB of host memory"),
+        (10 * GB - 1, 5 * GB - 1, "auto", "features in host memory.*needs 5.00 GB of host memory"),
+        (9 * GB, 99 * GB, "device", "needs 10.00 GB on the GPU, where 9.00 GB is free.*--placement auto"),
+        (99 * GB, 7 * GB, "host", "needs 8.00 GB of host memory, where 7.00 GB is free"),
+    ],
+)
+def test_a_refusal_says_what_is_needed(device, host, choice, message):
+    with pytest.raises(InputError, match=message):
+        place(NEEDS, device, host, choice)
+
+
+def test_the_setting_overrides():
+    assert [place(NEEDS, 99 * GB, 99 * GB, name) for name in DESCRIPTIONS] == list(DESCRIPTIONS)
+
+
+def test_the_final_scores_need_room_too():
+    needs = Needs(2 * GB, 3 * GB, 5 * GB, scoring=(5 * GB, 6 * GB, 6 * GB))
+    assert place(needs, 22 * GB, 0) == place(needs, 22 * GB - 1, 6 * GB) == place(needs, 10 * GB, 12 * GB) == "device"
+    with pytest.raises(InputError, match=r"6\.00 GB of host memory for its final scores.*lower --hidden"):
+        place(needs, 22 * GB - 1, 1 * GB)
+
+
+@given(st.lists(st.integers(0, 20), min_size=5, max_size=5))
+def test_a_choice_fits_and_more_memory_is_never_slower(sizes):
+    work, topology, features, device, host = sizes
+    on_host = {"device": 0, "host-features": features, "host": features + topology}
+    fitting = [name for name, size in on_host.items() if size <= host and sum(sizes[:3]) - size <= device]
+    if fitting:
+        assert place(Needs(work, topology, features), device, host) == fitting[0]
+    else:
+        with pytest.raises(InputError):
+            place(Needs(work, topology, features), device, host)

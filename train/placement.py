@@ -1,0 +1,86 @@
+"""Which of a job's tables go on the GPU, and which stay in host memory."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sagehop.runtime import InputError, pinned
+
+DESCRIPTIONS = {  # fastest first
+    "device": "everything on the GPU",
+    "host-features": "the features in host memory, the topology on the GPU",
+    "host": "the features and the topology in host memory",
+}
+SLICE = 1 << 25  # elements moved at once, so that a table is never on the GPU in two types
+LOWER = "Lower --batch-size, --fanouts or --hidden, or use --precision bf16"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A job's sizes in bytes.
+
+    Attributes:
+        work: What is always on the GPU: the steps' buffers, weights, optimizer and the arrays of nodes.
+        scoring: The tables that the final scores hold at once, in place of `features`. Each goes on the
+            GPU if there is room, else in host memory.
+    """
+
+    work: int
+    topology: int
+    features: int
+    scoring: tuple[int, ...] = ()
+
+
+def place(needs: Needs, device_free: int, host_free: int, choice: str = "auto") -> str:
+    """The fastest placement that fits, or `choice` if it does."""
+    names = list(DESCRIPTIONS) if choice == "auto" else [choice]
+    for name in names:
+        if _problem(needs, name, device_free, host_free) is None:
+            return name
+    # The first that the GPU has room for asks the least of the host.
+    closest = next((name for name in names if _on_device(needs, name) <= device_free), names[-1])
+    problem = _problem(needs, closest, device_free, host_free)
+    raise InputError(f"{problem}{'.' if choice == 'auto' else ', or try --placement auto.'}")
+
+
+def _on_device(needs: Needs, name: str) -> int:
+    return needs.work + needs.topology * (name != "host") + needs.features * (name == "device")
+
+
+def _problem(needs: Needs, name: str, device_free: int, host_free: int) -> str | None:
+    on_device, host_topology = _on_device(needs, name), needs.topology * (name == "host")
+    on_host = _on_device(needs, "device") - on_device
+    start = f"With {DESCRIPTIONS[name]}, this job needs"
+    if on_device > device_free:
+        return f"{start} {gigabytes(on_device)} on the GPU, where {gigabytes(device_free)} is free. {LOWER}"
+    if on_host > host_free:
+        return (
+            f"{start} {gigabytes(on_host)} of host memory, where {gigabytes(host_free)} is free. "
+            "Give it more, or use --precision bf16"
+        )
+    spare, spilled = device_free - needs.work - needs.topology + host_topology, host_topology
+    for table in needs.scoring:
+        spare, spilled = (spare - table, spilled) if table <= spare else (spare, spilled + table)
+    if spilled > host_free:
+        return (
+            f"{start} {gigabytes(spilled)} of host memory for its final scores, where {gigabytes(host_free)} is free. "
+            "Give it more, or lower --hidden"
+        )
+    return None
+
+
+def gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.2f} GB"
+
+
+def moved(table: Tensor, device: torch.device, in_host: bool, dtype: torch.dtype | None = None) -> Tensor:
+    """`table` as a tensor of `device` and `dtype`, with its memory on the device or in the host."""
+    dtype = dtype or table.dtype
+    if not in_host and table.device == device:
+        return table.to(dtype)
+    out = (pinned if in_host else torch).empty(*table.shape, dtype=dtype, device=device)
+    rows = max(1, SLICE // max(1, table.shape[1:].numel()))
+    for part, values in zip(out.split(rows), table.split(rows), strict=True):
+        part.copy_(values.to(device))
+    return out

@@ -1,0 +1,112 @@
+"""How a job will run on a GPU: what is replayed, what memory that needs, and so where its tables go."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.model import GraphSAGE
+from sagehop.model.inference import needed_nodes
+from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
+from sagehop.runtime import InputError, cards, limits
+from sagehop.sampler import BlockLoader
+from sagehop.sampler.room import Room, rooms_for
+from sagehop.train.config import Config
+from sagehop.train.placement import DESCRIPTIONS, Needs, place
+
+LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
+NODE_BYTES = 80  # labels, splits, the relabelling table, and inference's ids, degrees and offsets
+WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
+GROWTH = 1.5  # of the largest batch over the one that was measured
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The defaults are the CPU's. A pass with rooms is replayed."""
+
+    placement: str = "device"
+    training: list[Room] | None = None
+    validation: list[Room] | None = None
+    notes: tuple[str, ...] = ()  # for the log
+
+
+def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.device, exact: bool) -> Plan:
+    """`exact` says how each epoch is validated. A job that cannot fit is refused."""
+    cards.require_triton(device)
+    if config.precision == "bf16":
+        cards.require_bf16(device)
+    rooms = rooms_for(graph, min(config.batch_size, len(graph.train)), config.fanouts)
+    obstacle = _obstacle(model, config, rooms)
+    validation = None if obstacle else _validation_rooms(graph, config, exact)
+
+    work = LIBRARIES + NODE_BYTES * graph.num_nodes + 6 * sum(p.nbytes for p in model.parameters())
+    work += step_bytes(graph, config, rooms or _measured_rooms(graph, config))
+    work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
+    free = cards.free_memory(device), limits.free_memory()
+    try:
+        rows = [graph.num_nodes] * model.num_layers
+        placement = place(_needs(graph, config, device, work, rows), *free, config.placement)
+    except InputError:  # the final scores may depend on far fewer nodes than all, but counting them takes time
+        rows = list(map(len, needed_nodes(graph, torch.cat([graph.valid, graph.test]), model.num_layers)))
+        placement = place(_needs(graph, config, device, work, rows), *free, config.placement)
+
+    step = f"The step runs uncaptured, as {obstacle}." if obstacle else "The step is replayed as one CUDA graph."
+    notes = f"Placement on the {torch.cuda.get_device_name(device)}: {DESCRIPTIONS[placement]}.", step
+    return Plan(placement, None if obstacle else rooms, validation, notes)
+
+
+def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
+    """A bound on the buffers of one training step."""
+    size = 2 if config.precision == "bf16" else 4
+    widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_classes]
+    copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
+    total = rooms[-1].sources * graph.num_features * copies
+    for room, (inputs, outputs) in zip(reversed(rooms), itertools.pairwise(widths), strict=True):
+        each_input = size * (2 + config.residual) + 4 * (config.aggr == "max")
+        each_output = 3 * size + 2 * size * config.residual + {"none": 0, "layer": 12, "batch": 24}[config.norm]
+        total += room.targets * (inputs * each_input + outputs * each_output + 32)
+        total += room.edges * (40 + inputs // 16)
+    return total + rooms[0].targets * graph.num_classes * 16
+
+
+def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str | None:
+    """Why the step cannot be captured."""
+    if not config.capture:
+        return "capture is off"
+    if not model._takes_padding():
+        return f"the aggregator {config.aggr} needs exactly sized blocks"
+    if rooms is None:
+        return f"batches of this graph vary too much in size with the fanouts {','.join(map(str, config.fanouts))}"
+    return None
+
+
+def _validation_rooms(graph: Graph, config: Config, exact: bool) -> list[Room] | None:
+    if not exact:
+        return rooms_for(graph, min(config.batch_size, len(graph.valid)), config.fanouts)
+    rooms = rooms_for(graph, len(graph.valid), [-1] * len(config.fanouts))
+    return rooms if rooms and step_bytes(graph, config, rooms) <= WHOLE_VALIDATION else None
+
+
+def _measured_rooms(graph: Graph, config: Config) -> list[Room]:
+    batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)))
+    sizes = [(block.num_dst, block.num_edges, block.num_src) for block in reversed(batch.blocks)]
+    most = graph.num_nodes, graph.num_edges, graph.num_nodes
+    return [Room(*(min(math.ceil(GROWTH * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
+
+
+def _needs(graph: Graph, config: Config, device: torch.device, work: int, rows: list[int]) -> Needs:
+    """`rows` is the nodes that each layer computes for the final scores."""
+
+    def to_move(table: Tensor) -> int:
+        return 0 if table.is_cuda and table.device == device else table.nbytes
+
+    features = graph.x.nbytes // 2 if config.precision == "bf16" else to_move(graph.x)
+    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_classes]
+    if config.normalize_features:
+        layers.insert(0, graph.x.nbytes)
+    held = max(itertools.pairwise([0, *layers]), key=sum)
+    return Needs(work, to_move(graph.indptr) + to_move(graph.indices), features, (to_move(graph.x), *held))
