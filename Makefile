@@ -1,4 +1,4 @@
-# Each target makes the virtual environment that it needs.
+# A target makes the virtual environment that it needs.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -6,13 +6,17 @@ PIP := $(BIN)/python -m pip install --quiet
 CPU_TORCH ?= torch==2.13.0+cpu
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/sagehop train demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
+
+# This alone installs nothing: it uses the Python that is there. CORA is a folder with Cora/raw.
+gpu-check:
+	$(PYTHON) -m sagehop gpu-check --tests tests/gpu --out '$(or $(OUT),.)' $(if $(CORA),--data-root '$(CORA)') $(FLAGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import json
 import os
+import select
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,17 +22,28 @@ UNSET = ("GLIBC_TUNABLES", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 class WorkerError(Exception):
-    """A worker ended without an answer."""
+    """A worker ended without an answer. `output` is the end of what it printed."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = f"{message}\n{output[-4000:]}"
+
+
+def own_environment() -> dict[str, str]:
+    """For a process that imports this very sagehop: at its own path, by which its compiled kernels are cached."""
+    kept = {name: value for name, value in os.environ.items() if name not in UNSET}
+    return kept | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 @contextlib.contextmanager
-def worker(python: str, library: str, job: Job) -> Iterator[Callable[[int], dict[str, Any]]]:
-    """Yields the function that has the worker do some units of `job`."""
+def worker(
+    python: str, library: str, job: Job, seconds: float | None = None
+) -> Iterator[Callable[[int], dict[str, Any]]]:
+    """Yields the function that has the worker do some units of `job`. It may live for `seconds`."""
+    deadline = None if seconds is None else time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+", errors="replace") as output:
-        environment = {name: value for name, value in os.environ.items() if name not in UNSET}
-        if library == "sagehop":  # at its own path, by which its compiled kernels are cached
-            environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        else:  # from a folder that holds our package alone, so that a peer does not see our torch
+        environment = own_environment()
+        if library != "sagehop":  # from a folder that holds our package alone, so that a peer does not see our torch
             Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
             environment["PYTHONPATH"] = home
             environment |= {"GLIBC_TUNABLES": PEER_TUNABLES, "DGLBACKEND": "pytorch", "PYTHONDONTWRITEBYTECODE": "1"}
@@ -42,12 +55,18 @@ def worker(python: str, library: str, job: Job) -> Iterator[Callable[[int], dict
                 assert process.stdin and process.stdout
                 with contextlib.suppress(BrokenPipeError):
                     process.stdin.write(b"%d\n" % units)
-                if answer := process.stdout.readline():
+                left = None if deadline is None else max(0.0, deadline - time.monotonic())
+                answered = select.select([process.stdout], [], [], left)[0]
+                if answered and (answer := process.stdout.readline()):
                     return json.loads(answer)
-                if (code := process.wait()) < 0:
-                    raise WorkerError(f"killed by signal {-code}" + ", perhaps for memory" * (code == -9))
+                code = process.wait() if answered else None
                 output.seek(0)
-                raise WorkerError((output.read().strip().splitlines() or [f"exit code {code}"])[-1])
+                printed = output.read().strip()
+                if code is None:
+                    raise WorkerError(f"out of time after {seconds:.0f} s", printed)
+                if code < 0:
+                    raise WorkerError(f"killed by signal {-code}" + ", perhaps for memory" * (code == -9), printed)
+                raise WorkerError((printed.splitlines() or [f"exit code {code}"])[-1], printed)
 
             try:
                 yield run

@@ -8,6 +8,7 @@ import typer
 import sagehop
 from sagehop.cli.bench import bench
 from sagehop.cli.graphs import generate, info
+from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.train import train
 from sagehop.runtime import SagehopError
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (train, generate, info, bench):
+for command in (train, generate, info, doctor, bench, gpu_check):
     app.command()(command)
 
 

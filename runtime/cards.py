@@ -14,6 +14,8 @@ import torch
 from sagehop.runtime.errors import InputError
 from sagehop.runtime.hashing import Purpose, derive, signed
 
+BF16_CAPABILITY = 8
+
 
 def choose(name: str, near: torch.device) -> torch.device:
     """The device that auto, cpu or cuda means. Among cards, the one that the data is on, else the current one."""
@@ -64,7 +66,7 @@ def require_triton(device: torch.device) -> None:
 
 def require_bf16(device: torch.device) -> None:
     major, minor = torch.cuda.get_device_capability(device)
-    if major < 8:
+    if major < BF16_CAPABILITY:
         raise InputError(
             f"The {torch.cuda.get_device_name(device)} has no bf16: its compute capability is {major}.{minor}, and "
             "bf16 needs 8.0. Use --precision fp32."

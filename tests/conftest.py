@@ -19,6 +19,9 @@ from sagehop.graph import Graph, generate, load_dataset
 from sagehop.runtime import backends, jit, pinned
 from tests.standin import Card, StandIn, poison
 
+# Test processes that run side by side share the cores: OpenMP's threads spin while they wait.
+torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -42,9 +42,9 @@ class FrozenGraph(TorchDispatchMode):
         def refuse(*_, **__):
             raise CaptureError("a value was read on the host")
 
-        with mock.patch.multiple(torch.Tensor, tolist=refuse, numpy=refuse, cpu=refuse), self:
-            with mock.patch.object(FrozenGraph, "recording", self):
-                yield
+        refusing = mock.patch.multiple(torch.Tensor, tolist=refuse, numpy=refuse, cpu=refuse)
+        with refusing, mock.patch.object(FrozenGraph, "recording", self), self:
+            yield
 
     def __torch_dispatch__(self, func, _, args=(), kwargs=None):
         if torch.Tag.data_dependent_output in func.tags:

@@ -4,6 +4,7 @@ A worker is started with its job as JSON. For each line `N` on standard input it
 work, and answers with a line of JSON: each unit's value, and its own peak memory.
 """
 
+import importlib
 import json
 import os
 import re
@@ -30,10 +31,15 @@ class Job:
     precision: str = "fp32"
     epochs: int = 20
     seed: int = 0
+    patience: int = 0
+    normalize_features: bool = False
+    input_dropout: float = 0.0
+    device: str = "cpu"
+    placement: str = "auto"
 
 
-Work = Callable[[Job], Iterator[float | None]]
-"""Sets up, then yields once to say so, then yields after each unit: a score, or None to be timed."""
+Work = Callable[[Job], Iterator[float | str | None]]
+"""Sets up, then yields once to say so, then yields after each unit: a score or a text, or None to be timed."""
 
 
 def forever(loader: Iterable[Any]) -> Iterator[Any]:
@@ -46,14 +52,23 @@ def serve(*works: Work) -> None:
     os.dup2(2, 1)  # whatever a library prints stays out of the protocol
     job = Job(**json.loads(sys.argv[1]))
     units = {work.__name__: work for work in works}[job.work](job)
-    next(units)
+    cuda = importlib.import_module("torch.cuda") if job.device == "cuda" else None
+
+    def advance() -> float | str | None:
+        value = next(units)
+        if cuda:
+            cuda.synchronize()  # so that a unit's time includes all that it queued
+        return value
+
+    advance()
     for line in sys.stdin:
         values = []
         for _ in range(int(line)):
             started = time.perf_counter()
-            score = next(units)
+            score = advance()
             values.append(time.perf_counter() - started if score is None else score)
-        print(json.dumps({"values": values, "peak_bytes": _peak_bytes()}), file=answers)
+        gpu_bytes = cuda.max_memory_reserved() if cuda else None
+        print(json.dumps({"values": values, "peak_bytes": _peak_bytes(), "gpu_bytes": gpu_bytes}), file=answers)
 
 
 def _peak_bytes() -> int | None:

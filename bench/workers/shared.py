@@ -12,23 +12,28 @@ from sagehop.bench.workers.protocol import Job
 
 
 def read(job: Job, name: str) -> Tensor:
-    """One array of the store."""
-    return torch.from_numpy(np.load(f"{job.store}/{name}.npy"))
+    """One array of the store, on the job's device."""
+    return torch.from_numpy(np.load(f"{job.store}/{name}.npy")).to(job.device)
 
 
 class Learner:
     """Features, labels, a stack of layers and Adam. In bf16 the features are stored so, under autocast."""
 
-    def __init__(self, job: Job, x: Tensor, y: Tensor, layer: Callable[[int, int], nn.Module]) -> None:
-        torch.manual_seed(job.seed)
+    def __init__(
+        self, job: Job, x: Tensor, y: Tensor, layer: Callable[[int, int], nn.Module], seed: int | None = None
+    ) -> None:
+        torch.manual_seed(job.seed if seed is None else seed)
         self.job, self.y = job, y
+        x = nn.functional.normalize(x, p=1) if job.normalize_features else x
         self.x = x.bfloat16() if job.precision == "bf16" else x
         widths = [x.size(1), *[job.hidden] * (len(job.fanouts) - 1), int(y.max()) + 1]
-        self.layers = nn.ModuleList(itertools.starmap(layer, itertools.pairwise(widths)))
+        self.layers = nn.ModuleList(itertools.starmap(layer, itertools.pairwise(widths))).to(job.device)
         self.optimizer = adam(job, self.layers)
 
     def forward(self, h: Tensor, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any) -> Tensor:
         """`apply(layer, h, graph)` for each layer, with ReLU between, and dropout if gradients are on."""
+        if self.job.input_dropout:
+            h = nn.functional.dropout(h, self.job.input_dropout, torch.is_grad_enabled())
         with autocast(self.job):
             for index, (layer, graph) in enumerate(zip(self.layers, graphs, strict=False)):
                 h = apply(layer, h, graph)
@@ -38,6 +43,12 @@ class Learner:
 
     def learn(self, logits: Tensor, nodes: Tensor) -> None:
         descend(self.optimizer, logits, self.y[nodes])
+
+    def full_batch_epoch(self, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any, train: Tensor) -> Tensor:
+        """One step on the whole graph, then every node's output."""
+        self.learn(self.forward(self.x, apply, graphs)[train], train)
+        with torch.no_grad():
+            return self.forward(self.x, apply, graphs)
 
     def accuracy(self, logits: Tensor, nodes: Tensor) -> float:
         return float((logits.argmax(1)[nodes] == self.y[nodes]).double().mean())
@@ -49,7 +60,7 @@ def adam(job: Job, model: nn.Module) -> torch.optim.Adam:
 
 
 def autocast(job: Job) -> torch.autocast:
-    return torch.autocast("cpu", torch.bfloat16, enabled=job.precision == "bf16")
+    return torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16")
 
 
 def descend(optimizer: torch.optim.Optimizer, logits: Tensor, y: Tensor) -> None:

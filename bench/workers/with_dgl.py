@@ -28,6 +28,14 @@ def step(job: Job) -> Iterator[None]:
         yield None
 
 
+def train_epoch(job: Job) -> Iterator[None]:
+    learner, loader = _learner(job), _loader(job, _graph(job))
+    while True:
+        yield None
+        for batch in loader:
+            _learn(learner, *batch)
+
+
 def inference(job: Job) -> Iterator[None]:
     learner, graph = _learner(job), _graph(job)
     while True:
@@ -46,7 +54,8 @@ def accuracy(job: Job) -> Iterator[float | None]:
 
 
 def _graph(job: Job) -> Any:
-    return dgl.graph(("csc", (read(job, "indptr"), read(job, "indices").long(), torch.empty(0, dtype=torch.int64))))
+    indptr = read(job, "indptr")
+    return dgl.graph(("csc", (indptr, read(job, "indices").long(), indptr[:0])))
 
 
 def _loader(job: Job, graph: Any) -> Any:
@@ -73,4 +82,4 @@ def _whole_graph(learner: Learner, graph: Any) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, inference, accuracy)
+    serve(sample, step, train_epoch, inference, accuracy)

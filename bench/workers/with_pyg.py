@@ -1,10 +1,11 @@
 """PyG at its best: pyg-lib's sampler, trimmed layers and torch_sparse's product."""
 
 import itertools
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import torch
 import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
@@ -27,9 +28,18 @@ def step(job: Job) -> Iterator[None]:
     learner, loader = _learner(job), _loader(job)
     yield None
     for batch in forever(loader):
-        logits = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
-        learner.learn(logits, batch.n_id[: len(logits)])
+        _learn(learner, batch)
         yield None
+
+
+def train_epoch(job: Job) -> Iterator[None]:
+    """pyg-lib samples on the CPU alone, so beside a GPU it gets the other cores as workers."""
+    workers = min(12, len(os.sched_getaffinity(0)) - 1) if job.device == "cuda" else 0
+    learner, loader = _learner(job), _loader(replace(job, device="cpu"), workers)
+    while True:
+        yield None
+        for batch in loader:
+            _learn(learner, batch.to(job.device, non_blocking=True))
 
 
 def epoch(job: Job) -> Iterator[None]:
@@ -37,9 +47,12 @@ def epoch(job: Job) -> Iterator[None]:
     train, valid = read(job, "train"), read(job, "valid")
     while True:
         yield None
-        learner.learn(learner.forward(learner.x, _apply, graphs)[train], train)
-        with torch.no_grad():
-            learner.accuracy(learner.forward(learner.x, _apply, graphs), valid)
+        learner.accuracy(learner.full_batch_epoch(_apply, graphs, train), valid)
+
+
+def _learn(learner: Learner, batch: Any) -> None:
+    logits = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
+    learner.learn(logits, batch.n_id[: len(logits)])
 
 
 def _adjacency(job: Job) -> Any:
@@ -53,12 +66,13 @@ def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> Any:
     )
 
 
-def _loader(job: Job) -> Any:
+def _loader(job: Job, workers: int = 0) -> Any:
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
     adjacency = _adjacency(job)
     data = Data(adj_t=adjacency, num_nodes=adjacency.size(0))
-    return NeighborLoader(data, list(job.fanouts), read(job, "train"), batch_size=job.batch_size, shuffle=True)
+    options = {"batch_size": job.batch_size, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
+    return NeighborLoader(data, list(job.fanouts), read(job, "train"), **options)
 
 
 def _trimmed(batch: Any) -> Iterator[Any]:
@@ -78,4 +92,4 @@ def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, epoch)
+    serve(sample, step, train_epoch, epoch)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 
 from sagehop.bench.workers.protocol import Job, forever, serve
@@ -11,7 +12,7 @@ from sagehop.bench.workers.shared import Learner, adam, autocast, descend
 from sagehop.graph import Graph, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv
 from sagehop.sampler import BlockLoader
-from sagehop.train import Config
+from sagehop.train import Config, fit
 from sagehop.train.trainer import Trainer
 
 
@@ -57,11 +58,19 @@ def own_model(job: Job) -> Iterator[None]:
         yield None
 
 
-def epoch(job: Job) -> Iterator[None]:
+def train_epoch(job: Job) -> Iterator[None]:
     trainer = _trainer(job)
     for number in itertools.count():
         yield None
-        list(trainer.steps(number))
+        trainer.mean_loss(list(trainer.steps(number)), number)
+
+
+def epoch(job: Job) -> Iterator[None]:
+    """With validation."""
+    trainer = _trainer(job)
+    for number in itertools.count():
+        yield None
+        trainer.mean_loss(list(trainer.steps(number)), number)
         trainer.validate()
 
 
@@ -69,7 +78,24 @@ def inference(job: Job) -> Iterator[None]:
     trainer = _trainer(job)
     while True:
         yield None
-        trainer.model.inference(trainer.graph)
+        with autocast(job):
+            trainer.model.inference(trainer.graph, x=trainer.x)
+
+
+def kernels(job: Job) -> Iterator[str | None]:
+    from sagehop.bench.gpu_profile import profile
+
+    yield None
+    yield profile(_trainer(job))
+
+
+def best_score(job: Job) -> Iterator[float | None]:
+    graph = load_dataset(job.store)
+    yield None
+    for seed in itertools.count():
+        with tempfile.TemporaryDirectory() as folder:
+            score = fit(graph, _config(job), seed=seed, out=folder).test
+        yield score
 
 
 def accuracy(job: Job) -> Iterator[float | None]:
@@ -86,9 +112,12 @@ def show_help(_: Job) -> Iterator[None]:
         subprocess.run([sys.executable, "-m", "sagehop", "--help"], check=True, stdout=subprocess.DEVNULL)
 
 
+def _config(job: Job) -> Config:
+    return Config(**{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store")})
+
+
 def _trainer(job: Job) -> Trainer:
-    settings = {name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store")}
-    return Trainer(load_dataset(job.store), Config(device="cpu", **settings))
+    return Trainer(load_dataset(job.store), _config(job))
 
 
 def _loader(job: Job, graph: Graph) -> BlockLoader:
@@ -96,4 +125,4 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 
 
 if __name__ == "__main__":
-    serve(sample, step, own_loop, own_model, epoch, inference, accuracy, show_help)
+    serve(sample, step, own_loop, own_model, train_epoch, epoch, inference, kernels, best_score, accuracy, show_help)

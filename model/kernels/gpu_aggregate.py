@@ -120,10 +120,11 @@ def _forward(
     if root is not None:
         row = target[:, None] if rows is None else tl.load(rows + target[:, None], mask=inside, other=-1).to(tl.int64)
         own = tl.load(root + row * root_width + column, mask=inside & (row >= 0) & (column < root_width), other=0)
-        tl.store(out + at + width, own.to(tl.float32), mask=inside & (column < root_width))
     total, winner, degree = _reduce_rows(
         x, indptr, indices, partials, leaders, None, None, target, count, column, mode, width, stride, unroll
     )
+    if root is not None:  # only now, so that its load was in flight with the others
+        tl.store(out + at + width, own.to(tl.float32), mask=inside & (column < root_width))
     if mean:
         total *= (1.0 / tl.maximum(degree, 1).to(tl.float32))[:, None]
     tl.store(out + at, total, mask=inside & (column < width))

@@ -20,7 +20,7 @@ def every_kernel():
 
     files = [file for folder in Path(sagehop.__file__).parent.iterdir() for file in folder.glob("**/gpu*.py")]
     names = [".".join(file.relative_to(Path(sagehop.__file__).parents[1]).with_suffix("").parts) for file in files]
-    modules = [importlib.import_module(name) for name in names if not name.startswith("sagehop.bench")]
+    modules = [importlib.import_module(name) for name in names]
     return {name for module in modules for name, value in vars(module).items() if isinstance(value, Kernel)}
 
 

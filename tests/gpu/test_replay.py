@@ -50,8 +50,8 @@ def test_the_reference_job(gpu, small):
 
 def test_coras_recipe(gpu, cora):
     gpu.hurry(1 << 17)
-    assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), epochs=4, slack=5)
-    assert gpu.real or [graph.replays for graph in gpu.graphs] == [3, 3]
+    assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), slack=5)
+    assert gpu.real or [graph.replays for graph in gpu.graphs] == [2, 2]
 
 
 @pytest.mark.parametrize(

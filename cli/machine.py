@@ -1,0 +1,36 @@
+"""`sagehop doctor` and `sagehop gpu-check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def doctor() -> None:
+    """Report versions, cards and limits, run a tiny kernel on each device, and name any fix."""
+    from sagehop.train.doctor import examine
+
+    healthy = True
+    for topic, fact, fix in examine():
+        print(f"{topic:<20}{fact}" + (f"\n{'':<20}FIX: {fix}" if fix else ""), flush=True)
+        healthy &= fix is None
+    raise typer.Exit(0 if healthy else 1)
+
+
+def gpu_check(
+    out: Annotated[Path, typer.Option(help="The folder for the report.")] = Path(),
+    tests: Annotated[Path | None, typer.Option(help="The tests/gpu folder of a checkout.")] = None,
+    data_root: Annotated[Path | None, typer.Option(help="A folder with Cora/raw; else its shape is generated.")] = None,
+    scale: Annotated[float, typer.Option(help="Size of the generated graph.")] = 1.0,
+    minutes: Annotated[float, typer.Option(help="What is not done by then is left out.")] = 9.5,
+    only: Annotated[str, typer.Option(help="Run only the parts whose heading matches this expression.")] = "",
+    dgl: Annotated[str | None, typer.Option(help="A Python interpreter that has DGL; else this one, if so.")] = None,
+    pyg: Annotated[str | None, typer.Option(help="The same, for pyg-lib and torch_sparse.")] = None,
+    rehearse: Annotated[bool, typer.Option("--rehearse", help="Run what can be run on the CPU.")] = False,
+) -> None:
+    """Test and time the GPU path beside its peers, and write one report."""
+    from sagehop.bench.gpu_check import check
+
+    peers = {library: python for library, python in (("dgl", dgl), ("pyg", pyg)) if python}
+    failures = check(out, tests, data_root, scale, 60 * minutes, only, peers, "cpu" if rehearse else "cuda")
+    raise typer.Exit(1 if failures else 0)
