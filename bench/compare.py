@@ -11,8 +11,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from sagehop.bench.process import WorkerError, worker
-from sagehop.bench.tasks import TASKS
+from sagehop.bench.tasks import TASKS, Task
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import Graph, generate, load_dataset
 from sagehop.runtime import InputError
@@ -20,6 +22,8 @@ from sagehop.runtime.arguments import whole
 from sagehop.runtime.errors import did_you_mean
 
 log = logging.getLogger(__name__)
+
+SMALL_EDGES = 5_000_000
 
 
 @dataclass
@@ -67,11 +71,22 @@ def compare(
             generate(scale).save(store := Path(scratch, "generated"))
         for name in tasks:
             path = cora if TASKS[name].on_cora else Path(store or "").absolute()
-            yield from _run_task(name, Job("", str(path), **{"epochs": epochs, **TASKS[name].job}), pythons, rounds)
+            task, job = TASKS[name], Job("", str(path), **{"epochs": epochs, **TASKS[name].job})
+            if task.as_script:
+                graph, edges = Graph.open(path), Path(scratch, "edges.npy")
+                if not edges.exists():
+                    _save_shuffled_edges(graph, edges)
+                job = dataclasses.replace(job, edges=str(edges))
+                task = dataclasses.replace(task, units=task.units * (10 if graph.num_edges < SMALL_EDGES else 1))
+            yield from _run_task(name, task, job, pythons, rounds)
 
 
-def _run_task(name: str, job: Job, pythons: dict[str, str], rounds: int) -> list[Row]:
-    task = TASKS[name]
+def _save_shuffled_edges(graph: Graph, path: Path) -> None:
+    order = np.random.default_rng(0).permutation(graph.num_edges)
+    np.save(path, graph.to_pyg().edge_index.numpy().take(order, axis=1))
+
+
+def _run_task(name: str, task: Task, job: Job, pythons: dict[str, str], rounds: int) -> list[Row]:
     entrants = [(Row(name, label, task.unit), lib, work) for label, lib, work in task.entrants if lib in pythons]
     with ExitStack() as living:
         workers = {}

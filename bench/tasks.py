@@ -13,6 +13,8 @@ class Task:
         job: What differs from the reference job.
         alone: Whether each round gets a new process and seed, and no warm-up, with no other worker alive.
         on_cora: Whether it runs on Cora, and not on the store.
+        as_script: Whether it is a script for PyG, which starts from an unsorted `edge_index`. Its rounds are
+            lengthened on a small graph.
         unit: Of the values: seconds, or a score.
     """
 
@@ -21,11 +23,16 @@ class Task:
     job: dict[str, Any] = field(default_factory=dict)
     alone: bool = False
     on_cora: bool = False
+    as_script: bool = False
     unit: str = "seconds"
 
 
 def _each(work: str, *libraries: str) -> tuple[tuple[str, str, str], ...]:
     return tuple((library, library, work) for library in libraries)
+
+
+def _script(work: str, units: int) -> Task:
+    return Task(_each(work, "sagehop", "pyg"), units, as_script=True)
 
 
 _STEPPERS = (
@@ -44,6 +51,14 @@ TASKS = {
     "inference": Task(_each("inference", "sagehop", "dgl"), alone=True),
     "cora": Task(_each("epoch", "sagehop", "pyg"), 20, _TUTORIAL, on_cora=True),
     "cora-deep": Task(_each("epoch", "sagehop", "pyg"), 20, _DEEPER, on_cora=True),
+    "pyg-loader": _script("neighbor_loader", 10),
+    "pyg-sampler": _script("neighbor_sampler", 3),
+    "build-loader": _script("build_loader", 1),
+    "build-sampler": _script("build_sampler", 1),
+    "loader-step": _script("loader_script", 2),
+    "sampler-step": _script("sampler_script", 2),
+    "conv": _script("conv", 1),
+    "conv-tiny": _script("tiny_conv", 200),
     "help": Task(_each("show_help", "sagehop"), 3),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }

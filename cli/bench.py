@@ -14,7 +14,7 @@ from sagehop.cli.settings import HELP
 if TYPE_CHECKING:
     from sagehop.bench.compare import Row
 
-COLUMNS = "{:<13}{:<20}{:>11}{:>24}{:>9}{:>8}"
+COLUMNS = "{:<15}{:<20}{:>11}{:>24}{:>9}{:>8}"
 
 
 def bench(
@@ -59,7 +59,8 @@ def _line(row: "Row") -> str:
     if row.median is None:
         return COLUMNS.format(row.task, row.entrant, f"failed: {row.error}", "", "", "").rstrip()
     factor, unit = (100, "%") if row.unit == "score" else (1, "s") if row.median >= 10 else (1000, "ms")
-    median, low, high = (f"{value * factor:,.1f}" for value in (row.median, min(row.rounds), max(row.rounds)))
+    digits = 3 if row.median * factor < 1 else 2 if row.median * factor < 10 else 1
+    median, low, high = (f"{value * factor:,.{digits}f}" for value in (row.median, min(row.rounds), max(row.rounds)))
     peak = f"{row.peak_bytes / 1e9:.2f}" if row.peak_bytes and row.task != "help" else ""
     ratio = f"{row.ratio:.2f}x" if row.ratio else ""
     return COLUMNS.format(row.task, row.entrant, f"{median} {unit}", f"{low} - {high}", peak, ratio)

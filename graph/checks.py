@@ -97,20 +97,6 @@ def check_csr(indptr: Tensor, indices: Tensor, num_sources: int) -> None:
     check_ids(indices, num_sources, "indices")
 
 
-def edges_to_csr(edge_index: Any, num_sources: int, num_targets: int) -> tuple[Tensor, Tensor]:
-    """The CSR form of PyG's (source, target) pairs. Each target keeps its edges' order."""
-    edges = as_integers(edge_index, "edge_index", dims=2)
-    if len(edges) != 2:
-        raise InputError(f"edge_index must have the shape (2, edges), not {tuple(edges.shape)}.")
-    if max(num_sources, num_targets) > MAX_NODES:
-        raise InputError(f"A graph can have at most {MAX_NODES:,} nodes.")
-    check_ids(edges[0], num_sources, "edge_index[0]")
-    check_ids(edges[1], num_targets, "edge_index[1]")
-    sources, targets = edges.int()
-    indptr = torch.nn.functional.pad(torch.bincount(targets, minlength=num_targets).cumsum(0), (1, 0))
-    return indptr, sources[targets.argsort(stable=True)]
-
-
 def as_labels(values: Any) -> Tensor:
     """Class numbers as int64. NaN becomes `UNLABELLED`, and a single column counts as a vector."""
     y = as_tensor(values, "y")

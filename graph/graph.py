@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.graph import checks, store
+from sagehop.graph import checks, csr, store
 from sagehop.runtime import InputError
 from sagehop.runtime.files import PathLike
 
@@ -83,8 +83,8 @@ class Graph:
         for name, mask in SPLIT_MASKS.items():
             if given[name] is None and mask in data:
                 given[name] = checks.as_tensor(data[mask], mask).bool()
-        csr = checks.edges_to_csr(data.edge_index, data.num_nodes, data.num_nodes)
-        return cls.from_csr(*csr, x=data.x, y=data.y, **given)
+        indptr, indices, _ = csr.from_edges(data.edge_index, data.num_nodes, data.num_nodes)
+        return cls.from_csr(indptr, indices, x=data.x, y=data.y, **given)
 
     def to_pyg(self) -> "Data":
         """As a PyG `Data`, with its edges sorted by target."""

@@ -13,8 +13,11 @@ from torch_geometric.typing import OptPairTensor  # noqa: F401  (PyG resolves th
 
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
+from sagehop.model.lstm import LastNeighbourLSTM
 from sagehop.runtime import InputError
+from sagehop.runtime.arguments import whole
 from sagehop.sampler import Block
+from sagehop.sampler.adjacency import as_block
 
 FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
 PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
@@ -39,32 +42,37 @@ class SAGEConv(pyg.SAGEConv):
     """`out[t] = lin_l(aggr(x_src[s] for each edge s -> t)) + lin_r(x_dst[t])`.
 
     The arguments and parameters are those of `torch_geometric.nn.SAGEConv`. Mean, sum and max run on
-    fused kernels, given a `Block` or an `edge_index`; under a tie in max, the first maximal neighbour
-    takes the gradient. Other aggregators and graph types, hooks, `explain`, another `flow` and
-    overridden message passing take PyG's path.
+    fused kernels; under a tie in max, the first maximal neighbour takes the gradient. Other aggregators,
+    a torch sparse tensor with weights, hooks, `explain`, another `flow` and overridden message passing
+    take PyG's path. `aggr="lstm"` is PyG's, and `aggr="lstm-last"` is `LastNeighbourLSTM`.
 
     Shapes:
         x: A pair `(x_src, x_dst)` of (num_src, in_src) and (num_dst, in_dst), where `x_dst` may be
             None. Or one tensor, which stands for `(x, x[: block.num_dst])` and has a faster backward.
-        edge_index: A `Block`, or whatever PyG takes.
+        edge_index: A `Block`, (2, edges) pairs, an `EdgeIndex`, or an `adj_t` of torch's or torch_sparse's.
         Output: (num_dst, out_channels).
     """
+
+    def __init__(self, in_channels: Any, out_channels: int, aggr: Any = "mean", *args: Any, **kwargs: Any) -> None:
+        if aggr == "lstm-last":
+            width = in_channels if isinstance(in_channels, int) else in_channels[0]
+            aggr = LastNeighbourLSTM(width, width)
+        super().__init__(in_channels, out_channels, aggr, *args, **kwargs)
 
     def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
         # propagate_type: (x: OptPairTensor)
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
         fused = isinstance(x_src, Tensor) and x_src.dim() == 2 and self._ready(x_src, x_dst)
-        if isinstance(edge_index, Block):
-            block = edge_index
-        elif fused and type(edge_index) is Tensor and edge_index.layout == torch.strided:
+        block = edge_index if isinstance(edge_index, Block) else None
+        if fused and block is None:
             num_src, num_dst = size or (None, None)
-            if num_dst is None:
-                num_dst = len(x_src if x_dst is None else x_dst)
-            block = Block.from_edge_index(edge_index, len(x_src) if num_src is None else num_src, num_dst)
-        else:
+            num_src = x_src.size(0) if num_src is None else whole(num_src, "size[0]")
+            num_dst = (x_src if x_dst is None else x_dst).size(0) if num_dst is None else whole(num_dst, "size[1]")
+            block = as_block(edge_index, num_src, num_dst)
+        if block is None:
             return super().forward(x, edge_index, size)
 
-        if size is not None and edge_index is block and tuple(size) != (block.num_src, block.num_dst):
+        if size is not None and edge_index is block and tuple(size) != block.size:
             raise InputError(f"size is {tuple(size)}, which does not match {block}.")
         _check_rows(x_src, block.num_src, "x_src", block)
         prefix = x_dst is x_src and block.num_dst <= block.num_src
@@ -75,7 +83,7 @@ class SAGEConv(pyg.SAGEConv):
         pair = (x_src, x_src[..., : block.num_dst, :] if prefix else x_dst)
         if self.flow != "source_to_target":
             raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
-        return super().forward(pair, block.edge_index, (block.num_src, block.num_dst))
+        return super().forward(pair, block.edge_index, block.size)
 
     def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
         """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""

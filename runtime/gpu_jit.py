@@ -32,9 +32,9 @@ class Kernel:
             with torch.cuda.device_of(args[0]):
                 self.compiled[grid](*args, **constants, enable_fp_fusion=True)  # Triton's default is to change
 
-    def over(self, count: int, *args: Any, tile: int | None = None) -> None:
-        """Launch a kernel whose last parameter is `tile`, for `count` of its `items`."""
-        self((-(-count // (tile or TILE)),), *args, tile=tile or TILE)
+    def over(self, count: int, *args: Any, tile: int, **constants: Any) -> None:
+        """Launch a kernel that has a `tile`, for `count` of its `items`."""
+        self((-(-count // tile),), *args, tile=tile, **constants)
 
 
 def tiling(count: int, width: int, elements: int) -> tuple[tuple[int, int], dict[str, int]]:

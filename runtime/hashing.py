@@ -17,6 +17,7 @@ from sagehop.runtime import backends
 GAMMA = 0x9E3779B97F4A7C15
 FIRST = 0xBF58476D1CE4E5B9
 SECOND = 0x94D049BB133111EB
+BITS = 2**64 - 1
 
 Key = int | Tensor  # 64 bits, or one int64 on a GPU: a replayed step cannot change a number on the host
 
@@ -57,16 +58,20 @@ def derive(purpose: Purpose, *fields: Key) -> Key:
         from sagehop.runtime import gpu_hashing
 
         return gpu_hashing.derive(int(derive(purpose, *fields[:-2])), step.long(), int(fields[-1]))
-    key = np.uint64(0)
-    with np.errstate(over="ignore"):
-        for field in (purpose, *fields):
-            key = draw(key, int(field) % 2**64)
-    return int(key)
+    key = 0
+    for field in (purpose, *fields):  # `draw` on Python's integers, which is ten times as fast as on NumPy's
+        key = (key + (int(field) + 1) * GAMMA) & BITS
+        key = (key ^ key >> 30) * FIRST & BITS
+        key = (key ^ key >> 27) * SECOND & BITS
+        key ^= key >> 31
+    return key
 
 
-def fresh_seed() -> int:
-    """A seed from torch's global generator, so that `torch.manual_seed` governs it."""
-    return int(torch.randint(2**63 - 1, (), device="cpu"))
+def fresh_seed(generator: torch.Generator | None = None) -> int:
+    """A seed from `generator`, or from torch's global one, so that `torch.manual_seed` governs it."""
+    return int(
+        torch.randint(2**63 - 1, (), generator=generator, device="cpu" if generator is None else generator.device)
+    )
 
 
 def signed(value: Any) -> Any:

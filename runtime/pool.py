@@ -29,19 +29,36 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST or torch.device(device).type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
-    buffer = _take(size + LINE)
-    start = -buffer.ctypes.data % LINE
-    loan = buffer[start : start + size]
-    weakref.finalize(loan, _give_back, buffer).atexit = False
     # `set_`, because autograd forbids in-place edits of a custom function's output if that is a view.
-    storage = torch.from_numpy(loan).untyped_storage()
+    storage = torch.from_numpy(_lend(size)).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)  # type: ignore[call-overload]
+
+
+def array(*shape: int, dtype: type[np.generic]) -> np.ndarray:
+    """The same for NumPy, whose small arrays cost a fraction of a tensor to make and to pass to a kernel."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    # Through a memoryview, or NumPy would make the buffer the base of each view, and the loan would die early.
+    return np.empty(shape, dtype) if size < SMALLEST else np.frombuffer(_lend(size).data, dtype).reshape(shape)
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, for a table that needs no gradient."""
+    out = empty(len(rows), *table.shape[1:], dtype=table.dtype, device=table.device)
+    return torch.index_select(table, 0, rows, out=out)
 
 
 def release() -> None:
     """Hand the idle buffers back to the system."""
     with _lock:
         _idle.clear()
+
+
+def _lend(size: int) -> np.ndarray:
+    buffer = _take(size + LINE)
+    start = -buffer.ctypes.data % LINE
+    loan = buffer[start : start + size]
+    weakref.finalize(loan, _give_back, buffer).atexit = False
+    return loan
 
 
 def _take(size: int) -> np.ndarray:

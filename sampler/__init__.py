@@ -3,5 +3,7 @@
 from sagehop.sampler.batch import Batch
 from sagehop.sampler.block import Block
 from sagehop.sampler.loader import BlockLoader
+from sagehop.sampler.neighbor_loader import NeighborLoader
+from sagehop.sampler.neighbor_sampler import NeighborSampler
 
-__all__ = ["Batch", "Block", "BlockLoader"]
+__all__ = ["Batch", "Block", "BlockLoader", "NeighborLoader", "NeighborSampler"]

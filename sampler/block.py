@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sagehop.graph import checks
+from sagehop.graph import checks, csr
 from sagehop.runtime.arguments import whole
 from sagehop.sampler.kernels import kernels_for
 
@@ -29,7 +29,7 @@ class Block:
     def from_edge_index(cls, edge_index: Any, num_src: int, num_dst: int) -> "Block":
         """From PyG's (2, edges) pairs of source and target."""
         num_src, num_dst = whole(num_src, "num_src"), whole(num_dst, "num_dst")
-        return cls._trusted(*checks.edges_to_csr(edge_index, num_src, num_dst), num_src)
+        return cls._trusted(*csr.from_edges(edge_index, num_src, num_dst)[:2], num_src)
 
     @classmethod
     def _trusted(
@@ -74,9 +74,16 @@ class Block:
         return self._indices.size(0)
 
     @property
+    def size(self) -> tuple[int, int]:
+        """(num_src, num_dst), as PyG's layers take it."""
+        return self.num_src, self.num_dst
+
+    @property
+    @torch.compiler.disable
     def edge_index(self) -> Tensor:
-        """The edges as PyG's int64 (2, num_edges) pairs of source and target."""
-        return torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
+        """The edges as PyG's int64 (2, num_edges) pairs of source and target, sorted by target."""
+        self.check()
+        return kernels_for(self.indices).pairs(self.indptr, self.indices)
 
     def to(self, device: torch.device | str) -> "Block":
         self.check()
@@ -86,8 +93,8 @@ class Block:
         """The block with every edge reversed. It is made once."""
         self.check()
         if self._transposed is None:
-            csr = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
-            self._transposed = Block._trusted(*csr, self.num_dst, room=None if self._room is None else self.num_dst)
+            rows = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
+            self._transposed = Block._trusted(*rows, self.num_dst, room=None if self._room is None else self.num_dst)
         return self._transposed
 
     def check(self) -> None:

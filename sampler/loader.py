@@ -75,10 +75,13 @@ class BlockLoader:
         nodes = self._in_order(nodes, epoch)
         for number in range(len(self)):
             self.graph.check()
-            seeds, rooms = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone(), None
-            if backends.is_gpu(seeds.device):
-                rooms = rooms_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1)
-            yield sample_batch(self.graph, seeds, self.fanouts, self.seed, epoch * len(self) + number, rooms)
+            seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
+            yield self._sample(seeds, epoch * len(self) + number)
+
+    def _sample(self, seeds: Tensor, step: int) -> Batch:
+        padded = backends.is_gpu(seeds.device)
+        rooms = rooms_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1) if padded else None
+        return sample_batch(self.graph, seeds, self.fanouts, self.seed, step, rooms)
 
     def _in_order(self, nodes: Tensor, epoch: int) -> Tensor:
         if not self.shuffle:

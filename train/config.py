@@ -35,7 +35,11 @@ class Config:
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
     hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)
-    aggr: str = _setting("mean", "How neighbours are combined.", choices=("mean", "sum", "add", "max"))
+    aggr: str = _setting(
+        "mean",
+        "How neighbours are combined; pool is max after a learned layer.",
+        choices=("mean", "sum", "add", "max", "pool", "lstm"),
+    )
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
     dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
@@ -53,6 +57,7 @@ class Config:
         choices=("fp32", "tf32", "bf16"),
     )
     seed: int = _setting(0, "Fixes the initial weights, the order, the samples and the dropout.")
+    sampler: str = _setting("sagehop", "Whose sampler makes the training batches.", choices=("sagehop", "pyg-lib"))
 
     metric: str = _setting("accuracy", "The score that picks the best epoch.", choices=("accuracy", "roc-auc"))
     validation: str = _setting(
@@ -101,6 +106,11 @@ class Config:
         """The settings that make this run differ from another on the same data, as JSON holds them."""
         fields = [field for field in dataclasses.fields(self) if field.metadata["identity"]]
         return json.loads(json.dumps({field.name: getattr(self, field.name) for field in fields}))
+
+    def aggregator(self) -> dict[str, Any]:
+        """`aggr` as `SAGEConv`'s arguments."""
+        named: dict[str, Any] = {"pool": {"aggr": "max", "project": True}, "lstm": {"aggr": "lstm-last"}}
+        return named.get(self.aggr, {"aggr": self.aggr})
 
     def to_toml(self) -> str:
         """Every setting that has a value, but `out`, so that the text can start another run."""

@@ -21,6 +21,7 @@ from sagehop.train.placement import DESCRIPTIONS, Needs, place
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
 NODE_BYTES = 80  # labels, splits, the relabelling table, and inference's ids, degrees and offsets
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
+LSTM_BYTES = 80  # for each edge and channel: the messages, four gates, two states and their gradients
 GROWTH = 1.5  # of the largest batch over the one that was measured
 
 
@@ -66,10 +67,11 @@ def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
     copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
     total = rooms[-1].sources * graph.num_features * copies
     for room, (inputs, outputs) in zip(reversed(rooms), itertools.pairwise(widths), strict=True):
-        each_input = size * (2 + config.residual) + 4 * (config.aggr == "max")
+        each_input = size * (2 + config.residual) + 4 * (config.aggr in ("max", "pool"))
         each_output = 3 * size + 2 * size * config.residual + {"none": 0, "layer": 12, "batch": 24}[config.norm]
         total += room.targets * (inputs * each_input + outputs * each_output + 32)
-        total += room.edges * (40 + inputs // 16)
+        total += room.edges * (40 + inputs // 16 + LSTM_BYTES * inputs * (config.aggr == "lstm"))
+        total += room.sources * inputs * 3 * size * (config.aggr == "pool")
     return total + rooms[0].targets * graph.num_classes * 16
 
 
@@ -77,6 +79,8 @@ def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str
     """Why the step cannot be captured."""
     if not config.capture:
         return "capture is off"
+    if config.sampler == "pyg-lib":
+        return "pyg-lib samples on the CPU"
     if not model._takes_padding():
         return f"the aggregator {config.aggr} needs exactly sized blocks"
     if rooms is None:
@@ -108,5 +112,7 @@ def _needs(graph: Graph, config: Config, device: torch.device, work: int, rows: 
     layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_classes]
     if config.normalize_features:
         layers.insert(0, graph.x.nbytes)
-    held = max(itertools.pairwise([0, *layers]), key=sum)
+    held: tuple[int, ...] = max(itertools.pairwise([0, *layers]), key=sum)
+    if config.aggr == "pool":  # a layer's input is projected as a whole
+        held += (max(graph.x.nbytes, *layers),)
     return Needs(work, to_move(graph.indptr) + to_move(graph.indices), features, (to_move(graph.x), *held))

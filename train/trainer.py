@@ -14,6 +14,7 @@ from sagehop.model import GraphSAGE, tables
 from sagehop.runtime import DivergedError, InputError, backends, cards, pool
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch, BlockLoader
+from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train.config import Config
 from sagehop.train.metrics import METRICS, check_metric
 from sagehop.train.placement import moved
@@ -47,7 +48,7 @@ class Trainer:
                 input_dropout=config.input_dropout,
                 norm=None if config.norm == "none" else config.norm,
                 residual=config.residual,
-                aggr=config.aggr,
+                **config.aggregator(),
             )
         small = graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in config.fanouts
         exact = small if config.validation == "auto" else config.validation == "exact"
@@ -67,7 +68,8 @@ class Trainer:
             fused=True,
             capturable=plan.training is not None,
         )
-        self.loader = BlockLoader(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
+        kind = PygLibLoader if config.sampler == "pyg-lib" else BlockLoader
+        self.loader = kind(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
         self._sweeps: dict[str, Sweep] = {"train": sweep(self.loader, self._learn, plan.training)}
         if plan.validation or not exact:
             fanouts, size = ([-1] * len(config.fanouts), len(graph.valid)) if exact else (config.fanouts, None)

@@ -19,15 +19,18 @@ VERSION = 1
 
 def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int) -> None:
     names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
-    arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, "aggr": config.aggr}
+    arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, **config.aggregator()}
     if config.norm != "none":
         arguments["norm"] = f"{config.norm}_norm"
     if config.norm == "layer":
         arguments["norm_kwargs"] = {"mode": "node"}  # PyG's default is over the whole graph
     if model.residual is not None:
         arguments["residual"] = True  # which PyG refuses
+    if config.aggr == "lstm":
+        arguments["aggr"] = "lstm"  # PyG's has the same weights, but reads its output after padding
     metadata = {"format": "pt", "sagehop_format": str(VERSION), "epoch": str(epoch), "arguments": json.dumps(arguments)}
     metadata["normalize_features"] = json.dumps(model.normalize_features)  # in PyG, a transform of the data
+    metadata["aggr"] = config.aggregator()["aggr"]
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
@@ -52,6 +55,7 @@ def load_model(path: PathLike) -> GraphSAGE:
     metadata, weights = read(file)
     arguments = json.loads(metadata["arguments"])
     arguments.pop("norm_kwargs", None)
+    arguments["aggr"] = metadata.get("aggr", arguments["aggr"])
     with torch.random.fork_rng(devices=[]):
         model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
     model.load_state_dict(weights)

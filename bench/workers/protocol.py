@@ -36,6 +36,7 @@ class Job:
     input_dropout: float = 0.0
     device: str = "cpu"
     placement: str = "auto"
+    edges: str = ""  # a .npy file of the store's edges as an edge_index, shuffled
 
 
 Work = Callable[[Job], Iterator[float | str | None]]

@@ -9,11 +9,12 @@ from typing import Any
 import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader
+from torch_geometric.loader import NeighborLoader, NeighborSampler
 from torch_geometric.nn import SAGEConv
 from torch_sparse import SparseTensor
 
 from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, read
 
 
@@ -67,8 +68,6 @@ def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> Any:
 
 
 def _loader(job: Job, workers: int = 0) -> Any:
-    if not torch_geometric.typing.WITH_PYG_LIB:
-        raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
     adjacency = _adjacency(job)
     data = Data(adj_t=adjacency, num_nodes=adjacency.size(0))
     options = {"batch_size": job.batch_size, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
@@ -92,4 +91,6 @@ def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, train_epoch, epoch)
+    if not torch_geometric.typing.WITH_PYG_LIB:
+        raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
+    serve(sample, step, train_epoch, epoch, *Script(NeighborLoader, NeighborSampler, SAGEConv).works())

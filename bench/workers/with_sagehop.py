@@ -7,11 +7,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.protocol import Job, Work, forever, serve
+from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend
 from sagehop.graph import Graph, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv
-from sagehop.sampler import BlockLoader
+from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
 from sagehop.train import Config, fit
 from sagehop.train.trainer import Trainer
 
@@ -113,7 +114,9 @@ def show_help(_: Job) -> Iterator[None]:
 
 
 def _config(job: Job) -> Config:
-    return Config(**{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store")})
+    return Config(
+        **{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store", "edges")}
+    )
 
 
 def _trainer(job: Job) -> Trainer:
@@ -124,5 +127,20 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
     return BlockLoader(graph, job.fanouts, graph.train, job.batch_size, shuffle=True, seed=job.seed)
 
 
+WORKS: list[Work] = [
+    sample,
+    step,
+    own_loop,
+    own_model,
+    train_epoch,
+    epoch,
+    inference,
+    kernels,
+    best_score,
+    accuracy,
+    show_help,
+]
+WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv).works()
+
 if __name__ == "__main__":
-    serve(sample, step, own_loop, own_model, train_epoch, epoch, inference, kernels, best_score, accuracy, show_help)
+    serve(*WORKS)

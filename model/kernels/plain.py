@@ -56,7 +56,7 @@ def aggregate_backward(
 
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
-    return torch.index_select(x, 0, rows, out=pool.empty(len(rows), *x.shape[1:], dtype=x.dtype, device=x.device))
+    return pool.take(x, rows)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:

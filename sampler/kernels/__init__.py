@@ -8,6 +8,7 @@ one. It must be enough. What is left over is -1, and an input may end with such 
 
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from sagehop.runtime import InputError, backends, cards
@@ -17,12 +18,29 @@ from sagehop.sampler.kernels import cpu
 
 class Kernels(Protocol):
     def sample(
-        self, indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        fanout: int,
+        key: Key,
+        room: int | None = None,
+        replace: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
 
-        A row depends on `key` and its node alone. A fanout of -1 takes every edge, in order.
+        A row depends on `key` and its node alone. A fanout of -1 takes every edge, in order. With no
+        `indices`, the rows hold the edges' int64 positions. With `replace`, a node that has any edge
+        gets `fanout` independent draws.
         """
+
+    def look_up(self, table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        """`table[positions]` in `dtype`, for a table of integers."""
+
+    def pairs(
+        self, indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0
+    ) -> Tensor:
+        """The rows as PyG's int64 (2, edges), with targets counted from `first_target`; or `out`, from column `at`."""
 
     def relabel(
         self, targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None

@@ -14,35 +14,72 @@ from sagehop.runtime.jit import Kernel, compiled
 CHUNK = 2048  # targets; about 100 microseconds of work
 AHEAD = 32  # loads kept in flight, to hide the latency of memory
 SCAN_LIMIT = 32  # up to this fanout, scanning the picks beats marking them
+NO_INDICES = np.empty(0, np.int32)
 
 
 def sample(
-    indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+    indptr: Tensor,
+    indices: Tensor | None,
+    targets: Tensor,
+    fanout: int,
+    key: Key,
+    room: int | None = None,
+    replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
     assert room is None
-    count = len(targets)
-    spans = pool.empty(count, 2, dtype=torch.int64)
-    offsets = pool.empty(count + 1, dtype=torch.int64)
-    _find_rows(count, 4 * CHUNK, indptr, targets, spans)
-    neighbours = pool.empty(_lay_out(spans.numpy(), fanout, offsets.numpy()), dtype=torch.int32)
-    _pick(count, CHUNK, indices, targets, spans, offsets, np.uint64(key), neighbours)
-    return offsets, neighbours
+    nodes, replace = targets.numpy(), replace and fanout >= 0
+    spans, offsets = pool.array(len(nodes), 2, dtype=np.int64), pool.array(len(nodes) + 1, dtype=np.int64)
+    _find_rows(len(nodes), 4 * CHUNK, indptr, nodes, spans)
+    out = pool.array(_lay_out(spans, fanout, replace, offsets), dtype=np.int64 if indices is None else np.int32)
+    table = NO_INDICES if indices is None else indices
+    _pick(len(nodes), CHUNK, table, nodes, spans, offsets, np.uint64(key), replace, out)
+    return torch.from_numpy(offsets), torch.from_numpy(out)
+
+
+def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    places = positions.numpy()
+    out = pool.array(len(places), dtype=np.int32 if dtype == torch.int32 else np.int64)
+    _look_up(len(out), 8 * CHUNK, table, places, out)
+    return torch.from_numpy(out)
+
+
+def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
+    offsets = indptr.numpy()
+    out = pool.empty(2, len(indices), dtype=torch.int64) if out is None else out
+    _pair(len(offsets) - 1, 4 * CHUNK, offsets, indices, first_target, out, at)
+    return out
 
 
 def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
     assert room is None
-    places = pool.empty(num_nodes, dtype=torch.int32)
-    sources = pool.empty(len(targets) + min(len(neighbours), num_nodes) + 1, dtype=torch.int32)
-    local = pool.empty(len(neighbours), dtype=torch.int32)
-    count = _relabel(targets.numpy(), neighbours.numpy(), places.numpy(), sources.numpy(), local.numpy())
-    return sources[:count], local
+    old, new = targets.numpy(), neighbours.numpy()
+    places, local = pool.array(num_nodes, dtype=np.int32), pool.array(len(new), dtype=np.int32)
+    sources = pool.array(len(old) + min(len(new), num_nodes) + 1, dtype=np.int32)
+    count = _relabel(old, new, places, sources, local)
+    return torch.from_numpy(sources[:count]), torch.from_numpy(local)
 
 
 def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
-    offsets = pool.empty(num_src + 2, dtype=torch.int64)
-    targets = pool.empty(len(indices), dtype=torch.int32)
-    _transpose(indptr.numpy(), indices.numpy(), offsets.numpy(), targets.numpy())
-    return offsets[:-1], targets
+    sources = indices.numpy()
+    offsets, targets = pool.array(num_src + 2, dtype=np.int64), pool.array(len(sources), dtype=np.int32)
+    _transpose(indptr.numpy(), sources, offsets, targets)
+    return torch.from_numpy(offsets[:-1]), torch.from_numpy(targets)
+
+
+@Kernel
+def _look_up(start: int, stop: int, table: ndarray, positions: ndarray, out: ndarray) -> None:
+    for i in range(start, stop):
+        prefetch(table, positions[np.uint64(min(i + 2 * AHEAD, stop - 1))])
+        out[np.uint64(i)] = table[np.uint64(positions[np.uint64(i)])]
+
+
+@Kernel
+def _pair(start: int, stop: int, indptr: ndarray, indices: ndarray, first_target: int, out: ndarray, at: int) -> None:
+    for e in range(indptr[start], indptr[stop]):
+        out[0, np.uint64(at + e)] = indices[np.uint64(e)]
+    for target in range(start, stop):
+        for e in range(indptr[target], indptr[target + 1]):
+            out[1, np.uint64(at + e)] = first_target + target
 
 
 @Kernel
@@ -55,10 +92,10 @@ def _find_rows(start: int, stop: int, indptr: ndarray, targets: ndarray, spans: 
 
 
 @compiled
-def _lay_out(spans: ndarray, fanout: int, offsets: ndarray) -> int:
+def _lay_out(spans: ndarray, fanout: int, replace: bool, offsets: ndarray) -> int:
     total = offsets[0] = 0
     for i in range(len(spans)):
-        total += spans[i, 1] if fanout < 0 else min(spans[i, 1], fanout)
+        total += spans[i, 1] if fanout < 0 else fanout if replace and spans[i, 1] else min(spans[i, 1], fanout)
         offsets[i + 1] = total
     return total
 
@@ -79,18 +116,26 @@ def _pick(
     spans: ndarray,
     offsets: ndarray,
     key: np.uint64,
+    replace: bool,
     out: ndarray,
 ) -> None:
-    """Floyd's algorithm leaves ranks within each row in `out`; a few rows later, they become node ids."""
-    lag = AHEAD // 4
+    """Floyd's algorithm leaves ranks within each row in `out`; a few rows later, they become node ids.
+
+    An int64 `out` gets positions instead.
+    """
+    lag, named = AHEAD // 4, out.itemsize == 4
     for i in range(start, stop + lag):
         if i < stop:
             first, degree, at = spans[i, 0], spans[i, 1], offsets[i]
             size = offsets[i + 1] - at
             stream = draw(key, targets[i])
-            if size == degree:
-                prefetch(indices, first)
-                prefetch(indices, first + degree - 1)
+            if replace:
+                for j in range(size):
+                    out[np.uint64(at + j)] = _below(draw(stream, j), degree)
+            elif size == degree:
+                if named:
+                    prefetch(indices, first)
+                    prefetch(indices, first + degree - 1)
             elif size <= SCAN_LIMIT:
                 for j in range(size):
                     last = degree - size + j
@@ -100,7 +145,8 @@ def _pick(
                         taken |= out[np.uint64(at + earlier)] == rank
                     rank = last if taken else rank
                     out[np.uint64(at + j)] = rank
-                    prefetch(indices, first + rank)
+                    if named:
+                        prefetch(indices, first + rank)
             else:
                 marks = np.zeros(degree // 8 + 1, np.uint8)
                 for j in range(size):
@@ -113,12 +159,13 @@ def _pick(
         if row >= start:
             first, at = spans[row, 0], offsets[row]
             size = offsets[row + 1] - at
-            if size == spans[row, 1]:
+            if size == spans[row, 1] and not replace:
                 for j in range(size):
-                    out[np.uint64(at + j)] = indices[np.uint64(first + j)]
+                    out[np.uint64(at + j)] = indices[np.uint64(first + j)] if named else first + j
             else:
                 for j in range(size):
-                    out[np.uint64(at + j)] = indices[np.uint64(first + out[np.uint64(at + j)])]
+                    position = first + out[np.uint64(at + j)]
+                    out[np.uint64(at + j)] = indices[np.uint64(position)] if named else position
 
 
 @compiled

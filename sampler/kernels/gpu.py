@@ -15,15 +15,33 @@ NEVER = tl.constexpr(2**62)
 
 
 def sample(
-    indptr: Tensor, indices: Tensor, targets: Tensor, fanout: int, key: Key, room: int | None = None
+    indptr: Tensor,
+    indices: Tensor | None,
+    targets: Tensor,
+    fanout: int,
+    key: Key,
+    room: int | None = None,
+    replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    count = len(targets)
+    count, options = len(targets), {"replace": replace and fanout >= 0, "tile": _scattered()}
     spans, sizes = empty(indptr, count, 2), empty(indptr, count + 1)
-    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, tile=_scattered())
+    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, **options)
     offsets = sizes.cumsum(0)
-    out = empty(targets, int(offsets[-1]) if room is None else room)
-    _pick.over(len(out), targets, indices, spans, offsets, on_device(key, out), out, count, len(out), tile=_scattered())
+    out = empty(indptr if indices is None else indices, int(offsets[-1]) if room is None else room)
+    _pick.over(len(out), targets, indices, spans, offsets, on_device(key, out), out, count, len(out), **options)
     return offsets, out
+
+
+def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    return table.index_select(0, positions).to(dtype)
+
+
+def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
+    count = len(indices)
+    out = empty(indptr, 2, count) if out is None else out
+    out[0, at : at + count] = indices
+    out[1, at : at + count] = torch.repeat_interleave(indptr.diff(), output_size=count) + first_target
+    return out
 
 
 def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
@@ -63,6 +81,7 @@ def _find_rows(
     sizes: tl.tensor,
     count: tl.int64,
     fanout: tl.int64,
+    replace: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
     """Note each target's first edge and degree. `sizes` starts with a zero, so its running sum is the offsets."""
@@ -73,7 +92,8 @@ def _find_rows(
     degree = tl.load(indptr + node + 1, mask=node >= 0, other=0) - first
     tl.store(spans + 2 * row, first, mask=inside)
     tl.store(spans + 2 * row + 1, degree, mask=inside)
-    tl.store(sizes + row + 1, tl.where(fanout < 0, degree, tl.minimum(degree, fanout)), mask=row < count)
+    size = tl.where(degree > 0, fanout, 0) if replace else tl.where(fanout < 0, degree, tl.minimum(degree, fanout))
+    tl.store(sizes + row + 1, size, mask=row < count)
 
 
 @Kernel
@@ -86,18 +106,23 @@ def _pick(
     out: tl.tensor,
     count: tl.int64,
     room: tl.int64,
+    replace: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
     edge = items(tile)
     real = edge < tl.load(offsets + count)
     row = count_at_most(offsets, count, edge) - 1
-    start = tl.load(offsets + row)
-    spare = tl.load(spans + 2 * row + 1) - (tl.load(offsets + row + 1) - start)
-    drawn = real & (spare > 0)
+    start, degree = tl.load(offsets + row), tl.load(spans + 2 * row + 1)
     stream = draw(tl.load(key), tl.load(targets + row))
-    rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
-    node = tl.load(indices + tl.load(spans + 2 * row) + rank, mask=real, other=-1)
-    tl.store(out + edge, node, mask=edge < room)
+    if replace:
+        rank = _below(draw(stream, edge - start), degree)
+    else:
+        spare = degree - (tl.load(offsets + row + 1) - start)
+        drawn = real & (spare > 0)
+        rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
+    position = tl.load(spans + 2 * row) + rank
+    found = tl.where(real, position, -1) if indices is None else tl.load(indices + position, mask=real, other=-1)
+    tl.store(out + edge, found, mask=edge < room)
 
 
 @triton.jit
@@ -125,8 +150,13 @@ def _floyd(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor, pending: tl.ten
 
 @triton.jit
 def _candidate(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor) -> tl.tensor:
+    return _below(draw(stream, pick), spare + pick + 1)
+
+
+@triton.jit
+def _below(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
     """floor(bits * bound / 2**64), for a bound under 2**32."""
-    bits, bound = draw(stream, pick), (spare + pick + 1).to(tl.uint32).to(tl.uint64)
+    bound = bound.to(tl.uint32).to(tl.uint64)
     return (((bits >> 32) * bound + ((bits & 0xFFFFFFFF) * bound >> 32)) >> 32).to(tl.int64)
 
 

@@ -32,6 +32,8 @@ def test_our_worker_runs_and_a_broken_peer_is_reported():
 @pytest.mark.parametrize("work", sorted({w for t in TASKS.values() for _, lib, w in t.entrants if lib == "sagehop"}))
 def test_each_of_our_works_runs(awkward, work):
     awkward.save("store")
-    units = getattr(with_sagehop, work)(Job(work, "store", hidden=8, epochs=1))
+    compare._save_shuffled_edges(awkward, "edges.npy")
+    job = Job(work, "store", hidden=8, epochs=1, edges="edges.npy")
+    units = {work.__name__: work for work in with_sagehop.WORKS}[work](job)
     assert next(units) is None
     assert (next(units) is None) == (work != "accuracy")
