@@ -1,28 +1,25 @@
 """All that there is to learn from a GPU in ten minutes. Each part has its own process, as a CUDA fault ends one."""
 
 import importlib.util
-import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from sagehop.bench.cora_like import cora_like
-from sagehop.bench.process import own_environment, worker
+from sagehop.bench.process import Ask, run_side_by_side, worker
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import generate, load_dataset
 from sagehop.runtime import InputError, cards
 from sagehop.runtime.files import writing
-from sagehop.runtime.limits import cpu_limit
 from sagehop.train.placement import DESCRIPTIONS
 from sagehop.train.recipes import RECIPES
 
@@ -33,6 +30,7 @@ BASELINES = {  # label: (library, work)
     "DGL": ("dgl", "train_epoch"),
     "PyG, pyg-lib": ("pyg", "train_epoch"),
 }
+PEER_MODULES = {"dgl": ["dgl"], "pyg": ["pyg_lib", "torch_sparse"]}
 Part = Callable[[], str]
 
 
@@ -52,7 +50,7 @@ def check(
         wanted = re.compile(only, re.IGNORECASE)
     except re.error as error:
         raise InputError(f"--only is not a regular expression: {error}.") from error
-    installed = {name: sys.executable for name, module in (("dgl", "dgl"), ("pyg", "pyg_lib")) if _has(module)}
+    installed = {name: sys.executable for name, modules in PEER_MODULES.items() if all(map(_has, modules))}
     pythons = {"sagehop": sys.executable, "torch": sys.executable, **installed, **peers}
     path, failures = out / time.strftime("gpu-check-%Y%m%d-%H%M%S.md"), []
 
@@ -93,23 +91,21 @@ class _Run:
 
     def parts(self, tests: Path | None) -> Iterator[tuple[str, Part]]:
         """The most telling first."""
-        yield "Machine", partial(self._command, PART_SHARE, "sagehop", "doctor")
+        yield "Machine", lambda: run_side_by_side([["sagehop", "doctor"]], self._limit(PART_SHARE))
         if tests:
-            yield "Tests", partial(self._command, TESTS_SHARE, "pytest", str(tests), *self._pytest_options())
-        for precision in ("bf16", "fp32"):
-            yield from self._ours(precision, "device")
-            for label, (library, work) in BASELINES.items():
-                if library in self.pythons:
-                    row = f"Epoch, {precision}", label
-                    yield ", ".join(row), partial(self._time, row, library, Job(work, precision=precision), 2)
-            if precision == "bf16":
-                for placement in ("device", "host-features") if self.device == "cuda" else ():
-                    yield f"Kernels, bf16, {placement}", partial(self._kernels, placement)
-                for label, library in (("sagehop", "sagehop"), ("PyG", "torch")):
-                    yield f"Cora's recipe, {label}", partial(self._cora, label, library)
-        for placement in list(DESCRIPTIONS)[1:] if self.device == "cuda" else ():
-            for precision in ("bf16", "fp32"):
-                yield from self._ours(precision, placement)
+            yield "Tests", partial(self._test, tests)
+        on_gpu = self.device == "cuda"
+        yield from self._ours("bf16", "device")
+        yield from self._baselines("bf16")
+        for placement in ("device", "host-features") if on_gpu else ():
+            yield f"Kernels, bf16, {placement}", partial(self._kernels, placement)
+        for placement in list(DESCRIPTIONS)[1:] if on_gpu else ():
+            yield from self._ours("bf16", placement)
+        for label, library in (("sagehop", "sagehop"), ("PyG", "torch")):
+            yield f"Cora's recipe, {label}", partial(self._cora, label, library)
+        for placement in DESCRIPTIONS if on_gpu else ["device"]:
+            yield from self._ours("fp32", placement)
+        yield from self._baselines("fp32")
 
     def summary(self) -> str:
         lines = ["| Work | Entrant | Seconds | Best baseline over this |", "| --- | --- | --- | --- |"]
@@ -120,9 +116,25 @@ class _Run:
         return "\n".join(lines)
 
     def _ours(self, precision: str, placement: str) -> Iterator[tuple[str, Part]]:
-        for title, work, units in (("Epoch", "train_epoch", 3), ("Exact inference", "inference", 2)):
-            row, job = (f"{title}, {precision}", f"sagehop, {placement}"), Job(work, precision=precision)
-            yield ", ".join(row), partial(self._time, row, "sagehop", replace(job, placement=placement), units)
+        job = Job("epochs_then_inference", precision=precision, placement=placement, epochs=4)
+        entrant = f"sagehop, {placement}"
+
+        def both() -> str:
+            with self._worker("sagehop", job) as run:  # one process, as starting one takes longer than the work
+                epoch = self._time((f"Epoch, {precision}", entrant), run, job.epochs - 1)
+                inference = self._time((f"Exact inference, {precision}", entrant), run, 2)
+            return f"An epoch: {epoch}\n\nExact inference for all nodes: {inference}"
+
+        yield f"Epoch and inference, {precision}, {entrant}", both
+
+    def _baselines(self, precision: str) -> Iterator[tuple[str, Part]]:
+        def epoch(label: str, library: str, work: str) -> str:
+            with self._worker(library, Job(work, precision=precision)) as run:
+                return self._time((f"Epoch, {precision}", label), run, 2)
+
+        for label, (library, work) in BASELINES.items():
+            if library in self.pythons:
+                yield f"Epoch, {precision}, {label}", partial(epoch, label, library, work)
 
     @cached_property
     def _store(self) -> str:
@@ -141,53 +153,38 @@ class _Run:
             raise TimeoutError("There was no time left. Run this part with --only.")
         return min(left, share * self.seconds)
 
-    def _pytest_options(self) -> list[str]:
-        # Workers compile side by side, and one that a CUDA fault has spoiled does not fail the others' tests.
-        workers = ["-n", str(min(6, cpu_limit()))] if self.device == "cuda" and _has("xdist") else []
-        return ["-q", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", "-W", "ignore", *workers]
-
-    def _command(self, share: float, *words: str) -> str:
+    def _test(self, tests: Path) -> str:
+        """A process for each file, so that they compile side by side and a fault spoils only one."""
+        options = "-q", "-rfE", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", "-W", "ignore"
+        commands = [["pytest", str(file), *options] for file in sorted(tests.glob("test_*.py"))]
+        if not commands:
+            raise InputError(f"{tests} holds no tests.")
         data = {"SAGEHOP_TEST_DATA": str(self.data_root.absolute())} if self.data_root else {}
-        with tempfile.TemporaryFile("w+", errors="replace") as output:
-            command = [sys.executable, "-u", "-m", *words]
-            limit, environment = self._limit(share), own_environment() | data
-            process = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
-            try:
-                process.wait(limit)
-            except subprocess.TimeoutExpired:
-                pass
-            finally:
-                if late := process.poll() is None:
-                    os.killpg(process.pid, 9)
-            output.seek(0)
-            text = output.read().strip() + "\nStopped: out of time." * late
-        if process.wait():
-            raise subprocess.CalledProcessError(process.returncode, command, text)
-        return f"```\n{text}\n```"
+        return run_side_by_side(commands, self._limit(TESTS_SHARE), data, meanwhile=lambda: self._store)
 
-    def _units(self, library: str, job: Job, *counts: int) -> dict[str, Any]:
-        """The answer to the last count; those before it warm up."""
+    def _worker(self, library: str, job: Job) -> AbstractContextManager[Ask]:
         self._limit(PART_SHARE)  # before generating
         job = replace(job, device=self.device, store=job.store or self._store)
-        with worker(self.pythons[library], library, job, self._limit(PART_SHARE)) as run:
-            return [run(count) for count in counts][-1]
+        return worker(self.pythons[library], library, job, self._limit(PART_SHARE))
 
-    def _time(self, row: tuple[str, str], library: str, job: Job, units: int, warm_up: int = 1) -> str:
-        answer = self._units(library, job, warm_up, units)
+    def _time(self, row: tuple[str, str], run: Ask, units: int, warm_up: int = 1) -> str:
+        run(warm_up)
+        answer = run(units)
         values = answer["values"]
         self.times[row] = statistics.median(values)
-        memory = f" Torch reserved at most {peak / 1e9:.2f} GB of the GPU." if (peak := answer["gpu_bytes"]) else ""
+        memory = f" Torch has reserved at most {peak / 1e9:.2f} GB." if (peak := answer["gpu_bytes"]) else ""
         return f"{self.times[row]:.4f} s ({min(values):.4f} to {max(values):.4f}).{memory}"
 
     def _kernels(self, placement: str) -> str:
-        return str(self._units("sagehop", Job("kernels", precision="bf16", placement=placement), 1)["values"][0])
+        with self._worker("sagehop", Job("kernels", precision="bf16", placement=placement)) as run:
+            return str(run(1)["values"][0])
 
     def _cora(self, label: str, library: str) -> str:
-        job = Job("epoch", self._cora_store, **RECIPES["cora"])
-        rehearsal = self.device == "cpu"
-        timed = self._time(("Cora, an epoch with validation", label), library, job, 3 if rehearsal else 50, 3)
-        job = replace(job, work="best_score", epochs=3 if rehearsal else job.epochs)
-        scores = ", ".join(f"{score:.1%}" for score in self._units(library, job, 3)["values"])
+        job, rehearsal = Job("epoch", self._cora_store, **RECIPES["cora"]), self.device == "cpu"
+        with self._worker(library, job) as run:
+            timed = self._time(("Cora, an epoch with validation", label), run, 3 if rehearsal else 50, 3)
+        with self._worker(library, replace(job, work="best_score", epochs=3 if rehearsal else job.epochs)) as run:
+            scores = ", ".join(f"{score:.1%}" for score in run(3)["values"])
         graph = "Cora" if self.data_root else "a generated graph of Cora's shape"
         return f"On {graph}, an epoch with validation: {timed} Test scores of three seeds: {scores}."
 

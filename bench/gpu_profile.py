@@ -36,7 +36,11 @@ def profile(trainer: Trainer) -> str:
         seconds = statistics.median(call[2] for call in calls)
         share = f"{moved / seconds / (link if over_link else memory):.0%}" + " of the link" * over_link
         lines.append(f"| {name} | {shape} | {seconds * 1e6:.0f} | {moved / 1e6:.1f} | {share} |")
-    return "\n".join([*lines, "", *_launches(trainer)])
+    try:
+        launches = _launches(trainer)
+    except Exception as error:  # not every machine lets torch's profiler run
+        launches = [f"Torch's profiler FAILED: {error}"]
+    return "\n".join([*lines, "", *launches])
 
 
 def _bandwidths(device: torch.device) -> tuple[float, float]:

@@ -70,7 +70,9 @@ def _count(
     part: int, _: int, sources: ndarray, targets: ndarray, num_sources: int, counts: ndarray, findings: ndarray
 ) -> None:
     start, stop = len(sources) * part // len(counts), len(sources) * (part + 1) // len(counts)
-    own, bad, unsorted = counts[part], np.False_, np.False_
+    own = counts[part]
+    bad: Any = False
+    unsorted: Any = False
     for target in range(len(own)):
         own[target] = 0
     for e in range(start, stop):  # as unsigned numbers, negative ids are too large

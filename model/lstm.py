@@ -1,5 +1,6 @@
 """An LSTM aggregator whose result for a node depends on that node's neighbours alone."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ class LastNeighbourLSTM(pyg.LSTMAggregation):
         slot = torch.arange(len(step), device=step.device) - (batch_sizes.cumsum(0) - batch_sizes)[step]
         by_target, edges = index.sort(stable=True)
         edges = edges[torch.searchsorted(by_target, targets.to(index.dtype))[slot] + step]
-        with torch.autocast(x.device.type, enabled=False):  # a long recurrence in half precision drifts
+        # A long recurrence in low precision drifts, and cuDNN would use TF32 unasked.
+        without_cudnn = torch.backends.cudnn.flags(enabled=False) if x.is_cuda else nullcontext()
+        with torch.autocast(x.device.type, enabled=False), without_cudnn:
             last = self.lstm(PackedSequence(x[edges].to(self.lstm.weight_ih_l0.dtype), batch_sizes.cpu()))[1][0][-1]
         return x.new_zeros(dim_size, self.out_channels).index_copy(0, targets, last.to(x.dtype))

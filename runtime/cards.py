@@ -88,14 +88,20 @@ def _uncached_free(device: torch.device) -> int:
 
 @contextmanager
 def products(*, tf32: bool) -> Iterator[None]:
-    """Have cuBLAS use TF32 or not, and add up bf16 in fp32, whatever the program or its container has set."""
-    flags = torch.backends.cuda.matmul
-    # Reading `allow_tf32` raises once the newer flag has been set, but writing it sets both.
-    had_tf32 = flags.fp32_precision == "tf32" if hasattr(flags, "fp32_precision") else flags.allow_tf32
-    rounding = "allow_bf16_reduced_precision_reduction"
+    """Have torch's products use TF32 or full fp32, and add up bf16 in fp32, whatever the program has set."""
+    flags, wanted = torch.backends.cuda.matmul, "high" if tf32 else "highest"
     with ExitStack() as undo:
-        for name, before, wanted in (("allow_tf32", had_tf32, tf32), (rounding, getattr(flags, rounding), False)):
-            if before != wanted:
-                setattr(flags, name, wanted)
-                undo.callback(setattr, flags, name, before)
+        if flags.allow_bf16_reduced_precision_reduction:
+            flags.allow_bf16_reduced_precision_reduction = False
+            undo.callback(setattr, flags, "allow_bf16_reduced_precision_reduction", True)
+        try:
+            before = torch.get_float32_matmul_precision()
+        except RuntimeError:  # only the newer flags of each backend were set, and the call below sets them all
+            before = None
+        if before != wanted:
+            for backend in (flags, getattr(torch.backends.mkldnn, "matmul", None)):
+                if precision := getattr(backend, "fp32_precision", None):
+                    undo.callback(setattr, backend, "fp32_precision", precision)
+            undo.callback(torch.set_float32_matmul_precision, before or "highest")
+            torch.set_float32_matmul_precision(wanted)
         yield

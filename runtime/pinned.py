@@ -4,6 +4,7 @@ It is handed out as a CUDA tensor, so every kernel and torch operation takes it 
 pinned allocator is not used, as it rounds sizes up to a power of two and never gives memory back.
 """
 
+import contextlib
 import math
 import mmap
 import weakref
@@ -23,7 +24,10 @@ class _Region:
     """Locked pages, in the form that `torch.as_tensor` adopts. The tensor keeps this alive."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        pages = torch.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype=torch.uint8)
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            mapping.madvise(mmap.MADV_HUGEPAGE)  # random reads of small rows would miss the TLB each time
+        pages = torch.frombuffer(mapping, dtype=torch.uint8)
         address = pages.data_ptr()
         if code := int(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED)):
             raise InputError(f"CUDA refused to pin {size / 1e9:.1f} GB of host memory, with error {code}.")

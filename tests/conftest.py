@@ -5,6 +5,8 @@ from pathlib import Path
 # Before Numba loads, so that four threads can be tested on a smaller machine.
 os.environ.setdefault("NUMBA_NUM_THREADS", str(max(4, os.cpu_count() or 1)))
 
+os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # some containers set it, and the oracles need fp32
+
 import torch
 
 if not torch.cuda.is_available():
@@ -52,8 +54,10 @@ def backend(request, monkeypatch):
 def gpu(monkeypatch):
     """A GPU, or else its stand-in."""
     pytest.importorskip("triton")
-    yield Card() if torch.cuda.is_available() else StandIn(monkeypatch)
-    if pinned._addresses:
+    card = Card() if torch.cuda.is_available() else StandIn(monkeypatch)
+    yield card
+    if pinned._addresses and not card.real:
+        card.graphs.clear()
         gc.collect()  # so that they are unlocked while CUDA is still played
 
 

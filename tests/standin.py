@@ -191,7 +191,7 @@ class StandIn:
         stream, as_tensor = types.SimpleNamespace(wait_stream=lambda other: None), torch.as_tensor
         runtime = types.SimpleNamespace(
             cudaHostRegister=lambda address, size, flags: self.pinned.add(address) or 0,
-            cudaHostUnregister=self.pinned.remove,
+            cudaHostUnregister=self.pinned.discard,
         )
         for name, function in {
             "CUDAGraph": lambda: self.graphs.append(FrozenGraph()) or self.graphs[-1],

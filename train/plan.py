@@ -1,5 +1,6 @@
 """How a job will run on a GPU: what is replayed, what memory that needs, and so where its tables go."""
 
+import gc
 import itertools
 import math
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.devi
     work = LIBRARIES + NODE_BYTES * graph.num_nodes + 6 * sum(p.nbytes for p in model.parameters())
     work += step_bytes(graph, config, rooms or _measured_rooms(graph, config))
     work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
+    gc.collect()  # an earlier job may be dead and yet hold memory
     free = cards.free_memory(device), limits.free_memory()
     try:
         rows = [graph.num_nodes] * model.num_layers

@@ -133,7 +133,7 @@ class Trainer:
         return loss.detach()
 
     def _products(self) -> AbstractContextManager[None]:
-        return cards.products(tf32=self.config.precision == "tf32")
+        return cards.products(tf32=self.config.precision == "tf32" and backends.is_gpu(self.device))
 
     def _autocast(self) -> torch.autocast:
         enabled = self.config.precision == "bf16"

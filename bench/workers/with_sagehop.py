@@ -59,11 +59,16 @@ def own_model(job: Job) -> Iterator[None]:
         yield None
 
 
-def train_epoch(job: Job) -> Iterator[None]:
+def epochs_then_inference(job: Job) -> Iterator[None]:
+    """`job.epochs` epochs with no validation, and from then on exact inference in the same precision."""
     trainer = _trainer(job)
-    for number in itertools.count():
+    for number in range(job.epochs):
         yield None
         trainer.mean_loss(list(trainer.steps(number)), number)
+    while True:
+        yield None
+        with autocast(job):
+            trainer.model.inference(trainer.graph, x=trainer.x)
 
 
 def epoch(job: Job) -> Iterator[None]:
@@ -76,11 +81,7 @@ def epoch(job: Job) -> Iterator[None]:
 
 
 def inference(job: Job) -> Iterator[None]:
-    trainer = _trainer(job)
-    while True:
-        yield None
-        with autocast(job):
-            trainer.model.inference(trainer.graph, x=trainer.x)
+    return epochs_then_inference(dataclasses.replace(job, epochs=0))
 
 
 def kernels(job: Job) -> Iterator[str | None]:
@@ -120,7 +121,7 @@ def _config(job: Job) -> Config:
 
 
 def _trainer(job: Job) -> Trainer:
-    return Trainer(load_dataset(job.store), _config(job))
+    return Trainer(load_dataset(job.store), _config(dataclasses.replace(job, epochs=1)))  # it counts no epochs
 
 
 def _loader(job: Job, graph: Graph) -> BlockLoader:
@@ -132,7 +133,7 @@ WORKS: list[Work] = [
     step,
     own_loop,
     own_model,
-    train_epoch,
+    epochs_then_inference,
     epoch,
     inference,
     kernels,

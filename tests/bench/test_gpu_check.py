@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sagehop.bench import gpu_check
-from sagehop.bench.process import WorkerError, worker
+from sagehop.bench.process import WorkerError, run_side_by_side, worker
 from sagehop.bench.workers.protocol import Job
 from sagehop.bench.workers.with_torch import Sampler
 from sagehop.runtime import InputError
@@ -22,7 +22,7 @@ def rehearse(only, seconds=900, tests=None):
 
 def test_a_rehearsal_goes_on_after_a_failure():
     Path("test_planted.py").write_text("def test_planted():\n    assert 1 == 2\n")
-    failures, report = rehearse("tests|epoch, fp32|inference, bf16|cora", tests=Path("test_planted.py"))
+    failures, report = rehearse("tests|fp32|cora", tests=Path())
     assert failures == 1 and "assert 1 == 2" in report and "Failed: Tests." in report
     assert "no GPU figure" in report and report.count("a generated graph of Cora's shape") == 2
     rows = [line.split(" | ") for line in report.split("## Summary")[1].splitlines() if "| Epoch, fp32" in line]
@@ -31,8 +31,22 @@ def test_a_rehearsal_goes_on_after_a_failure():
 
 
 def test_what_there_is_no_time_for_is_named():
-    failures, report = rehearse("machine|epoch, bf16, sagehop", seconds=0)
+    failures, report = rehearse("machine|bf16, sagehop", seconds=0)
     assert failures == 2 == report.count("no time left")
+
+
+def test_a_program_that_takes_too_long_says_how_far_it_got():
+    Path("test_slow.py").write_text(
+        "import time\ndef test_a():\n    assert 1 == 2\ndef test_b():\n    open('started', 'w')\n    time.sleep(999)\n"
+    )
+    with pytest.raises(WorkerError) as caught:
+        run_side_by_side([["pytest", "test_slow.py"], ["this"]], 0, meanwhile=lambda: wait_for("started"))
+    assert all(text in caught.value.output for text in ("assert 1 == 2", "Out of time", "$ this"))
+
+
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.05)
 
 
 def test_a_worker_that_takes_too_long_is_stopped():

@@ -10,7 +10,7 @@ import torch
 import sagehop
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
-from sagehop.sampler import BlockLoader
+from sagehop.sampler import BlockLoader, NeighborLoader
 
 FLOATS = {"float32", "bfloat16", "float16"}
 
@@ -42,6 +42,8 @@ def test_every_kernel_compiles_for_a100_and_h100_in_each_type(standin):
             model(x, next(iter(BlockLoader(graph, [-1 if aggr == "max" else 15, 5])))).sum().backward()
             if aggr == "mean":
                 model.inference(graph, x=x)
+    for replace in (False, True):
+        next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
     sagehop.runtime.hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
 
     # Sizes are not specialised, so launches that differ in them alone are one kernel.

@@ -143,6 +143,14 @@ def test_what_cannot_be_captured_runs_uncaptured_and_says_so(gpu, awkward, monke
     assert gpu.real or not gpu.graphs
 
 
+@pytest.mark.parametrize("aggr", ["pool", "lstm"])
+def test_the_papers_other_aggregators(gpu, awkward, aggr):
+    gpu.hurry(4096)
+    config = dataclasses.replace(TINY, aggr=aggr)
+    assert_replay_is_the_ordinary_loop(gpu, awkward, config, epochs=1, slack=20 if gpu.real else 1)
+    assert ("uncaptured, as the aggregator lstm" in Trainer(awkward, config).plan.notes[1]) == (aggr == "lstm")
+
+
 def test_divergence_is_found_when_the_loss_is_read(gpu, awkward):
     gpu.hurry(4096)
     with pytest.raises(DivergedError, match=r"loss became (nan|inf) in epoch 1, at step [23]\b.*learning rate"):

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from sagehop.graph import Graph
 from sagehop.runtime.hashing import Purpose, derive, signed
-from sagehop.sampler import BlockLoader
+from sagehop.sampler import BlockLoader, NeighborLoader
 from sagehop.sampler.kernels import cpu, kernels_for
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -57,6 +57,26 @@ def test_each_kernel_equals_its_twin_with_and_without_padding(gpu, degrees, coun
     assert_equal(relabelled, (padded(sources, room), padded(local, edges)))
     expected = pad(starts, (0, spare), value=len(neighbours)), padded(reversed_edges, edges)
     assert_equal(kernels.transpose(sampled[0], relabelled[1], room), expected)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"replace": True}, {"subgraph_type": "induced"}, {"subgraph_type": "bidirectional"}], ids=str
+)
+def test_a_neighbor_loader_samples_where_the_edges_are(gpu, awkward, options):
+    def batch(data):
+        torch.manual_seed(0)
+        return next(
+            iter(NeighborLoader(data, [3, 0, 2] if not options else [3, -1], [7, 0, 7], batch_size=3, **options))
+        )
+
+    data = awkward.to_pyg()
+    data.edge_index = data.edge_index[:, torch.randperm(data.num_edges)]
+    with gpu.off():
+        expected = batch(data)
+    got = batch(data.clone().to(gpu.device, "edge_index"))
+    assert got.edge_index.device == gpu.device and got.x.is_cpu
+    keys = ["x", "n_id", "edge_index", *["e_id"] * ("bidirectional" not in options.values())]  # of either direction
+    assert_equal([got[key] for key in keys], [expected[key] for key in keys])
 
 
 @pytest.mark.parametrize(("degree", "fanout"), [(17_000, 15), (17_000, -1), (101, 100), (150, 100)])
