@@ -56,6 +56,7 @@ TASKS = {
     "build-loader": _script("build_loader", 1),
     "build-sampler": _script("build_sampler", 1),
     "loader-step": _script("loader_script", 2),
+    "model-step": _script("model_script", 2),
     "sampler-step": _script("sampler_script", 2),
     "conv": _script("conv", 1),
     "conv-tiny": _script("tiny_conv", 200),

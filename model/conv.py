@@ -23,6 +23,9 @@ FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregat
 PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
 PYG_HOOKS = [f"_{stage}_forward{when}_hooks" for stage in ("propagate", *PYG_METHODS[:3]) for when in ("", "_pre")]
 GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one number from memory
+TINY = 300_000  # (edges + sources) x channels
+
+_methods, _hooks = operator.attrgetter(*PYG_METHODS), operator.itemgetter(*PYG_HOOKS)
 
 Rowwise = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]  # applies a function to a table, perhaps in chunks
 
@@ -62,6 +65,11 @@ class SAGEConv(pyg.SAGEConv):
     def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
         # propagate_type: (x: OptPairTensor)
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+        if self._is_tiny(x_src, x_dst, edge_index, size):
+            try:
+                return self._tiny(x_src, x_dst, edge_index)
+            except (IndexError, RuntimeError):
+                pass  # torch has refused an id or a shape, and the checks below name it
         fused = isinstance(x_src, Tensor) and x_src.dim() == 2 and self._ready(x_src, x_dst)
         block = edge_index if isinstance(edge_index, Block) else None
         if fused and block is None:
@@ -85,6 +93,30 @@ class SAGEConv(pyg.SAGEConv):
             raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
         return super().forward(pair, block.edge_index, block.size)
 
+    def _is_tiny(self, x_src: Any, x_dst: Any, edge_index: Any, size: Any) -> bool:
+        """Whether preparing the kernels would take longer than torch takes for a linear aggregator's whole work."""
+        return (
+            type(edge_index) is type(x_src) is Tensor
+            and not being_traced(x_dst)
+            and edge_index.layout == torch.strided
+            and (edge_index.dim(), x_src.dim(), x_src.dtype, x_src.is_cpu) == (2, 2, torch.float32, True)
+            and edge_index.size(0) == 2
+            and (edge_index.size(1) + x_src.size(0)) * x_src.size(1) < TINY
+            and (size is None or tuple(size) == (x_src.size(0), (x_src if x_dst is None else x_dst).size(0)))
+            and self._is_linear
+            and not (self.project or self.normalize or torch.is_autocast_enabled("cpu"))
+            and self._passes_plain_messages()
+        )
+
+    def _tiny(self, x_src: Tensor, x_dst: Tensor | None, edge_index: Tensor) -> Tensor:
+        (sources, targets), count = edge_index.unbind(), (x_src if x_dst is None else x_dst).size(0)
+        messages = x_src.index_select(0, sources)
+        out = x_src.new_zeros(count, x_src.size(1)).scatter_add_(0, targets[:, None].expand_as(messages), messages)
+        if type(self._modules["aggr_module"]) is pyg.MeanAggregation:
+            out = out / torch.bincount(targets, minlength=count).clamp_(min=1).unsqueeze_(1)
+        out = self.lin_l(out)
+        return out + self.lin_r(x_dst) if self.root_weight and x_dst is not None else out
+
     def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
         """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""
         if being_traced(x_dst) or not self._passes_plain_messages():
@@ -106,22 +138,24 @@ class SAGEConv(pyg.SAGEConv):
 
     def _passes_plain_messages(self) -> bool:
         """Whether message passing is a fused aggregator's, with nothing hooked or overridden."""
+        own, kind, aggregator = vars(self), type(self), self._modules["aggr_module"]
         propagate = getattr(self.propagate, "__module__", None) or ""  # PyG generates one, in a module so named
         return (
-            type(self.aggr_module) in FUSED
-            and not has_hooks(self.aggr_module)
+            type(aggregator) in FUSED
+            and not has_hooks(aggregator)
             and self.flow == "source_to_target"
             and self.node_dim in (0, -2)
             and not self.explain
             and (propagate == pyg.MessagePassing.__module__ or propagate.endswith("_propagate"))
-            and all(getattr(getattr(self, m), "__func__", None) is getattr(pyg.SAGEConv, m) for m in PYG_METHODS)
-            and not any(getattr(self, hooks) for hooks in PYG_HOOKS)
+            and own.keys().isdisjoint(PYG_METHODS)
+            and _methods(kind) == _methods(pyg.SAGEConv)
+            and not any(_hooks(own))
         )
 
     @property
     def _is_linear(self) -> bool:
         """Whether multiplying and aggregating can change places."""
-        return FUSED.get(type(self.aggr_module)) in ("mean", "sum")
+        return FUSED.get(type(self._modules["aggr_module"])) in ("mean", "sum")
 
     def _premultiplied(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The `rows` and `own` of `Messages`."""

@@ -1,5 +1,6 @@
 """The stacked model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from sagehop.runtime import InputError, backends, pinned
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.hashing import Key, Purpose, derive, fresh_seed
 from sagehop.sampler import Batch, Block
+from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
 from sagehop.sampler.batch import Hop, relabel
 
 
@@ -78,22 +80,41 @@ class GraphSAGE(nn.Module):
 
     @torch.compiler.disable
     def forward(
-        self, x: Tensor, batch: Batch | Graph | Tensor, *, dropout_key: tuple[Key, ...] | None = None
+        self,
+        x: Tensor,
+        batch: Any = None,
+        *,
+        edge_index: Any = None,
+        num_sampled_nodes_per_hop: Sequence[int] | None = None,
+        num_sampled_edges_per_hop: Sequence[int] | None = None,
+        dropout_key: tuple[Key, ...] | None = None,
     ) -> Tensor:
-        """The output for a `Batch`'s seeds, or for every node of a `Graph` or an `edge_index`.
+        """The output for a `Batch`'s seeds, or for every node of a `Graph`, an `edge_index` or an `adj_t`.
 
         Args:
             x: One row of features for each node of the whole graph.
             batch: What to compute.
+            edge_index: PyG's name for `batch`.
+            num_sampled_nodes_per_hop, num_sampled_edges_per_hop: Those of a `NeighborLoader`'s batch. As in
+                PyG, each layer then leaves out one more hop, and the output is right for the seeds alone.
             dropout_key: Integers that fix the dropout, such as (seed, step). By default it is drawn
                 afresh from torch's generator.
         """
-        hops = self._hops(x, batch)
+        if (batch is None) == (edge_index is None):
+            raise InputError("GraphSAGE takes one graph, as its second argument or as edge_index.")
+        batch = edge_index if batch is None else batch
+        hops, edge_index = self._hops(x, batch), batch if isinstance(batch, Tensor) and not is_sparse(batch) else None
+        if num_sampled_nodes_per_hop is not None or num_sampled_edges_per_hop is not None:
+            if isinstance(batch, Batch):
+                raise InputError("A Batch is trimmed already, and takes no counts for each hop.")
+            # Batch norm's statistics cover the rows that the next layer leaves out, too.
+            lean = not any(type(norm) is pyg.BatchNorm and norm.training for norm in self.norms)
+            counts = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+            hops, edge_index = [(block, None) for block in trimmed(hops[0][0], *counts, self.num_layers, lean)], None
         rate, input_rate = (self.dropout, self.input_dropout) if self.training else (0.0, 0.0)
         if dropout_key is None:
             dropout_key = (fresh_seed(),) if rate or input_rate else ()
-        h, edge_index = x, batch if isinstance(batch, Tensor) else None
-        rows = hops[0][1]  # the outermost hop reads the whole table by node id
+        h, rows = x, hops[0][1]  # the outermost hop reads the whole table by node id
         if input_rate or self.normalize_features:
             sources = None
             if rows is not None:
@@ -104,6 +125,7 @@ class GraphSAGE(nn.Module):
             h = ops.activate(h, Activation(input_rate, key, sources, relu=False))
         for index, (block, nodes) in enumerate(hops):
             activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
+            h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
             h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index), None
         return h
 
@@ -132,7 +154,7 @@ class GraphSAGE(nn.Module):
     def _normalized(self, x: Tensor) -> Tensor:
         return nn.functional.normalize(x, p=1)
 
-    def _hops(self, x: Tensor, batch: Batch | Graph | Tensor) -> list[tuple[Block, Tensor | None]]:
+    def _hops(self, x: Tensor, batch: Any) -> list[tuple[Block, Tensor | None]]:
         """Each layer's block, with its targets' node ids unless they are all the nodes."""
         hops: list[tuple[Block, Tensor | None]]
         if isinstance(batch, Batch):
@@ -141,10 +163,15 @@ class GraphSAGE(nn.Module):
         elif isinstance(batch, Graph):
             batch.check()
             hops = [(Block._trusted(batch.indptr, batch.indices, batch.num_nodes), None)] * self.num_layers
-        elif isinstance(batch, Tensor) and batch.layout == torch.strided:
-            hops = [(Block.from_edge_index(batch, len(x), len(x)), None)] * self.num_layers
+        elif isinstance(batch, Tensor) or is_sparse(batch):
+            block = as_block(batch, len(x), len(x))
+            if block is None or block.num_src != block.num_dst:
+                raise InputError("GraphSAGE takes a square adj_t with no weights. Stack SAGEConv layers for another.")
+            hops = [(block, None)] * self.num_layers
         else:
-            raise InputError(f"GraphSAGE takes a Batch, a Graph or an edge_index, not {type(batch).__name__}.")
+            raise InputError(
+                f"GraphSAGE takes a Batch, a Graph, an edge_index or an adj_t, not {type(batch).__name__}."
+            )
         if len(hops) != self.num_layers:
             raise InputError(f"The batch has {len(hops)} hop(s), but the model has {self.num_layers} layer(s).")
         _check_table(x, hops[0][0].num_src)

@@ -26,7 +26,8 @@ def apply(norm: Any, x: Tensor, nodes: Tensor | None) -> Tensor:
     """`norm(x)` in `x`'s dtype. Rows whose entry in `nodes` is -1 are padding, and enter no statistic."""
     if nodes is not None and type(norm) is pyg.BatchNorm and norm.training:
         return _batch_norm(norm.module, x.float(), (nodes >= 0)[:, None]).to(x.dtype)
-    return norm(x).to(x.dtype)
+    # In its weights' type: given bf16, the CPU's layer norm would add up their gradients in bf16.
+    return norm(x.to(next(norm.parameters(), x).dtype)).to(x.dtype)
 
 
 def _batch_norm(norm: Any, x: Tensor, real: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ from sagehop.runtime.files import cache_folder, is_writable
 from sagehop.runtime.intrinsics import take_ticket
 from sagehop.runtime.limits import cpu_limit
 
+PLAIN = {np.ndarray, int, bool, np.uint64, np.float32}  # `isinstance` is slow to say that these are no tensors
+
 _launching = threading.Lock()  # Numba's `workqueue` layer aborts when two threads enter it
 _owner = os.getpid()
 
@@ -61,9 +63,11 @@ class Kernel:
 
     def __call__(self, count: int, chunk: int, *args: Any) -> None:
         """Run over `range(count)` in chunks of `chunk` items. Tensors arrive as NumPy arrays."""
-        args = tuple(as_array(arg) if isinstance(arg, Tensor) else arg for arg in args)
-        threads = thread_count() if count > chunk else 1
-        if threads == 1:
+        args = tuple([arg if type(arg) in PLAIN or not isinstance(arg, Tensor) else as_array(arg) for arg in args])
+        if 0 < count <= chunk:
+            self._body(0, count, *args)
+            return
+        if (threads := thread_count() if count else 1) == 1:
             for start in range(0, count, chunk):
                 self._body(start, min(start + chunk, count), *args)
             return

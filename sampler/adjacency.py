@@ -1,5 +1,6 @@
 """The graph types of PyG and torch, as blocks and back."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -22,18 +23,39 @@ def as_block(graph: Any, num_src: int, num_dst: int) -> Block | None:
 
     Nothing is cached, so no edit of the graph can go unseen.
     """
-    if type(graph) is Tensor and graph.layout == torch.strided:
-        return Block._trusted(*csr.from_edges(graph, num_src, num_dst)[:2], num_src)
     if isinstance(graph, EdgeIndex):
         rows, columns = graph.sparse_size()
         return as_block(graph.as_tensor(), num_src if rows is None else rows, num_dst if columns is None else columns)
     if isinstance(graph, Tensor):
+        if graph.layout == torch.strided:
+            return Block._trusted(*csr.from_edges(graph, num_src, num_dst)[:2], num_src)
         if graph.layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc) or graph.dim() != 2:
             return None
         graph = graph.coalesce() if graph.layout == torch.sparse_coo else graph
         if graph.requires_grad or graph.dense_dim() or not (graph.values() == 1).all():
             return None
     return Block._trusted(*sparse_rows(graph)[:2], graph.size(1)) if is_sparse(graph) else None
+
+
+def trimmed(whole: Block, nodes_by_hop: Any, edges_by_hop: Any, layers: int, lean: bool) -> list[Block]:
+    """Each layer's part of a `NeighborLoader`'s subgraph, as PyG's `trim_to_layer` cuts it.
+
+    If `lean`, a layer also leaves out the targets that the next one does not read.
+    """
+    if nodes_by_hop is None or edges_by_hop is None or not len(nodes_by_hop) - 1 == len(edges_by_hop) >= layers - 1:
+        raise InputError(f"Trimming {layers} layers needs the counts of nodes and of edges for {layers - 1} hops.")
+    reached, sampled = (list(itertools.accumulate(counts, initial=0))[::-1] for counts in (nodes_by_hop, edges_by_hop))
+    fits = (
+        reached[0] == whole.num_dst and min(nodes_by_hop) >= 0 and whole.indptr[reached[1:-1]].tolist() == sampled[:-1]
+    )
+    blocks = []
+    for layer in range(layers if fits else 0):
+        num_dst = reached[layer + (lean and layer < layers - 1)]
+        indptr, indices = whole.indptr[: num_dst + 1].clamp(max=sampled[layer]), whole.indices[: sampled[layer]]
+        blocks.append(Block(indptr, indices, reached[layer]))
+    if not blocks:
+        raise InputError("The counts of nodes and edges for each hop are not those of this graph.")
+    return blocks
 
 
 def sparse_rows(adj_t: Any) -> csr.Rows:

@@ -10,6 +10,7 @@ from sagehop.graph import Graph, checks
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.hashing import Purpose, derive, draw_tensor, fresh_seed
+from sagehop.runtime.heap import LARGE_BATCH, Recycler
 from sagehop.sampler.batch import Batch, sample_batch
 from sagehop.sampler.room import rooms_for
 
@@ -73,10 +74,14 @@ class BlockLoader:
     def _batches(self, epoch: int) -> Iterator[Batch]:
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
         nodes = self._in_order(nodes, epoch)
-        for number in range(len(self)):
-            self.graph.check()
-            seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
-            yield self._sample(seeds, epoch * len(self) + number)
+        with Recycler() as recycler:
+            for number in range(len(self)):
+                self.graph.check()
+                seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
+                batch = self._sample(seeds, epoch * len(self) + number)
+                yield batch
+                if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
+                    recycler.start()
 
     def _sample(self, seeds: Tensor, step: int) -> Batch:
         padded = backends.is_gpu(seeds.device)

@@ -114,6 +114,7 @@ class NeighborLoader(ShapedLoader):
         except IndexError as error:
             raise InputError(f"A batch's {error}: it is a place in input_nodes, not a node id.") from error
         subgraph = self._subgraph(seeds.to(self._topology.device))
+        self._reached = len(subgraph.n_id)
         input_id = torch.from_numpy(places) if self._input_ids is None else self._input_ids[places]
         batch = _sliced(self.data, subgraph)
         batch._store._mapping.update(input_id=input_id, batch_size=len(places))

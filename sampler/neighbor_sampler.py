@@ -74,6 +74,7 @@ class NeighborSampler(ShapedLoader):
             offsets, neighbours, positions = topology.expand(nodes, fanout, derive(Purpose.NEIGHBOURS, seed, 0, depth))
             num_dst, (nodes, local) = len(nodes), kernels.relabel(nodes, neighbours, topology.num_nodes)
             adjs.append(self._adj(kernels.pairs(offsets, local), positions, (len(nodes), num_dst)))
+        self._reached = len(nodes)
         out = batch_size, nodes.long(), adjs[0] if len(adjs) == 1 else adjs[::-1]
         return out if self.transform is None else self.transform(*out)
 

@@ -11,6 +11,7 @@ from sagehop.graph import checks, csr
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.hashing import Key, fresh_seed
+from sagehop.runtime.heap import LARGE_BATCH, Recycler
 from sagehop.sampler import adjacency
 from sagehop.sampler.kernels import kernels_for
 
@@ -41,6 +42,8 @@ class Topology:
     def expand(self, targets: Tensor, fanout: int, key: Key, replace: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """(offsets, neighbours, the edges' positions in `rows`) for one hop from the int32 `targets`."""
         kernels = kernels_for(targets)
+        if replace and fanout * len(targets) > checks.MAX_NODES:  # no degree bounds it
+            raise InputError(f"With replacement, a hop would have {fanout * len(targets):,} edges. Lower its fanout.")
         offsets, positions = kernels.sample(self.rows.indptr, None, targets, fanout, key, replace=replace)
         return offsets, kernels.look_up(self.rows.indices, positions, torch.int32), positions
 
@@ -53,6 +56,8 @@ class Topology:
 class ShapedLoader(DataLoader):
     """A `DataLoader` that takes the arguments about workers, and starts none."""
 
+    _reached = 0  # nodes in the latest batch
+
     def __init__(self, dataset: Sequence[int], collate: Callable[[Any], Any], arguments: dict[str, Any]) -> None:
         if arguments.get("batch_size", 1) is None:
             raise InputError("batch_size=None is not supported: pass a number, or a batch_sampler.")
@@ -60,7 +65,11 @@ class ShapedLoader(DataLoader):
         super().__init__(dataset, collate_fn=collate, **{k: v for k, v in arguments.items() if k not in unused})  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        yield from super().__iter__()
+        with Recycler() as recycler:
+            for batch in super().__iter__():
+                if self._reached >= LARGE_BATCH:
+                    recycler.start()
+                yield batch
 
     def _fresh_seed(self) -> int:
         return fresh_seed(self.generator)
@@ -79,4 +88,5 @@ def seed_nodes(values: Any, num_nodes: int, name: str) -> Tensor:
     if values is None:
         return torch.arange(num_nodes)
     tensor = checks.as_tensor(values, name)
-    return checks.as_nodes(tensor.reshape(-1), num_nodes, name).to("cpu", copy=True)
+    column = tensor.dim() == 0 or tensor.shape[1:] == (1,)
+    return checks.as_nodes(tensor.reshape(-1) if column else tensor, num_nodes, name).to("cpu", copy=True)

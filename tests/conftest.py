@@ -46,6 +46,7 @@ def _isolated(tmp_path, monkeypatch):
 @pytest.fixture(params=["numba", "plain"])
 def backend(request, monkeypatch):
     """Runs a test on the CPU kernels, and on the plain torch ones that serve other types."""
+    monkeypatch.setattr("sagehop.model.conv.TINY", 0)
     if request.param == "plain":
         monkeypatch.setattr(backends, "on_numba", lambda *tensors: False)
 

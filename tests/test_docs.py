@@ -15,7 +15,7 @@ def test_the_settings_page_is_current(table):
 
 def test_the_examples_run():
     names = {}
-    for page in ("README.md", "docs/python.md", "docs/training.md"):
+    for page in ("README.md", "docs/pyg.md", "docs/python.md", "docs/training.md"):
         for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
             exec(code, names)
     assert names["result"].test > 0.5 and names["theirs"].num_layers == 2

@@ -1,4 +1,4 @@
-"""What a user of PyG runs. It is the same code for both libraries: only the three imported classes differ."""
+"""What a user of PyG runs. It is the same code for both libraries: only the imported classes differ."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import trim_to_layer
 
 from sagehop.bench.workers.protocol import Job, Work, forever
-from sagehop.bench.workers.shared import Learner, read
+from sagehop.bench.workers.shared import Learner, adam, descend, read
 
 CONV_EDGES = 5_000_000  # the most that a layer is given; PyG holds a row of features for each
 TINY = 10, 30, 16  # nodes, edges and channels
@@ -23,10 +23,11 @@ class Script:
     NeighborLoader: Any
     NeighborSampler: Any
     SAGEConv: Any
+    GraphSAGE: Any
 
     def works(self) -> list[Work]:
         loading = self.neighbor_loader, self.neighbor_sampler, self.build_loader, self.build_sampler
-        return [*loading, self.loader_script, self.sampler_script, self.conv, self.tiny_conv]
+        return [*loading, self.loader_script, self.model_script, self.sampler_script, self.conv, self.tiny_conv]
 
     def neighbor_loader(self, job: Job) -> Iterator[None]:
         yield from _each(self._loader(job, _topology(job)))
@@ -61,6 +62,19 @@ class Script:
 
             logits = learner.forward(batch.x, apply, itertools.count())
             learner.learn(logits[: batch.batch_size], batch.n_id[: batch.batch_size])
+            yield None
+
+    def model_script(self, job: Job) -> Iterator[None]:
+        """The same with the library's `GraphSAGE`, which trims by itself."""
+        data, y = _topology(job), read(job, "y")
+        data.x = read(job, "x")
+        model = self.GraphSAGE(data.x.size(1), job.hidden, len(job.fanouts), int(y.max()) + 1, job.dropout)
+        optimizer, loader = adam(job, model), self._loader(job, data)
+        yield None
+        for batch in forever(loader):
+            counts = {f"{name}_per_hop": batch[name] for name in ("num_sampled_nodes", "num_sampled_edges")}
+            logits = model(batch.x, batch.edge_index, **counts)
+            descend(optimizer, logits[: batch.batch_size], y[batch.n_id[: batch.batch_size]])
             yield None
 
     def sampler_script(self, job: Job) -> Iterator[None]:

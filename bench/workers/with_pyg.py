@@ -10,7 +10,7 @@ import torch_geometric
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader, NeighborSampler
-from torch_geometric.nn import SAGEConv
+from torch_geometric.nn import GraphSAGE, SAGEConv
 from torch_sparse import SparseTensor
 
 from sagehop.bench.workers.protocol import Job, forever, serve
@@ -93,4 +93,4 @@ def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
 if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
-    serve(sample, step, train_epoch, epoch, *Script(NeighborLoader, NeighborSampler, SAGEConv).works())
+    serve(sample, step, train_epoch, epoch, *Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works())

@@ -141,7 +141,7 @@ WORKS: list[Work] = [
     accuracy,
     show_help,
 ]
-WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv).works()
+WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 
 if __name__ == "__main__":
     serve(*WORKS)

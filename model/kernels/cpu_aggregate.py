@@ -182,7 +182,10 @@ def _pull_back(
             for c in range(width):
                 total[c] = 0
         for e in range(indptr[source], indptr[source + 1]):
-            prefetch(grad, targets[min(e + AHEAD, last)] * grad.shape[1])
+            soon = targets[min(e + AHEAD, last)]
+            prefetch(shares, soon)
+            for c in range(0, min(width, 128), 16):  # half of each row is read, which the hardware does not expect
+                prefetch(grad, soon * grad.shape[1] + c)
             target = np.uint32(targets[e])
             if len(winners) == 0:
                 share = shares[target]

@@ -196,11 +196,16 @@ def _transpose(indptr: ndarray, indices: ndarray, offsets: ndarray, targets: nda
     """A counting sort. The counts sit two places up, so that filling leaves each offset in its place."""
     for s in range(len(offsets)):
         offsets[s] = 0
-    for source in indices:
-        offsets[source + 2] += 1
+    last = len(indices) - 1
+    for e in range(len(indices)):
+        prefetch(offsets, indices[np.uint64(min(e + AHEAD, last))] + 2)
+        offsets[np.uint64(indices[np.uint64(e)] + 2)] += 1
     for s in range(1, len(offsets)):
         offsets[s] += offsets[s - 1]
     for target in range(len(indptr) - 1):
         for e in range(indptr[target], indptr[target + 1]):
-            targets[offsets[indices[e] + 1]] = target
-            offsets[indices[e] + 1] += 1
+            prefetch(offsets, indices[np.uint64(min(e + AHEAD, last))] + 1)
+            prefetch(targets, offsets[np.uint64(indices[np.uint64(min(e + AHEAD // 2, last))] + 1)])
+            cursor = np.uint64(indices[np.uint64(e)] + 1)
+            targets[np.uint64(offsets[cursor])] = target
+            offsets[cursor] += 1

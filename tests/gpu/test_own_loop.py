@@ -70,7 +70,8 @@ def test_inference_mode_and_a_default_device_change_nothing(gpu, awkward):
 
 
 @pytest.mark.parametrize("aggr", ["mean", "sum", "max"])
-def test_a_layer_on_an_edge_index_matches_pyg(gpu, awkward, aggr):
+def test_a_layer_on_an_edge_index_matches_pyg(gpu, awkward, monkeypatch, aggr):
+    monkeypatch.setattr("sagehop.model.conv.TINY", 0)
     ours, theirs, results = SAGEConv(9, 20, aggr).to(gpu.device), pyg.SAGEConv(9, 20, aggr), []
     theirs.load_state_dict(ours.state_dict())
     for conv, data in ((ours, awkward.to_pyg().to(gpu.device)), (theirs, awkward.to_pyg())):

@@ -137,7 +137,8 @@ def test_keyed_dropout_does_not_depend_on_the_batch(awkward):
 
 
 @pytest.mark.parametrize("options", [{}, {"aggr": "max", "norm": "layer", "residual": True}], ids=str)
-def test_bf16_stays_near_fp32(backend, small, options):
+def test_bf16_stays_near_fp32(backend, small, set_threads, options):
+    set_threads(1)  # whose sums are the longest
     model, batch = GraphSAGE(100, 64, 2, 47, **options), next(iter(BlockLoader(small, [5, 5], small.train)))
     expected = model(small.x, batch)
     with torch.autocast("cpu", torch.bfloat16):

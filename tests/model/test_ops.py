@@ -16,7 +16,7 @@ ALPHA = 1e-4
 
 @settings(max_examples=150)
 @given(
-    rows=st.sampled_from([0, 1, 63, 65, 700, 2100]),
+    rows=st.sampled_from([0, 1, 63, 65, 700, 2100, 4500]),
     widths=st.tuples(*[st.sampled_from([1, 47, 64, 104, 113, 200, 257])] * 2),
     rate=st.sampled_from([None, 0.0, 0.5, 1.0]),
     dtype=st.sampled_from([torch.float32, torch.bfloat16]),

@@ -19,3 +19,11 @@ def test_torch_draws_the_same_bits(key):
 def test_fields_do_not_cancel():
     keys = [derive(purpose, a, b, c) for purpose in Purpose for a in range(8) for b in range(8) for c in range(8)]
     assert len(set(keys)) == len(keys)
+
+
+@given(st.lists(st.integers(-1, 2**63 - 1), max_size=4))
+def test_a_key_is_a_draw_for_each_field(fields):
+    key = np.zeros(1, np.uint64)
+    for field in (Purpose.DROPOUT, *fields):
+        key = draw(key, int(field) % 2**64)
+    assert derive(Purpose.DROPOUT, *fields) == key[0]

@@ -1,6 +1,13 @@
+import numpy as np
 import torch
 
 from sagehop.runtime import pool
+
+
+def test_a_view_of_an_array_keeps_its_buffer():
+    kept = torch.from_numpy(pool.array(2, 100_000, dtype=np.int32)[1, 5:]).fill_(7)
+    pool.array(2, 100_000, dtype=np.int32).fill(0)
+    assert (kept == 7).all()
 
 
 def test_memory_is_reused_only_once_nothing_refers_to_it():

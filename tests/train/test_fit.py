@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,13 @@ def test_the_run_folder(small):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"precision": "bf16"}, {"norm": "layer", "aggr": "max"}, {"norm": "batch", "validation": "sampled"}],
+    [
+        {},
+        {"precision": "bf16"},
+        {"norm": "layer", "aggr": "max"},
+        {"aggr": "pool"},
+        {"norm": "batch", "validation": "sampled"},
+    ],
     ids=str,
 )
 def test_pyg_loads_the_weights_and_gets_the_scores(small, settings):
@@ -69,6 +76,24 @@ def test_normalised_features_travel_with_the_model(small):
     batch = next(iter(BlockLoader(small, [-1, -1], small.valid)))
     torch.testing.assert_close(result.model(small.x, batch), logits[small.valid])
     torch.testing.assert_close(result.model.inference(small), logits)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_an_lstm_trains_and_its_saved_model_gives_its_scores(awkward, precision):
+    result = fit(awkward, QUICK, aggr="lstm", precision=precision, epochs=8)
+    assert result.history[-1]["loss"] < result.history[0]["loss"]
+    right = result.model.inference(awkward, awkward.test).argmax(1) == awkward.y[awkward.test]
+    assert right.double().mean() == pytest.approx(result.test)
+    assert type(result.model.convs[0].aggr_module).__name__ == "LastNeighbourLSTM"
+    arguments, weights = saved(result)
+    pyg.GraphSAGE(**arguments).load_state_dict(weights)
+
+
+def test_a_missing_pyg_lib_says_how_to_get_it(awkward, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyg_lib.sampler", None)
+    with pytest.raises(InputError, match=r"pyg-lib is not installed.*conda-forge"):
+        fit(awkward, QUICK, sampler="pyg-lib")
+    assert os.listdir() == []
 
 
 def test_pyg_refuses_weights_with_residuals(awkward):
