@@ -40,7 +40,7 @@ class Job:
 
 
 Work = Callable[[Job], Iterator[float | str | None]]
-"""Sets up, then yields once to say so, then yields after each unit: a score or a text, or None to be timed."""
+"""Sets up, then yields once to say so, then yields after each unit: a value of its own, or None to be timed."""
 
 
 def forever(loader: Iterable[Any]) -> Iterator[Any]:

@@ -1,8 +1,11 @@
 """What a user of PyG runs. It is the same code for both libraries: only the imported classes differ."""
 
+import gc
 import itertools
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,17 +38,11 @@ class Script:
     def neighbor_sampler(self, job: Job) -> Iterator[None]:
         yield from _each(self._sampler(job, _topology(job)))
 
-    def build_loader(self, job: Job) -> Iterator[None]:
-        data, train = _topology(job), read(job, "train")
-        while True:
-            yield None
-            self._loader(job, data, train)
+    def build_loader(self, job: Job) -> Iterator[float | None]:
+        return _building(partial(self._loader, job, _topology(job), read(job, "train")))
 
-    def build_sampler(self, job: Job) -> Iterator[None]:
-        data, train = _topology(job), read(job, "train")
-        while True:
-            yield None
-            self._sampler(job, data, train)
+    def build_sampler(self, job: Job) -> Iterator[float | None]:
+        return _building(partial(self._sampler, job, _topology(job), read(job, "train")))
 
     def loader_script(self, job: Job) -> Iterator[None]:
         """`NeighborLoader` with `trim_to_layer`, as PyG's documentation advises for speed."""
@@ -118,6 +115,17 @@ class Script:
 
 def _topology(job: Job) -> Data:
     return Data(edge_index=torch.from_numpy(np.load(job.edges)), num_nodes=len(read(job, "y")))
+
+
+def _building(build: Callable[[], Any]) -> Iterator[float | None]:
+    """It times itself, to leave out the collection that frees a loader, which refers to itself."""
+    yield None
+    while True:
+        started = time.perf_counter()
+        build()
+        seconds = time.perf_counter() - started
+        gc.collect()
+        yield seconds
 
 
 def _each(loader: Any) -> Iterator[None]:

@@ -36,4 +36,4 @@ def test_each_of_our_works_runs(awkward, work):
     job = Job(work, "store", hidden=8, epochs=1, edges="edges.npy")
     units = {work.__name__: work for work in with_sagehop.WORKS}[work](job)
     assert next(units) is None
-    assert (next(units) is None) == (work != "accuracy")
+    assert (next(units) is None) == (not work.startswith(("accuracy", "build")))
