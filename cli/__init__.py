@@ -7,6 +7,7 @@ import typer
 
 import sagehop
 from sagehop.cli.bench import bench
+from sagehop.cli.data import import_, predict
 from sagehop.cli.graphs import generate, info
 from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.train import train
@@ -20,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (train, generate, info, doctor, bench, gpu_check):
+app.command("import")(import_)
+for command in (train, predict, generate, info, doctor, bench, gpu_check):
     app.command()(command)
 
 

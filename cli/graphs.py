@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sagehop.cli.progress import log_lines
 from sagehop.cli.settings import HELP
 from sagehop.runtime.files import require_vacant
 
@@ -29,8 +30,14 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
 ) -> None:
-    """Print a graph's sizes and degrees."""
-    from sagehop.graph import load_dataset
+    """Print a graph's sizes and degrees, and the audit of its import."""
+    from sagehop.graph import audit, load_dataset
 
-    facts = load_dataset(dataset, data_root, mmap=True).info()
-    print(json.dumps(facts, indent=2) if as_json else "\n".join(f"{k:<24}{v:>14,}" for k, v in facts.items()))
+    with log_lines():
+        graph = load_dataset(dataset, data_root, mmap=True)
+    if as_json:
+        print(json.dumps({**graph.info(), **({"audit": graph.audit} if graph.audit else {})}, indent=2))
+        return
+    print("\n".join(f"{name:<24}{value:>14,}" for name, value in graph.info().items()))
+    if graph.audit:
+        print(f"\n{audit.render(graph.audit)}")

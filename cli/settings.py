@@ -56,5 +56,5 @@ def recipe_table() -> str:
         flags = " ".join(f"--{key.replace('_', '-')} {_typed(value)}" for key, value in recipe.items()).replace(
             " true", ""
         )
-        lines.append(f"| `{name}` | `{flags}` |")
+        lines.append(f"| `{name}` | {f'`{flags}`' if flags else 'Nothing'} |")
     return "\n".join(lines) + "\n"

@@ -23,7 +23,8 @@ def train(
     settings = Config.resolve(dataset, config, **{name: value for name, value in flags.items() if value is not None})
     from sagehop.graph import load_dataset
 
-    graph = load_dataset(str(settings.dataset), settings.data_root)
+    with log_lines():
+        graph = load_dataset(str(settings.dataset), settings.data_root)
     from sagehop.train import fit
 
     with log_lines(), step_bar() as on_step:

@@ -97,18 +97,33 @@ def check_csr(indptr: Tensor, indices: Tensor, num_sources: int) -> None:
     check_ids(indices, num_sources, "indices")
 
 
-def as_labels(values: Any) -> Tensor:
-    """Class numbers as int64. NaN becomes `UNLABELLED`, and a single column counts as a vector."""
+def as_labels(values: Any, regression: bool = False) -> Tensor:
+    """`y` in one of `Graph`'s forms. Outside a regression NaN becomes `UNLABELLED`. One column counts as a vector."""
     y = as_tensor(values, "y")
     if y.dim() == 2 and y.size(1) == 1:
         y = y[:, 0]
+    if regression:
+        return y.double().contiguous()
     y = y.masked_fill(y.isnan(), UNLABELLED) if y.is_floating_point() else y.long()
+    if y.dim() == 2 and y.size(1):
+        _refuse(y, (y != 0) & (y.abs() != 1), "y", "but y with several columns must hold zeros and ones")
+        return y.to(torch.int8).contiguous()
     return as_integers(y, "y").long()
 
 
+def is_unlabelled(y: Tensor) -> Tensor:
+    return y.isnan() if y.is_floating_point() else (y[:, 0] if y.dim() == 2 else y) == UNLABELLED
+
+
 def check_labels(y: Tensor) -> None:
-    _refuse(y, y < UNLABELLED, "y", f"but classes count from 0, and {UNLABELLED} means unlabelled")
-    _refuse(y, y >= MAX_CLASSES, "y", f"but classes count from 0, and the limit is {MAX_CLASSES:,} classes")
+    if y.is_floating_point():
+        _refuse(y, y.isinf(), "y", "but a target must be finite, or NaN for an unlabelled node")
+    elif y.dim() == 2:
+        fitting = torch.where(y[:, :1] == UNLABELLED, y == UNLABELLED, (y == 0) | (y == 1))
+        _refuse(y, ~fitting, "y", f"but a node's labels are zeros and ones, or else all {UNLABELLED}")
+    else:
+        _refuse(y, y < UNLABELLED, "y", f"but classes count from 0, and {UNLABELLED} means unlabelled")
+        _refuse(y, y >= MAX_CLASSES, "y", f"but classes count from 0, and the limit is {MAX_CLASSES:,} classes")
 
 
 def check_finite(x: Tensor) -> None:

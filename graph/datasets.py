@@ -1,8 +1,9 @@
 """From a dataset's name or a store's path to a `Graph`."""
 
 import os
+from pathlib import Path
 
-from sagehop.graph import planetoid, store
+from sagehop.graph import ogb, planetoid, store
 from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
@@ -10,24 +11,28 @@ from sagehop.runtime.files import PathLike, as_path, cache_folder
 from sagehop.runtime.limits import free_memory
 
 DEMO_SCALE = 0.01
-NAMES = ("demo", *planetoid.FOLDERS)
+NAMES = ("demo", *planetoid.FOLDERS, *ogb.DATASETS)
 
 
 def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: bool | None = None) -> Graph:
     """Load a named dataset or a store.
 
     Args:
-        dataset: `demo`, `cora`, `citeseer` or `pubmed` in any letter case, else a store's path.
-            Write `./cora` for a store that has a dataset's name.
-        data_root: Where downloads lie, in PyG's layout. By default our cache folder.
+        dataset: `demo`, `cora`, `citeseer`, `pubmed`, `ogbn-products` or `ogbn-arxiv` in any letter case,
+            else a store's path. Write `./cora` for a store that has a dataset's name.
+        data_root: Where downloads lie, as PyG and OGB lay them out. By default our cache folder.
         mmap: Whether to map a store. By default it is read if it fits in half the free memory.
     """
     name = dataset.lower() if isinstance(dataset, str) else None
     if name == "demo":
         return generate(DEMO_SCALE)
     if name in planetoid.FOLDERS:
-        return planetoid.load(name, as_path(data_root) if data_root else cache_folder() / "downloads")
-    path = as_path(dataset)
+        return planetoid.load(name, downloads(data_root))
+    path = ogb.cached_store(name, downloads(data_root)) if name in ogb.DATASETS else as_path(dataset)
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
     return Graph.open(path, mmap=store.size(path) > free_memory() / 2 if mmap is None else mmap)
+
+
+def downloads(data_root: PathLike | None) -> Path:
+    return as_path(data_root) if data_root else cache_folder() / "downloads"

@@ -30,8 +30,11 @@ class Graph:
         indptr: int64 (N + 1,). The edges into node v are positions `indptr[v]` to `indptr[v + 1]`.
         indices: int32 (E,). The source of each edge.
         x: float32 (N, F). Finite features. F is 0 if none were given.
-        y: int64 (N,). Classes from 0, or -1 for an unlabelled node.
+        y: Classes are int64 (N,), from 0, with -1 for an unlabelled node. Several labels are int8 (N, L),
+            of 0 and 1, with a row of -1 for one. A regression's targets are float64 (N,), with NaN for one.
         train, valid, test: int64 ids of labelled nodes, none twice. Empty if not given.
+        ids, encoding, audit: None unless it was imported. The user's own id of each node, as an Arrow
+            array; how the tables became `x` and `y`; and what the import did with each row and column.
     """
 
     indptr: Tensor
@@ -41,6 +44,9 @@ class Graph:
     train: Tensor
     valid: Tensor
     test: Tensor
+    ids: Any = None
+    encoding: dict[str, Any] | None = None
+    audit: dict[str, Any] | None = None
     _receipt: checks.Receipt = field(default_factory=checks.Receipt, init=False)
     _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
 
@@ -56,26 +62,30 @@ class Graph:
         train: Any = None,
         valid: Any = None,
         test: Any = None,
+        regression: bool = False,
     ) -> "Graph":
         """From tensors, arrays or lists; row v lists the sources of the edges into v.
 
         A split is ids or a boolean mask. Input that has the right type already is shared, not copied.
+        `y` holds classes, or several labels if it has several columns, unless `regression`.
         """
         indptr, indices = checks.as_csr(indptr, indices)
         count, device = len(indptr) - 1, indptr.device
-        splits = {}
+        splits: dict[str, Any] = {}
         for name, nodes in zip(SPLIT_MASKS, (train, valid, test), strict=True):
             splits[name] = checks.as_nodes([] if nodes is None else nodes, count, name).to(device)
             if nodes is not None and len(splits[name]) == 0:
                 raise InputError(f"The {name} split is empty.")
         x = torch.empty(count, 0, device=device) if x is None else checks.as_tensor(x, "x")
-        y = torch.full((count,), checks.UNLABELLED, device=device) if y is None else checks.as_labels(y)
+        y = torch.full((count,), checks.UNLABELLED, device=device) if y is None else checks.as_labels(y, regression)
         graph = cls(indptr, indices, x.to(device, torch.float32).contiguous(), y.to(device), **splits)
         graph.check()
         return graph
 
     @classmethod
-    def from_pyg(cls, data: "Data", *, train: Any = None, valid: Any = None, test: Any = None) -> "Graph":
+    def from_pyg(
+        cls, data: "Data", *, train: Any = None, valid: Any = None, test: Any = None, regression: bool = False
+    ) -> "Graph":
         """From a PyG `Data`. A split that is not passed comes from `train_mask`, `val_mask` or `test_mask`."""
         if getattr(data, "edge_index", None) is None:
             raise InputError(f"from_pyg needs a homogeneous Data with an edge_index, not {data!r}.")
@@ -84,7 +94,7 @@ class Graph:
             if given[name] is None and mask in data:
                 given[name] = checks.as_tensor(data[mask], mask).bool()
         indptr, indices, _ = csr.from_edges(data.edge_index, data.num_nodes, data.num_nodes)
-        return cls.from_csr(indptr, indices, x=data.x, y=data.y, **given)
+        return cls.from_csr(indptr, indices, x=data.x, y=data.y, regression=regression, **given)
 
     def to_pyg(self) -> "Data":
         """As a PyG `Data`, with its edges sorted by target."""
@@ -107,13 +117,18 @@ class Graph:
 
         Edits to the tensors never reach the files.
         """
-        arrays = store.read(Path(path), mmap=mmap)
-        return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        arrays, imported = store.read(Path(path), mmap=mmap)
+        fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return cls(**fields, **imported)
 
     def save(self, path: PathLike) -> None:
         """Write a store atomically. `path` must not exist, or be an empty folder."""
         self.check()
-        store.write(Path(path), self._arrays())
+        with store.building(Path(path)) as draft:
+            draft.save(**self._arrays())
+            draft.encoding, draft.audit = self.encoding, self.audit
+            if self.ids is not None:
+                store.write_ids(draft.folder, self.ids.chunks, self.ids.type)
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "Graph":
@@ -140,7 +155,23 @@ class Graph:
 
     @property
     def num_classes(self) -> int:
-        return int(self.y.max()) + 1 if len(self.y) else 0
+        """Classes, or labels if a node can have several; 0 for a regression."""
+        if self.y.dim() == 2 or self.y.is_floating_point():
+            return self.y.size(1) if self.y.dim() == 2 else 0
+        named = len((self.encoding or {}).get("label", {}).get("classes", ()))
+        return max(named, int(self.y.max()) + 1 if len(self.y) else 0)
+
+    @property
+    def num_outputs(self) -> int:
+        """Of a model for `y`."""
+        return 1 if self.y.is_floating_point() else self.num_classes
+
+    @property
+    def task(self) -> str:
+        """binary (where class 1 is the positive one), multi-class, multi-label or regression."""
+        if self.y.dim() == 2 or self.y.is_floating_point():
+            return "multi-label" if self.y.dim() == 2 else "regression"
+        return "binary" if self.num_classes == 2 else "multi-class"
 
     @property
     def max_degree(self) -> int:
@@ -163,23 +194,24 @@ class Graph:
         }
 
     def digest(self) -> str:
-        """A hash of the whole content."""
-        return store.digest(self._arrays())
+        """A hash of the arrays and the encoding."""
+        return store.digest(self._arrays(), self.encoding)
 
     def check(self) -> None:
         """Raise `InputError` unless all that the class promises holds. Free until a tensor is edited."""
         if self._receipt.covers(*self._tensors().values()):
             return
         for name, tensor in self._tensors().items():
-            dtype, dims = store.ARRAYS[name]
-            if (tensor.dtype, tensor.dim(), tensor.device) != (getattr(torch, dtype), dims, self.device):
+            forms = store.ARRAYS[name]
+            if (str(tensor.dtype).removeprefix("torch."), tensor.dim()) not in forms or tensor.device != self.device:
+                wanted = " or ".join(f"{dtype} with {dims} dimension(s)" for dtype, dims in forms)
                 raise InputError(
-                    f"{name} must be {dtype} with {dims} dimension(s) on {self.device}, but is "
+                    f"{name} must be {wanted} on {self.device}, but is "
                     f"{tensor.dtype} of the shape {tuple(tensor.shape)} on {tensor.device}."
                 )
         checks.check_csr(self.indptr, self.indices, self.num_nodes)
-        for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y)):
-            if len(tensor) != self.num_nodes:
+        for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
+            if tensor is not None and len(tensor) != self.num_nodes:
                 raise InputError(f"{name} has {len(tensor):,} rows, but there are {self.num_nodes:,} nodes.")
         checks.check_finite(self.x)
         checks.check_labels(self.y)
@@ -191,7 +223,7 @@ class Graph:
         splits = {name: getattr(self, name) for name in SPLIT_MASKS}
         for name, nodes in splits.items():
             checks.check_ids(nodes, self.num_nodes, name)
-            if len(unlabelled := nodes[self.y[nodes] == checks.UNLABELLED]):
+            if len(unlabelled := nodes[checks.is_unlabelled(self.y[nodes])]):
                 raise InputError(
                     f"The {name} split has {len(unlabelled):,} unlabelled node(s), the first being "
                     f"{int(unlabelled[0])}."

@@ -1,50 +1,104 @@
-"""A graph on disk: a folder with `graph.json` and one `.npy` file for each array."""
+"""A graph on disk: a folder with `graph.json` and one `.npy` file for each array.
 
+An imported graph also has `ids.arrow` and `encoding.json`, and its audit is in `graph.json`. Version 1
+had none of those, and only classes as labels; it is read as it is.
+"""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
+from sagehop.graph.encoding import read_encoding, write_encoding
 from sagehop.runtime import InputError
 from sagehop.runtime.files import atomic, require_vacant
 from sagehop.runtime.manifest import Manifest
 
-MANIFEST = Manifest("store", "graph.json", version=1)
-ARRAYS = {  # name: (dtype, dimensions)
-    "indptr": ("int64", 1),
-    "indices": ("int32", 1),
-    "x": ("float32", 2),
-    "y": ("int64", 1),
-    "train": ("int64", 1),
-    "valid": ("int64", 1),
-    "test": ("int64", 1),
+MANIFEST = Manifest("store", "graph.json", version=2)
+ARRAYS = {  # name: its possible (dtype, dimensions)
+    "indptr": [("int64", 1)],
+    "indices": [("int32", 1)],
+    "x": [("float32", 2)],
+    "y": [("int64", 1), ("int8", 2), ("float64", 1)],
+    "train": [("int64", 1)],
+    "valid": [("int64", 1)],
+    "test": [("int64", 1)],
 }
+IDS = "ids.arrow"
+PIECE = 1 << 22
 
 
-def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    require_vacant(path)
-    with atomic(path) as draft:
-        draft.mkdir()
+@dataclass
+class Draft:
+    """A store that is being written. `scratch` is on the same disk, and is removed."""
+
+    folder: Path
+    scratch: Path
+    encoding: dict[str, Any] | None = None
+    audit: dict[str, Any] | None = None
+
+    def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():
-            np.save(draft / f"{name}.npy", array, allow_pickle=False)
-        MANIFEST.write(draft, shapes={name: array.shape for name, array in arrays.items()}, digest=digest(arrays))
+            np.save(self.folder / f"{name}.npy", array, allow_pickle=False)
 
 
-def read(path: Path, *, mmap: bool) -> dict[str, np.ndarray]:
+@contextmanager
+def building(path: Path) -> Iterator[Draft]:
+    """The store appears at `path` once the block has written every array, or not at all."""
+    require_vacant(path)
+    with atomic(path) as folder:
+        draft = Draft(folder, folder / "scratch")
+        draft.scratch.mkdir(parents=True)
+        yield draft
+        shutil.rmtree(draft.scratch)
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS}
+        write_encoding(folder, draft.encoding)
+        MANIFEST.write(
+            folder,
+            shapes={name: array.shape for name, array in arrays.items()},
+            digest=digest(arrays, draft.encoding),
+            ids=_file_digest(folder / IDS) if (folder / IDS).exists() else None,
+            encoded=draft.encoding is not None,
+            audit=draft.audit,
+        )
+
+
+def write_ids(folder: Path, chunks: Iterable[Any], kind: Any) -> None:
+    """From Arrow arrays of the type `kind`."""
+    import pyarrow as pa
+
+    with (folder / IDS).open("wb") as file, pa.ipc.new_file(file, pa.schema({"id": kind})) as writer:
+        for chunk in chunks:
+            writer.write_batch(pa.record_batch({"id": chunk}))
+
+
+def read(path: Path, *, mmap: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays, and `Graph`'s ids, encoding and audit."""
     manifest = MANIFEST.read(path, shapes=dict, digest=str)
     arrays = {}
-    for name, (dtype, _) in ARRAYS.items():
+    for name, forms in ARRAYS.items():
         file = path / f"{name}.npy"
         try:
             array = np.load(file, mmap_mode="c" if mmap else None, allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
-        if (array.dtype, list(array.shape)) != (dtype, manifest["shapes"].get(name)):
+        if (array.dtype, array.ndim) not in forms or list(array.shape) != manifest["shapes"].get(name):
             raise InputError(f"The store's {file} is damaged: it does not match {MANIFEST.file}.")
-        arrays[name] = np.ascontiguousarray(array)
-    if not mmap and digest(arrays) != manifest["digest"]:
-        raise InputError(f"The store {path} is damaged: its content has changed since it was written.")
-    return arrays
+        arrays[name] = np.ascontiguousarray(array).view(np.ndarray)
+    encoding, ids = read_encoding(path), _read_ids(path / IDS) if manifest.get("ids") else None
+    if manifest.get("encoded", False) != (encoding is not None):
+        raise InputError(f"The store {path} is damaged: its encoding.json does not match {MANIFEST.file}.")
+    if not mmap:
+        found = digest(arrays, encoding), ids and _file_digest(path / IDS)
+        if found != (manifest["digest"], manifest.get("ids")):
+            raise InputError(f"The store {path} is damaged: its content has changed since it was written.")
+    return arrays, {"ids": ids, "encoding": encoding, "audit": manifest.get("audit")}
 
 
 def size(path: Path) -> int:
@@ -52,9 +106,37 @@ def size(path: Path) -> int:
     return sum(file.stat().st_size for file in path.glob("*.npy") if file.exists())
 
 
-def digest(arrays: dict[str, np.ndarray]) -> str:
+def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None) -> str:
+    """A hash of all that decides what a model learns and what its outputs mean."""
     state = xxhash.xxh3_128()
     for name in ARRAYS:
-        state.update(f"{name}{arrays[name].shape}".encode())
-        state.update(arrays[name].reshape(-1).data)
+        array = arrays[name]
+        state.update(f"{name}{array.shape}".encode())
+        if isinstance(array, np.memmap):  # through the map, its pages would count as our memory
+            _add_file(state, Path(str(array.filename)), array.offset)
+        else:
+            state.update(array.reshape(-1).data)
+    if encoding is not None:
+        state.update(json.dumps(encoding, sort_keys=True).encode())
     return state.hexdigest()
+
+
+def _read_ids(file: Path) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.ipc.open_file(pa.memory_map(str(file))).read_all()["id"]
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
+
+
+def _file_digest(file: Path) -> str:
+    _add_file(state := xxhash.xxh3_128(), file, 0)
+    return state.hexdigest()
+
+
+def _add_file(state: Any, file: Path, offset: int) -> None:
+    with file.open("rb") as opened:
+        opened.seek(offset)
+        while piece := opened.read(PIECE):
+            state.update(piece)

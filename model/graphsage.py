@@ -146,7 +146,7 @@ class GraphSAGE(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                return infer(self, graph, nodes, x)
+                return infer(self, graph, nodes, x)[0]
         finally:
             for module, training in modes.items():
                 module.training = training

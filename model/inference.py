@@ -24,21 +24,28 @@ if TYPE_CHECKING:
 REORDER_EDGES, REORDER_DEGREE = 4_000_000, 10
 
 
-def infer(model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor) -> Tensor:
-    """The model's output for `nodes`. The caller has turned off gradients and training mode."""
+def infer(
+    model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor, with_hidden: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """The model's output for `nodes`, and if asked its last hidden layer's.
+
+    The caller has turned off gradients and training mode.
+    """
     graph.check()
     if nodes is None:
         needed = [torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.device)] * model.num_layers
     else:
         needed = needed_nodes(graph, checks.as_nodes(nodes, graph.num_nodes, "nodes"), model.num_layers)
 
-    elements = tables.chunk_elements(x.device)
+    elements, hidden = tables.chunk_elements(x.device), None
     h = tables.rowwise(model._normalized, x, elements) if model.normalize_features else x
     h, places, messages = h.contiguous(), None, None  # node v's row in h is places[v], or v if h has every node
     for index, (targets, order) in enumerate(zip(needed, _cache_friendly_orders(graph, needed), strict=True)):
         ordered = targets if order is None else targets[order]
         parts = _outputs(model, index, graph, ordered, h, places, messages, elements)
-        if _shrinks_for_the_last_layer(model, index, h):
+        if with_hidden and index == model.num_layers - 1:
+            hidden = h if nodes is None else take(h, targets if places is None else take(places, targets))
+        if not with_hidden and _shrinks_for_the_last_layer(model, index, h):
             last: Any = model.convs[-1]
             h, own = tables.collect(map(last._premultiplied, parts), len(targets), order, elements)
             messages = Messages(h, multiplied=True, own=own)
@@ -47,7 +54,7 @@ def infer(model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor) -> Tensor:
         del parts  # it holds the layer's input
         if index < model.num_layers - 1:
             places = None if len(targets) == graph.num_nodes else _places(targets, graph.num_nodes)
-    return h
+    return h, hidden
 
 
 def _shrinks_for_the_last_layer(model: "GraphSAGE", index: int, like: Tensor) -> bool:

@@ -7,11 +7,12 @@ from sagehop.train.config import Config
 
 if TYPE_CHECKING:
     from sagehop.train.job import fit
+    from sagehop.train.predicting import predict
     from sagehop.train.run_folder import Result
     from sagehop.train.weights import load_model
 
-__all__ = ["Config", "Result", "fit", "load_model"]
-_HOMES = {"fit": "job", "Result": "run_folder", "load_model": "weights"}
+__all__ = ["Config", "Result", "fit", "load_model", "predict"]
+_HOMES = {"fit": "job", "Result": "run_folder", "load_model": "weights", "predict": "predicting"}
 
 
 def __getattr__(name: str) -> Any:

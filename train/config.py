@@ -29,8 +29,12 @@ def _setting(default: Any, text: str, *, choices: tuple[str, ...] = (), least: i
 class Config:
     """The settings of one run. The defaults are the reference job; `resolve` applies a dataset's recipe."""
 
-    dataset: str | None = _setting(None, "A store's path, or demo, cora, citeseer or pubmed.", identity=False)
-    data_root: str | None = _setting(None, "Where downloads lie, in PyG's layout; else the cache.", identity=False)
+    dataset: str | None = _setting(
+        None, "A store's path, or demo, cora, citeseer, pubmed, ogbn-products or ogbn-arxiv.", identity=False
+    )
+    data_root: str | None = _setting(
+        None, "Where downloads lie, as PyG and OGB put them; else the cache.", identity=False
+    )
     out: str | None = _setting(None, "The run folder; else runs/<dataset>-<hash>.", identity=False)
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
@@ -59,7 +63,11 @@ class Config:
     seed: int = _setting(0, "Fixes the initial weights, the order, the samples and the dropout.")
     sampler: str = _setting("sagehop", "Whose sampler makes the training batches.", choices=("sagehop", "pyg-lib"))
 
-    metric: str = _setting("accuracy", "The score that picks the best epoch.", choices=("accuracy", "roc-auc"))
+    metric: str = _setting(
+        "auto",
+        "The score that picks the best epoch; auto suits the label and its balance.",
+        choices=("auto", "accuracy", "f1", "roc-auc", "average-precision", "rmse"),
+    )
     validation: str = _setting(
         "auto", "How each epoch is scored; auto is exact up to 5 million edges.", choices=("auto", "exact", "sampled")
     )
@@ -101,6 +109,11 @@ class Config:
         if not isinstance(dataset, os.PathLike) and name.lower() in RECIPES:
             return cls(**{**RECIPES[name.lower()], **chosen, "dataset": name.lower()})
         return cls(**{**chosen, "dataset": name})
+
+    @classmethod
+    def read(cls, file: PathLike) -> "Config":
+        """The settings in a TOML file, with no recipe."""
+        return cls(**_read(Path(file)))
 
     def identity(self) -> dict[str, Any]:
         """The settings that make this run differ from another on the same data, as JSON holds them."""

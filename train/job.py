@@ -18,6 +18,7 @@ from sagehop.runtime.jit import thread_count
 from sagehop.runtime.limits import cpu_limit
 from sagehop.train.config import Config
 from sagehop.train.machine import hardware, versions
+from sagehop.train.metrics import merit
 from sagehop.train.placement import LOWER
 from sagehop.train.run_folder import Result, RunFolder
 from sagehop.train.trainer import Trainer
@@ -46,7 +47,7 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
         try:
             trainer = Trainer(graph, config)
             ending.callback(trainer.stop)
-            run = RunFolder.find(config, graph.digest())
+            run = RunFolder.find(trainer.config, graph.digest())
             with run.claim():
                 if run.finished:
                     log.info("This run has finished already.")
@@ -68,7 +69,7 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
     started = saved_at = time.perf_counter()
     best_score, best_epoch, best_weights = -math.inf, 0, {}
     saved_epoch = run.saved_epoch()  # an interrupted attempt's weights stay until this one has passed them
-    with run.recording() as record:
+    with run.recording(graph.encoding) as record:
         for epoch in range(1, config.epochs + 1):
             line = _epoch(trainer, epoch, on_step)
             record(line)
@@ -76,17 +77,17 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
                 f"epoch {epoch}/{config.epochs}  loss {line['loss']:.4f}  valid {line['valid']:.4f}  "
                 f"{line['train_seconds'] + line['valid_seconds']:.2f} s"
             )
-            if line["valid"] > best_score:
-                best_score, best_epoch, best_weights = line["valid"], epoch, copy.deepcopy(model.state_dict())
+            if (score := merit(config.metric, line["valid"])) > best_score:
+                best_score, best_epoch, best_weights = score, epoch, copy.deepcopy(model.state_dict())
             if best_epoch > saved_epoch and time.perf_counter() > saved_at + SAVE_INTERVAL:
-                run.save_weights(model, best_weights, best_epoch)
+                run.save_weights(model, best_weights, best_epoch, trainer.meaning)
                 saved_epoch, saved_at = best_epoch, time.perf_counter()
             if 0 < config.patience <= epoch - best_epoch:
                 log.info(f"Stopping early: no better validation score for {config.patience} epochs.")
                 break
 
     model.load_state_dict(best_weights)
-    run.save_weights(model, best_weights, best_epoch)
+    run.save_weights(model, best_weights, best_epoch, trainer.meaning)
     log.info(f"Scoring the weights of epoch {best_epoch} with every neighbour.")
     valid, test = trainer.final_scores()
     run.finish(

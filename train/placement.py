@@ -1,10 +1,12 @@
 """Which of a job's tables go on the GPU, and which stay in host memory."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from sagehop.graph import Graph
 from sagehop.runtime import InputError, pinned
 
 DESCRIPTIONS = {  # fastest first
@@ -84,3 +86,10 @@ def moved(table: Tensor, device: torch.device, in_host: bool, dtype: torch.dtype
     for part, values in zip(out.split(rows), table.split(rows), strict=True):
         part.copy_(values.to(device))
     return out
+
+
+def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
+    indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
+    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=graph.x.new_empty(graph.num_nodes, 0)).to(
+        device
+    )

@@ -20,7 +20,7 @@ from sagehop.train.config import Config
 from sagehop.train.placement import DESCRIPTIONS, Needs, place
 
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
-NODE_BYTES = 80  # labels, splits, the relabelling table, and inference's ids, degrees and offsets
+NODE_BYTES = 72  # splits, the relabelling table, and inference's ids, degrees and offsets
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
 LSTM_BYTES = 80  # for each edge and channel: the messages, four gates, two states and their gradients
 GROWTH = 1.5  # of the largest batch over the one that was measured
@@ -45,7 +45,7 @@ def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.devi
     obstacle = _obstacle(model, config, rooms)
     validation = None if obstacle else _validation_rooms(graph, config, exact)
 
-    work = LIBRARIES + NODE_BYTES * graph.num_nodes + 6 * sum(p.nbytes for p in model.parameters())
+    work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
     work += step_bytes(graph, config, rooms or _measured_rooms(graph, config))
     work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
     gc.collect()  # an earlier job may be dead and yet hold memory
@@ -65,7 +65,7 @@ def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.devi
 def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
     """A bound on the buffers of one training step."""
     size = 2 if config.precision == "bf16" else 4
-    widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_classes]
+    widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
     copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
     total = rooms[-1].sources * graph.num_features * copies
     for room, (inputs, outputs) in zip(reversed(rooms), itertools.pairwise(widths), strict=True):
@@ -74,7 +74,7 @@ def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
         total += room.targets * (inputs * each_input + outputs * each_output + 32)
         total += room.edges * (40 + inputs // 16 + LSTM_BYTES * inputs * (config.aggr == "lstm"))
         total += room.sources * inputs * 3 * size * (config.aggr == "pool")
-    return total + rooms[0].targets * graph.num_classes * 16
+    return total + rooms[0].targets * graph.num_outputs * 16
 
 
 def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str | None:
@@ -111,7 +111,7 @@ def _needs(graph: Graph, config: Config, device: torch.device, work: int, rows: 
         return 0 if table.is_cuda and table.device == device else table.nbytes
 
     features = graph.x.nbytes // 2 if config.precision == "bf16" else to_move(graph.x)
-    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_classes]
+    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_outputs]
     if config.normalize_features:
         layers.insert(0, graph.x.nbytes)
     held: tuple[int, ...] = max(itertools.pairwise([0, *layers]), key=sum)

@@ -19,4 +19,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     "cora": _CORA,
     "citeseer": _CORA,
     "pubmed": _CORA,
+    "ogbn-products": {},  # the reference job
+    "ogbn-arxiv": {"norm": "batch", "epochs": 50},
 }

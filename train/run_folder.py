@@ -15,6 +15,7 @@ from typing import Any
 import filelock
 from torch import Tensor
 
+from sagehop.graph.encoding import write_encoding
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.files import as_path, atomic, writing
@@ -32,7 +33,7 @@ LOCK = ".sagehop.lock"
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. The scores are exact fractions; `test` is None if the graph has no test split."""
+    """A finished run. The scores are exact; `test` is None if the graph has no test split."""
 
     folder: Path
     metric: str
@@ -60,7 +61,8 @@ class RunFolder:
         if config.out:
             return cls(as_path(config.out).absolute(), config, data)
         # Defaults stay out of the hash, so that a new setting does not move the runs that exist.
-        changed = {name: value for name, value in config.identity().items() if value != Config().identity()[name]}
+        plain = Config(metric="accuracy").identity()  # by now auto has been resolved
+        changed = {name: value for name, value in config.identity().items() if value != plain[name]}
         digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
         name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
         run = cls(Path("runs", name).absolute(), config, data)
@@ -88,7 +90,7 @@ class RunFolder:
             yield
 
     @contextmanager
-    def recording(self) -> Iterator[Callable[[dict[str, Any]], None]]:
+    def recording(self, encoding: dict[str, Any] | None) -> Iterator[Callable[[dict[str, Any]], None]]:
         """Start the run's files, and yield the function that records an epoch."""
         from torch.utils.tensorboard import SummaryWriter
 
@@ -96,6 +98,7 @@ class RunFolder:
             log.info("An earlier attempt at this run did not finish. Starting it again.")
         MANIFEST.write(self.path, data=self.data, settings=self.config.identity(), epochs=self.config.epochs)
         self._write("config.toml", _with_absolute_paths(self.config).to_toml())
+        write_encoding(self.path, encoding)
         self._write("metrics.jsonl", "")
         with SummaryWriter(str(self.path / "tensorboard"), purge_step=0) as events:
 
@@ -107,8 +110,8 @@ class RunFolder:
 
             yield record
 
-    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int) -> None:
-        weights.save(self.path / weights.FILE, model, state, self.config, epoch)
+    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: weights.Meaning) -> None:
+        weights.save(self.path / weights.FILE, model, state, self.config, epoch, meaning)
 
     def saved_epoch(self) -> int:
         """The epoch of the weights that an interrupted attempt left, or 0."""

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from sagehop.graph import Graph, checks
 from sagehop.model import GraphSAGE, tables
@@ -16,8 +15,9 @@ from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch, BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train.config import Config
-from sagehop.train.metrics import METRICS, check_metric
-from sagehop.train.placement import moved
+from sagehop.train.metrics import METRICS, choose_metric
+from sagehop.train.objective import loss_of, meaning_of
+from sagehop.train.placement import moved, without_features
 from sagehop.train.plan import Plan, make_plan
 from sagehop.train.sweep import Sweep, sweep
 
@@ -33,8 +33,9 @@ class Trainer:
     """
 
     def __init__(self, graph: Graph, config: Config) -> None:
-        _check_trainable(graph, config)
-        self.config, self._features = config, graph.x
+        _check_trainable(graph)
+        self.config = config = dataclasses.replace(config, metric=choose_metric(config.metric, graph))
+        self.meaning, self._features = meaning_of(graph), graph.x
         self.device = device = cards.choose(config.device, graph.device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
@@ -42,7 +43,7 @@ class Trainer:
                 graph.num_features,
                 config.hidden,
                 len(config.fanouts),
-                graph.num_classes,
+                graph.num_outputs,
                 config.dropout,
                 normalize_features=config.normalize_features,
                 input_dropout=config.input_dropout,
@@ -55,7 +56,7 @@ class Trainer:
         on_gpu = backends.is_gpu(device)
         self.plan = plan = make_plan(graph, self.model, config, device, exact) if on_gpu else Plan()
 
-        self.graph = graph = _without_features(graph, device, in_host=plan.placement == "host")
+        self.graph = graph = without_features(graph, device, in_host=plan.placement == "host")
         dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
         self.x = moved(self._features, device, plan.placement != "device", dtype)
         if dtype != torch.float32:
@@ -122,11 +123,10 @@ class Trainer:
 
     def _learn(self, batch: Batch, step: Key) -> Tensor:
         """The one training step."""
-        labels = self.graph.y[batch.seeds].masked_fill_(batch.seeds < 0, checks.UNLABELLED)
         with self._products():
             with self._autocast():
                 logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
-            loss = cross_entropy(logits.float(), labels, ignore_index=checks.UNLABELLED)
+            loss = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning)
             self.optimizer.zero_grad()
             loss.backward()
         self.optimizer.step()
@@ -147,7 +147,7 @@ class Trainer:
     def _score(self, logits: Tensor, nodes: Tensor) -> float:
         if not _largest(logits) < math.inf:
             raise self._diverged("The model's output stopped being finite in evaluation")
-        return METRICS[self.config.metric](logits, self.graph.y[nodes])
+        return METRICS[self.config.metric][0](self.meaning.in_users_units(logits), self.graph.y[nodes])
 
     def _diverged(self, event: str) -> DivergedError:
         if (feature := _largest(self._features)) > 1e6:
@@ -162,14 +162,7 @@ def _largest(values: Tensor) -> float:
     return float(torch.stack(torch.aminmax(values)).abs().max())
 
 
-def _without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
-    indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
-    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=graph.x.new_empty(graph.num_nodes, 0)).to(
-        device
-    )
-
-
-def _check_trainable(graph: Graph, config: Config) -> None:
+def _check_trainable(graph: Graph) -> None:
     if not isinstance(graph, Graph):
         raise InputError(f"Training needs a Graph, not {type(graph).__name__}. See Graph.from_pyg and load_dataset.")
     graph.check()
@@ -178,6 +171,5 @@ def _check_trainable(graph: Graph, config: Config) -> None:
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
             raise InputError(f"The {name} split is empty, and training needs it.")
-    if graph.num_classes < 2:
+    if graph.num_classes < 2 and graph.task == "multi-class":
         raise InputError("Every label is 0, and training needs at least two classes.")
-    check_metric(config.metric, graph)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -17,7 +17,20 @@ FILE = "model.safetensors"
 VERSION = 1
 
 
-def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int) -> None:
+class Meaning(NamedTuple):
+    """What the outputs are. A regression's are standardised: its value is `output * scale + mean`."""
+
+    task: str
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def in_users_units(self, outputs: Tensor) -> Tensor:
+        return outputs.double() * self.scale + self.mean if self.task == "regression" else outputs
+
+
+def save(
+    path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int, meaning: Meaning
+) -> None:
     names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
     arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, **config.aggregator()}
     if config.norm != "none":
@@ -31,6 +44,7 @@ def save(path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Confi
     metadata = {"format": "pt", "sagehop_format": str(VERSION), "epoch": str(epoch), "arguments": json.dumps(arguments)}
     metadata["normalize_features"] = json.dumps(model.normalize_features)  # in PyG, a transform of the data
     metadata["aggr"] = config.aggregator()["aggr"]
+    metadata["outputs"] = json.dumps(meaning._asdict())
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
@@ -47,6 +61,13 @@ def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     if int(metadata["sagehop_format"]) > VERSION:
         raise InputError(f"{file} has a newer model format than this sagehop reads. Upgrade sagehop.")
     return metadata, weights
+
+
+def meaning(file: Path) -> Meaning:
+    metadata, _ = read(file)
+    if "outputs" in metadata:
+        return Meaning(**json.loads(metadata["outputs"]))
+    return Meaning("binary" if json.loads(metadata["arguments"])["out_channels"] == 2 else "multi-class")
 
 
 def load_model(path: PathLike) -> GraphSAGE:

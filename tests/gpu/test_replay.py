@@ -161,13 +161,13 @@ def test_divergence_is_found_when_the_loss_is_read(gpu, awkward):
 @pytest.mark.parametrize("users", [False, True])
 def test_tf32_only_when_asked(gpu, awkward, monkeypatch, precision, expected, users):
     gpu.hurry(4096)
-    flags, loss, seen = torch.backends.cuda.matmul, trainer_module.cross_entropy, set()
+    flags, loss, seen = torch.backends.cuda.matmul, trainer_module.loss_of, set()
 
     def watch(logits, *args, **kwargs):
         logits.register_hook(lambda _: seen.add((flags.allow_tf32, flags.allow_bf16_reduced_precision_reduction)))
         return loss(logits, *args, **kwargs)
 
-    monkeypatch.setattr(trainer_module, "cross_entropy", watch)
+    monkeypatch.setattr(trainer_module, "loss_of", watch)
     flags.allow_tf32 = users
     try:
         next(Trainer(awkward, dataclasses.replace(TINY, precision=precision)).steps(0))

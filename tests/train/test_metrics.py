@@ -1,12 +1,50 @@
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn import metrics as sk
 
-from sagehop.train.metrics import accuracy, roc_auc
+from sagehop.graph import Graph
+from sagehop.runtime import InputError
+from sagehop.train.metrics import accuracy, average_precision, choose_metric, f1, rmse, roc_auc
 
 
-def test_scores_match_scikit_learn_with_ties():
+def test_binary_scores_match_scikit_learn_with_ties():
     y = (torch.rand(500) < 0.2).long()
     logits = torch.randint(5, (500, 2)).float() + torch.eye(2)[y]
-    assert roc_auc(logits, y) == pytest.approx(roc_auc_score(y, logits[:, 1] - logits[:, 0]))
-    assert accuracy(logits, y) == accuracy_score(y, logits.argmax(1))
+    margin, predicted = logits[:, 1] - logits[:, 0], logits.argmax(1)
+    expected = sk.roc_auc_score(y, margin), sk.average_precision_score(y, margin), sk.f1_score(y, predicted)
+    assert (roc_auc(logits, y), average_precision(logits, y), f1(logits, y)) == pytest.approx(expected)
+    assert accuracy(logits, y) == sk.accuracy_score(y, predicted)
+
+
+def test_the_other_tasks_scores_match_scikit_learn():
+    y, logits = torch.randint(4, (300,)), torch.randn(300, 6) - torch.tensor([0, 0, 0, 0, 0, 99])
+    assert f1(logits, y) == pytest.approx(sk.f1_score(y, logits.argmax(1), average="macro"))
+    assert rmse(logits.double(), y.double()) == pytest.approx(sk.root_mean_squared_error(y, logits[:, 0]))
+    y = (torch.rand(300, 4) < torch.tensor([0.1, 0.5, 0.8, 0])).to(torch.int8)
+    logits = torch.randint(-2, 2, y.shape).float() + y
+    assert (accuracy(logits, y), f1(logits, y)) == pytest.approx(
+        (sk.accuracy_score(y, logits > 0), sk.f1_score(y, logits > 0, average="micro"))
+    )
+    assert (roc_auc(logits, y), average_precision(logits, y)) == pytest.approx(
+        (sk.roc_auc_score(y[:, :3], logits[:, :3]), sk.average_precision_score(y[:, :3], logits[:, :3]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected", "unfit"),
+    [
+        ([0, 1, 2], "accuracy", "rmse"),
+        ([0] * 98 + [1, 2], "f1", "roc-auc"),
+        ([0, 0, 1], "roc-auc", "rmse"),
+        ([0] * 99 + [1], "average-precision", "rmse"),
+        ([0, 1] * 100 + [0] * 100, "f1", "roc-auc"),  # one class in valid
+        ([[0, 1], [1, 1]], "average-precision", "rmse"),
+        ([0.5, 2.0], "rmse", "accuracy"),
+    ],
+)
+def test_the_default_suits_the_label(pattern, expected, unfit):
+    y, splits = (pattern * 300)[:300], {"train": range(200), "valid": range(200, 300)}
+    graph = Graph.from_csr([0] * 301, [], y=y, **splits, regression=expected == "rmse")
+    assert choose_metric("auto", graph) == expected
+    with pytest.raises(InputError, match=f"{unfit} needs"):
+        choose_metric(unfit, graph)

@@ -1,0 +1,151 @@
+"""Carrying out an encoding. It is the same code for the graph that it was chosen on and for a later one."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sagehop.graph.tables import lists
+from sagehop.graph.tables.features import Encoding
+from sagehop.graph.tables.nodes import Column
+from sagehop.graph.tables.numbers import Style, is_given, mask, numbers, truths
+from sagehop.graph.tables.source import shown
+from sagehop.runtime import InputError
+from sagehop.runtime.files import as_path
+
+DEGREE_BUCKETS = 16
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def width_of(encoding: Encoding) -> int:
+    if encoding["kind"] == "degree":
+        return 1 + DEGREE_BUCKETS
+    return len(encoding["values"]) if "values" in encoding else encoding.get("width", 1) + encoding.get("flag", 0)
+
+
+class Encoder:
+    """Writes its features for some rows, and counts the cells that were missing or that it had never seen."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding, self.width = encoding, width_of(encoding)
+        self.missing = self.unseen = 0
+
+    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+        """`out` is zeros, for the rows from `start` on, which lie in one group."""
+        raise NotImplementedError
+
+
+class ColumnEncoder(Encoder):
+    def __init__(self, encoding: Encoding, column: Column, counts: Counter[str], style: Style) -> None:
+        super().__init__(encoding)
+        self._column, self._held, self._mark = column, (-1, None), None  # type: ignore[var-annotated]
+        self._values, self._separator = pa.array(encoding.get("values", []), pa.string()), encoding.get("separator")
+        kind, text = encoding["kind"], pa.types.is_string(column.kind)
+        if pa.types.is_list(column.kind) and kind not in ("tokens", "embedding"):
+            raise InputError(f"The column {shown(column.name)} holds lists, but it is encoded as a {kind}.")
+        if kind in ("number", "boolean") and text and not (kind == "boolean" and counts["truth"] == counts["given"]):
+            self._mark = style.mark(column, counts)
+        if kind in ("tokens", "embedding") and text and (self._separator is None or kind == "embedding"):
+            found = lists.shape_of(cells for _, cells in column.chunks())
+            self._separator = None if kind == "tokens" and found == (False, " ") else found.separator
+
+    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+        if self._held[0] != group:
+            self._held = group, self._column.chunk(group)
+        cells = self._held[1].slice(start - self._column.nodes.starts[group], len(out))  # type: ignore[attr-defined]
+        kind = self.encoding["kind"]
+        if kind in ("category", "tokens"):
+            values, rows = (
+                (cells, np.arange(len(out))) if kind == "category" else lists.items(cells, self._separator)[:2]
+            )
+            places = pc.index_in(values.cast(pa.string()), self._values)
+            known = mask(places.is_valid())
+            out[rows[known], places.drop_null().to_numpy()] = 1
+            self.missing += cells.null_count
+            self.unseen += places.null_count - values.null_count
+            return
+        values = self._vectors(cells) if kind == "embedding" else self._scalars(cells)[:, None]
+        if (np.abs(values) > LARGEST).any():
+            self._refuse(lambda cells: self._too_large(cells), "is infinite or too large for float32")
+        missing = np.isnan(values)
+        out[:, : values.shape[1]] = np.where(missing, 0, values)
+        if self.encoding["flag"]:
+            out[:, -1] = missing.all(1)
+        self.missing += int(missing.any(1).sum())
+
+    def _scalars(self, cells: pa.Array) -> np.ndarray:
+        words = self._mark is None and pa.types.is_string(cells.type)
+        values = truths(cells) if words else numbers(cells, self._mark or "point")
+        with np.errstate(all="ignore"):
+            scaled = (values - self.encoding.get("mean", 0)) / self.encoding.get("scale", 1)
+        return np.where(np.abs(values) > LARGEST, np.inf, scaled)
+
+    def _vectors(self, cells: pa.Array) -> np.ndarray:
+        width = self.encoding["width"]
+        if self._misshapen(cells).any():
+            self._refuse(self._misshapen, f"is not a list of {width} numbers, as the column's others are")
+        values, _, lengths = lists.items(cells, self._separator)
+        vectors = np.full((len(cells), width), np.nan)
+        vectors[lengths > 0] = numbers(values).reshape(-1, width)
+        return vectors
+
+    def _misshapen(self, cells: pa.Array) -> np.ndarray:
+        values, rows, lengths = lists.items(cells, self._separator)
+        bad = (lengths > 0) & (lengths != self.encoding["width"])
+        if pa.types.is_string(values.type) and (unread := np.isnan(numbers(values))).any():
+            bad[rows[unread & is_given(values)]] = True
+        return bad
+
+    def _too_large(self, cells: pa.Array) -> np.ndarray:
+        values = self._vectors(cells) if self.encoding["kind"] == "embedding" else self._scalars(cells)[:, None]
+        return (np.abs(values) > LARGEST).any(1)
+
+    def _refuse(self, test: Any, problem: str) -> None:
+        self._column.refuse(((start, cells, test(cells)) for start, cells in self._column.chunks()), problem)
+
+
+class ArrayEncoder(Encoder):
+    """A `.npy` file or an array, with a row for each node. Its values are kept as they are, but NaN becomes 0."""
+
+    def __init__(self, source: Any, count: int) -> None:
+        self._source, self._label = source, "The feature array" if hasattr(source, "shape") else str(source)
+        shape, dtype = (array := self._open()).shape, array.dtype
+        if dtype.kind not in "biuf" or len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
+            raise InputError(
+                f"{self._label} must hold a row of numbers for each of the {count:,} nodes, but is {dtype} of {shape}."
+            )
+        super().__init__({"column": None, "kind": "file", "width": shape[1] if len(shape) == 2 else 1})
+
+    def _open(self) -> np.ndarray:
+        """Afresh for each piece, so that the pages of a file do not add up in memory."""
+        if hasattr(self._source, "shape"):
+            return np.asarray(self._source)
+        try:
+            return np.lib.format.open_memmap(as_path(self._source), "r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {Path(self._source)} as a .npy file of numbers: {error}") from error
+
+    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+        with np.errstate(over="ignore"):
+            out[:] = self._open()[start : start + len(out)].reshape(out.shape)
+        if np.isinf(out).any():
+            row, column = np.argwhere(np.isinf(out))[0]
+            raise InputError(f"{self._label}: [{start + row}, {column}] is infinite or too large for float32.")
+        self.missing += int((missing := np.isnan(out)).any(1).sum())
+        out[missing] = 0
+
+
+class DegreeEncoder(Encoder):
+    """The standardised logarithm of a node's degree, and which power of two it has reached."""
+
+    def __init__(self, encoding: Encoding, degree: np.ndarray) -> None:
+        super().__init__(encoding)
+        self._degree = degree
+
+    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+        logarithm = np.log2(1 + self._degree[start : start + len(out)])
+        out[:, 0] = (logarithm - self.encoding["mean"]) / self.encoding["scale"]
+        out[np.arange(len(out)), 1 + np.minimum(logarithm.astype(int), DEGREE_BUCKETS - 1)] = 1

@@ -1,0 +1,251 @@
+"""Files as people save them give the store of the clean ones, or an error that says where and why."""
+
+import gzip
+import io
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sagehop.graph import Graph, import_tables
+from sagehop.runtime import InputError
+from tests.graph.tables.conftest import EDGES, NODES
+
+
+def content(graph):
+    names = ("indptr", "indices", "x", "y", "train", "valid", "test")
+    return graph.ids.to_pylist(), [getattr(graph, name).tolist() for name in names]
+
+
+def pairs(graph):
+    ids = graph.ids.to_pylist()
+    return sorted((ids[s], ids[t]) for s, t in graph.to_pyg().edge_index.T.tolist())
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines())
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text), dtype={"id": str, "src": str, "dst": str})
+
+
+FORMS = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "pipes": lambda text: text.replace(",", "|"),
+    "byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "byte-order mark and quotes": lambda text: "\ufeff" + FORMS["quotes"](text),
+    "quotes": each_line(lambda line: ",".join(f'"{cell}"' for cell in line.split(","))),
+    "spaces": each_line(lambda line: " " + line.replace(",", " ,  ") + " "),
+    "spaces before quotes": each_line(lambda line: ", ".join(f'"{cell}"' for cell in line.split(","))),
+    "upper case": lambda text: text.split("\n")[0].upper() + "\n" + text.split("\n", 1)[1],
+    "empty rows": lambda text: "\n" + each_line(lambda line: f"{line}\n\n  \n{',' * line.count(',')}")(text),
+    "no last line break": str.rstrip,
+    "a title": lambda text: "Export of 2026-01-05, all rows\n\n" + text,
+    "a padded title, CRLF": lambda text: (f"My table{',' * text.split()[0].count(',')}\n\n" + text).replace(
+        "\n", "\r\n"
+    ),
+    "a title of two lines in quotes": lambda text: '"My\ntable"\n' + text,
+    "Excel's hint": lambda text: "sep=,\n" + text,
+    "comments": lambda text: "# made by me, today\n" + text.replace("\nb", "\n# more, to come\n# x\nb", 1),
+    "a trailing separator": each_line(lambda line: line + ","),
+    "pandas' row number": lambda text: frame(text).to_csv(),
+    "a frame": frame,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_store(load, form):
+    assert content(load(FORMS[form](NODES), FORMS[form](EDGES))) == content(load())
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "a b\nb 007\n7 a\ne f\n",
+        "# Directed graph: 7 nodes\n# FromNodeId\tToNodeId\na\tb\nb\t007\n7\ta\ne\tf\n",
+        "# from, to\n  a   b \n\nb\t 007\n# half way\n7 a\ne f",
+        "src dst\r\na b\r\nb 007\r\n7 a\r\ne f\r\n",
+        "a,b,0.5\nb,007,1\n7,a,2\ne,f,3\n",
+        "payer,payee\na,b\nb,007\n7,a\ne,f\n",
+        "Payments\npayer,payee\na,b\nb,007\n7,a\ne,f\n",
+        "weight,Target,Source\n1,b,a\n1,007,b\n1,a,7\n1,f,e\n",
+        ",0,1\n0,a,b\n1,b,007\n7,7,a\n3,e,f\n",
+    ],
+)
+def test_edge_lists(load, edges):
+    assert pairs(load(edges=edges, directed=True)) == [("7", "a"), ("a", "b"), ("b", "007"), ("e", "f")]
+
+
+def test_gzip_parquet_and_folders_of_parts(load):
+    Path("n.TSV.gz").write_bytes(gzip.compress(NODES.replace(",", "\t").encode()))
+    frame(EDGES).to_parquet("e.parquet")
+    clean = content(load())
+    assert content(load("n.TSV.gz", "e.parquet")) == clean
+    for folder in "ne":
+        Path(folder).mkdir()
+        Path(folder, "_SUCCESS").touch()
+    frame(NODES)[:3].to_parquet("n/0.parquet", index=False)
+    frame(NODES)[3:].iloc[:, ::-1].to_parquet("n/1.parquet", index=False)
+    for name, part in {
+        "0": "src,dst\na,b\nb,007\n",
+        "1": "src,dst\n",
+        "2": "DST;SRC\na;7\n",
+        "3": "src,dst\ne,f\n",
+    }.items():
+        Path(f"e/part-{name}.csv").write_text(part)
+    assert content(load("n", "e")) == clean
+    Path("e/part-4.csv").write_text("src,dst\n\nzz,a\n")
+    with pytest.raises(InputError, match=r"part-4\.csv, line 3: 'zz'"):
+        load("n", "e")
+
+
+def test_paths_and_column_names_stay_text(tmp_path):
+    name = "x\"); DROP TABLE t; --'"
+    (folder := tmp_path / "it's [a]*?=b").mkdir()
+    (folder / "e1.csv").write_text("src,dst\nzz,zz\n")
+    (folder / "e[1].csv").write_text(EDGES)
+    frame(NODES).rename(columns={"age": name}).to_csv(folder / "n'*.csv", index=False)
+    graph = import_tables(folder / "e[1].csv", folder / "n'*.csv", folder / "o'ut[1]", label="label")
+    assert graph.num_edges == 8 and graph.audit["features"][0]["column"] == name
+
+
+def test_ids_are_exact(load):
+    ids = ["007", "7", "7.0", "1e3", "NA", "null", "#tag", "-0", "é 😀", "source", "18446744073709551615", 'a,"b"\nc']
+    nodes, edges = pd.DataFrame({"id": ids, "label": [0, 1] * 6}), pd.DataFrame({"u": ids, "v": ids[::-1]})
+    graph = load(nodes.to_csv(index=False), edges.to_csv(index=False, header=False), directed=True)
+    assert graph.ids.to_pylist() == ids and pairs(graph) == sorted(zip(ids, ids[::-1], strict=True))
+    big = pd.DataFrame({"id": [2**63 - 1, 2**63 - 2, -5, 0, 1, 2], "label": [0, 1] * 3})
+    assert pairs(load(big, f"{2**63 - 2} -5\n", directed=True)) == [(2**63 - 2, -5)]
+
+
+def test_types_come_from_whole_columns(load):
+    rows = [f"{i},{i % 7},{i % 2}" for i in range(70_000)]
+    graph = load("\n".join(["id,n,label", *rows, "007,0.6,1\n"]), "007 7\n", memory="100MB")
+    encoding = graph.encoding["features"][0]
+    assert float(graph.x[-1]) * encoding["scale"] + encoding["mean"] == pytest.approx(0.6)
+    assert pairs(graph) == [("007", "7"), ("7", "007")]
+    with pytest.raises(InputError, match=r"line 70002: 'x,1' has 2 cell.*3 columns. Ragged lines: 1"):
+        load("\n".join(["id,n,label", *rows, "x,1\n"]), "1 7\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "expected"),
+    [
+        ("label,Node ID,n", lambda i: f"{i % 2},k{i},{i}", "Node ID"),
+        ("user,n,label", lambda i: f"k{i},{i},{i % 2}", "user"),
+        (",user,n,label", lambda i: f"{i},k{i},{i % 3},{i % 2}", "user"),
+        (",n,m,label", lambda i: f"{i},{i}.5,{i % 3},{i % 2}", "column 1"),
+        (",n,label", lambda i: f"k{i},{i},{i % 2}", "column 1"),
+        ("Unnamed: 0,n,user,label", lambda i: f"{i},{i % 3},k{i},{i % 2}", None),
+        ("id,node_id,label", lambda i: f"{i},k{i},{i % 2}", None),
+    ],
+)
+def test_finding_the_id(load, header, rows, expected):
+    nodes = "\n".join([header, *map(rows, range(8))])
+    edges = "k0 k1\n" if "k0" in nodes else "0 1\n"
+    if expected is None:
+        with pytest.raises(InputError, match="--id"):
+            load(nodes, edges)
+        return
+    audit = load(nodes, edges).audit
+    assert audit["nodes"]["id"] == expected and {item["column"] for item in audit["features"]} <= {"n", "m"}
+
+
+@settings(max_examples=12)
+@given(
+    edges=st.lists(st.tuples(*[st.sampled_from(["a", "b", "7", "007", "e"])] * 2), max_size=30), directed=st.booleans()
+)
+def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, directed):
+    monkeypatch.setattr("sagehop.graph.edge_sorter.MAX_RUN", 4)
+    graph = load(
+        edges="src,dst\n" + "".join(f"{s},{t}\n" for s, t in edges) + "a,zz\na,a\n",
+        directed=directed,
+        drop_dangling=True,
+    )
+    edges = [*edges, ("a", "a")]
+    assert pairs(graph) == sorted({*edges, *([] if directed else [edge[::-1] for edge in edges])})
+    audit, kept = graph.audit["edges"], len(set(edges if directed else map(frozenset, edges)))
+    assert [audit[key] for key in ("rows", "kept", "repeated", "dangling")] == [
+        len(edges) + 1,
+        kept,
+        len(edges) - kept,
+        1,
+    ]
+    assert audit["self_loops"] == len({s for s, t in edges if s == t})
+    assert audit["isolated_nodes"] == 7 - len({node for edge in edges for node in edge})
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        (
+            {"nodes": NODES + "\nb,1,x,no\na,1,x,no\n"},
+            r"line 11: the id 'a' is repeated, from nodes.csv, line 2.*: 2\.",
+        ),
+        ({"nodes": NODES + ",1,x,no\n"}, "line 9: the id in 'id' is empty"),
+        ({"nodes": NODES + "h,1,x,no,more\ni,1\n"}, r"line 9: 'h,1,x,no,more' has 5 cell.*Ragged lines: 2"),
+        ({"nodes": NODES.replace("e,8", "e,eight")}, "line 6: 'eight' in 'age' is not a number.*like it: 1"),
+        ({"nodes": NODES.replace("e,8", "e,inf")}, "line 6: 'inf' in 'age' is infinite"),
+        ({"nodes": NODES.replace("Rome", '"Rome', 1)}, "line 3"),
+        ({"nodes": NODES.replace("city", "AGE")}, "two columns named 'age'"),
+        ({"nodes": NODES, "label": "lable"}, "no one column 'lable', which --label names. Its columns are 'id', 'age'"),
+        ({"nodes": "id,label\n"}, "has 0 rows"),
+        ({"nodes": "\n\n"}, "is empty"),
+        ({"nodes": "missing.csv"}, "does not exist"),
+        ({"nodes": "id,label\n" + "x" * 2_000_001 + ",1\n"}, "line 2: a line may have at most"),
+        ({"nodes": ",".join(["label", *map(str, range(10_000))]) + "\n"}, "10,001 columns"),
+        (
+            {"edges": EDGES + "\na,07\nzz,b\n"},
+            r"edges.csv, line 7: '07' is not an id in nodes.csv.*2 of 6.*--drop-dangling",
+        ),
+        ({"edges": "99 98\na b\n"}, "line 1: '99' is not an id"),
+        ({"edges": "a,zz\na,b\n"}, "line 1: 'zz' is not an id"),
+        ({"edges": "src,dst\nzz,a\n", "drop_dangling": True}, "1 of 1. Check --id"),
+        ({"edges": EDGES + "a,\n"}, "line 6: '' is not an id"),
+        ({"edges": EDGES + "a\n"}, "line 6: 'a' has 1 cell"),
+        ({"edges": "a\n" + EDGES[8:]}, "line 1: 'a' has 1 cell"),
+        ({"edges": "a b\nb e f\na e\nf\n"}, "line 2: 'b e f' has 3 cell.*Ragged lines: 2"),
+        ({"edges": "w,source,other\n1,a,b\n"}, "--dst"),
+        ({"edges": pd.DataFrame({"src": ["a", "zz"], "dst": ["b", "b"]})}, "the edge table, row 2: 'zz'"),
+        ({"edges": pd.DataFrame({"src": [7.5], "dst": [7.0]})}, "not whole"),
+        ({"features": "age,label"}, "cannot be a feature"),
+        ({"memory": "4"}, "at least 100MB"),
+    ],
+)
+def test_a_fault_is_placed_and_leaves_no_store(load, tables, message):
+    with pytest.raises(InputError, match=message):
+        load(**tables)
+    assert set(os.listdir()) <= {"nodes.csv", "edges.csv"}
+
+
+def test_files_that_are_cut_off_or_not_text(load):
+    long = EDGES + "a,b\n" * 100_000
+    for name, data, message in [
+        ("cut.csv.gz", gzip.compress(long.encode(), 0)[:-30_000], "Cannot read"),
+        ("no-end.csv.gz", gzip.compress(long.encode())[:-8], "Cannot read"),
+        ("latin.csv", long.encode() + "é,b\n".encode("latin-1"), "not UTF-8"),
+        ("wide.csv", EDGES.encode("utf-16"), "not UTF-8"),
+        ("cut.parquet", frame(EDGES).to_parquet()[:-9], "Cannot read"),
+    ]:
+        Path(name).write_bytes(data)
+        with pytest.raises(InputError, match=message):
+            load(edges=name)
+
+
+def test_an_existing_store_is_not_harmed_and_a_saved_copy_is_whole(load):
+    graph = load()
+    with pytest.raises(InputError, match="already exists"):
+        import_tables("edges.csv", "nodes.csv", "store0", label="city")
+    graph.to("cpu").save("copy")
+    copy = Graph.open("copy", mmap=False)
+    assert (copy.digest(), copy.audit, content(copy)) == (graph.digest(), graph.audit, content(graph))
+    assert torch.equal(Graph.open("store0", mmap=False).y, graph.y)
+    Path("copy/ids.arrow").write_bytes(Path("copy/ids.arrow").read_bytes().replace(b"007", b"008"))
+    with pytest.raises(InputError, match="content has changed"):
+        Graph.open("copy", mmap=False)

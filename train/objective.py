@@ -1,0 +1,28 @@
+"""What a model is trained toward: the loss of each task."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sagehop.graph import Graph, checks
+from sagehop.train.weights import Meaning
+
+
+def meaning_of(graph: Graph) -> Meaning:
+    """A regression's model learns its targets standardised on the training nodes."""
+    if graph.task != "regression":
+        return Meaning(graph.task)
+    values = graph.y[graph.train]
+    return Meaning(graph.task, float(values.mean()), float(values.std(correction=0)) or 1.0)
+
+
+def loss_of(outputs: Tensor, y: Tensor, real: Tensor, meaning: Meaning) -> Tensor:
+    """The mean over the `real` rows, with no read on the host. The others are padding."""
+    if meaning.task in ("binary", "multi-class"):
+        labels = y.masked_fill(~real, checks.UNLABELLED)
+        return functional.cross_entropy(outputs.float(), labels, ignore_index=checks.UNLABELLED)
+    regression = meaning.task == "regression"
+    targets = (y[:, None] - meaning.mean) / meaning.scale if regression else y
+    measure = functional.mse_loss if regression else functional.binary_cross_entropy_with_logits
+    each = measure(outputs.float(), torch.where(real[:, None], targets, 0).float(), reduction="none")
+    return (each.mean(1) * real).sum() / real.sum()
