@@ -11,8 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
+from sagehop.bench.inputs import WRITERS
 from sagehop.bench.process import WorkerError, worker
 from sagehop.bench.tasks import TASKS, Task
 from sagehop.bench.workers.protocol import Job
@@ -55,7 +54,7 @@ def compare(
     whole(epochs, "epochs", 1)
     for name in set(tasks) - set(TASKS):
         raise InputError(f"Unknown task '{name}'. {did_you_mean(name, TASKS)}")
-    pythons = {"sagehop": sys.executable, **(peers or {})}
+    pythons = {"sagehop": sys.executable, "pandas": sys.executable, **(peers or {})}
     for library, python in pythons.items():
         if not shutil.which(python):
             raise InputError(f"The interpreter for {library}, {python}, is not a program.")
@@ -72,18 +71,15 @@ def compare(
         for name in tasks:
             path = cora if TASKS[name].on_cora else Path(store or "").absolute()
             task, job = TASKS[name], Job("", str(path), **{"epochs": epochs, **TASKS[name].job})
-            if task.as_script:
-                graph, edges = Graph.open(path), Path(scratch, "edges.npy")
-                if not edges.exists():
-                    _save_shuffled_edges(graph, edges)
-                job = dataclasses.replace(job, edges=str(edges))
-                task = dataclasses.replace(task, units=task.units * (10 if graph.num_edges < SMALL_EDGES else 1))
+            if task.inputs:
+                graph, folder = Graph.open(path), Path(scratch, task.inputs)
+                if not folder.exists():
+                    folder.mkdir()
+                    WRITERS[task.inputs](graph, folder)
+                job = dataclasses.replace(job, inputs=str(folder))
+                if graph.num_edges < SMALL_EDGES and not task.alone:
+                    task = dataclasses.replace(task, units=10 * task.units)
             yield from _run_task(name, task, job, pythons, rounds)
-
-
-def _save_shuffled_edges(graph: Graph, path: Path) -> None:
-    order = np.random.default_rng(0).permutation(graph.num_edges)
-    np.save(path, graph.to_pyg().edge_index.numpy().take(order, axis=1))
 
 
 def _run_task(name: str, task: Task, job: Job, pythons: dict[str, str], rounds: int) -> list[Row]:

@@ -13,8 +13,7 @@ class Task:
         job: What differs from the reference job.
         alone: Whether each round gets a new process and seed, and no warm-up, with no other worker alive.
         on_cora: Whether it runs on Cora, and not on the store.
-        as_script: Whether it is a script for PyG, which starts from an unsorted `edge_index`. Its rounds are
-            lengthened on a small graph.
+        inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
         unit: Of the values: seconds, or a score.
     """
 
@@ -23,7 +22,7 @@ class Task:
     job: dict[str, Any] = field(default_factory=dict)
     alone: bool = False
     on_cora: bool = False
-    as_script: bool = False
+    inputs: str | None = None
     unit: str = "seconds"
 
 
@@ -32,7 +31,7 @@ def _each(work: str, *libraries: str) -> tuple[tuple[str, str, str], ...]:
 
 
 def _script(work: str, units: int) -> Task:
-    return Task(_each(work, "sagehop", "pyg"), units, as_script=True)
+    return Task(_each(work, "sagehop", "pyg"), units, inputs="edge_index")
 
 
 _STEPPERS = (
@@ -60,6 +59,9 @@ TASKS = {
     "sampler-step": _script("sampler_script", 2),
     "conv": _script("conv", 1),
     "conv-tiny": _script("tiny_conv", 200),
+    "import-ogb": Task(_each("from_ogb", "sagehop", "pyg"), alone=True, inputs="ogb"),
+    "import-tables": Task(_each("from_tables", "sagehop", "pandas"), alone=True, inputs="tables"),
+    "predict": Task((("inference alone", "sagehop", "inference"), ("predict", "sagehop", "to_parquet")), alone=True),
     "help": Task(_each("show_help", "sagehop"), 3),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }

@@ -36,7 +36,7 @@ class Job:
     input_dropout: float = 0.0
     device: str = "cpu"
     placement: str = "auto"
-    edges: str = ""  # a .npy file of the store's edges as an edge_index, shuffled
+    inputs: str = ""  # a folder with the store's graph in another form
 
 
 Work = Callable[[Job], Iterator[float | str | None]]

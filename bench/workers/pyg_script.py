@@ -114,7 +114,7 @@ class Script:
 
 
 def _topology(job: Job) -> Data:
-    return Data(edge_index=torch.from_numpy(np.load(job.edges)), num_nodes=len(read(job, "y")))
+    return Data(edge_index=torch.from_numpy(np.load(f"{job.inputs}/edge_index.npy")), num_nodes=len(read(job, "y")))
 
 
 def _building(build: Callable[[], Any]) -> Iterator[float | None]:

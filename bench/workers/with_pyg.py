@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -51,6 +53,21 @@ def epoch(job: Job) -> Iterator[None]:
         learner.accuracy(learner.full_batch_epoch(_apply, graphs, train), valid)
 
 
+def from_ogb(job: Job) -> Iterator[None]:
+    """From OGB's raw files to the first batch."""
+    sys.modules["outdated"] = None  # type: ignore[assignment]  # or importing ogb asks the network for its version
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # it reads back a pickle that it has just written
+    from ogb.nodeproppred import PygNodePropPredDataset
+
+    shutil.rmtree(f"{job.inputs}/ogbn_products/processed", ignore_errors=True)
+    yield None
+    dataset = PygNodePropPredDataset("ogbn-products", job.inputs)
+    next(
+        iter(NeighborLoader(dataset[0], list(job.fanouts), dataset.get_idx_split()["train"], batch_size=job.batch_size))
+    )
+    yield None
+
+
 def _learn(learner: Learner, batch: Any) -> None:
     logits = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
     learner.learn(logits, batch.n_id[: len(logits)])
@@ -93,4 +110,11 @@ def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
 if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
-    serve(sample, step, train_epoch, epoch, *Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works())
+    serve(
+        sample,
+        step,
+        train_epoch,
+        epoch,
+        from_ogb,
+        *Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works(),
+    )

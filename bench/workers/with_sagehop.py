@@ -6,14 +6,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from sagehop.bench.workers.protocol import Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend
-from sagehop.graph import Graph, load_dataset
+from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv
 from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
-from sagehop.train import Config, fit
+from sagehop.train import Config, fit, predict, weights
 from sagehop.train.trainer import Trainer
 
 
@@ -108,6 +109,32 @@ def accuracy(job: Job) -> Iterator[float | None]:
     yield trainer.final_scores()[1]
 
 
+def from_ogb(job: Job) -> Iterator[None]:
+    yield None
+    with tempfile.TemporaryDirectory() as folder:
+        import_dataset("ogbn-products", f"{folder}/store", job.inputs)
+    yield None
+
+
+def from_tables(job: Job) -> Iterator[None]:
+    yield None
+    with tempfile.TemporaryDirectory() as folder:
+        import_tables(f"{job.inputs}/edges.csv", f"{job.inputs}/nodes.csv", f"{folder}/store", label="label")
+    yield None
+
+
+def to_parquet(job: Job) -> Iterator[None]:
+    """`predict` with the graph in memory, as `inference` has it."""
+    trainer = _trainer(job)
+    graph, model = dataclasses.replace(trainer.graph, x=trainer.x), trainer.model
+    graph.check()
+    with tempfile.TemporaryDirectory() as folder:
+        weights.save(Path(folder, weights.FILE), model, model.state_dict(), trainer.config, 0, trainer.meaning)
+        yield None
+        predict(folder, graph, f"{folder}/predictions.parquet", device=job.device)
+        yield None
+
+
 def show_help(_: Job) -> Iterator[None]:
     while True:
         yield None
@@ -116,7 +143,7 @@ def show_help(_: Job) -> Iterator[None]:
 
 def _config(job: Job) -> Config:
     return Config(
-        **{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store", "edges")}
+        **{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store", "inputs")}
     )
 
 
@@ -141,6 +168,7 @@ WORKS: list[Work] = [
     accuracy,
     show_help,
 ]
+WORKS += [from_ogb, from_tables, to_parquet]
 WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ class Database:
     def rows(self, query: str, *parameters: object) -> list[tuple]:
         return self.connection.execute(query, parameters).fetchall()
 
-    def batches(self, query: str, size: int, *parameters: object) -> pa.RecordBatchReader:
-        return self.connection.execute(query, parameters).to_arrow_reader(size)
+    def batches(self, query: str, size: int) -> pa.RecordBatchReader:
+        return self.connection.sql(query).to_arrow_reader(size)
 
 
 @contextmanager

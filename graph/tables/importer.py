@@ -174,6 +174,8 @@ class Importer:
         )
         rows = read_edges(table, ends, nodes, sorter, request.drop_dangling)
         counts = sorter.write(self._draft.folder)
+        if not counts.linked[-1]:
+            nodes.refuse_a_total()
         kept = counts.stored if directed else (counts.stored + counts.self_loops) // 2
         about = _about(table)
         self._audit["edges"] = (

@@ -4,6 +4,7 @@ The encoding has `columns`, `task`, and but for regression `classes`, in the ord
 outputs. Of two classes, the second is the positive one.
 """
 
+import unicodedata
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -97,6 +98,15 @@ class LabelReader:
             )
         if task is None and is_numeric(counts) and not counts["zero-led"] and len(values) > FEW:
             self._style.mark(column, counts)  # names the stray text
+        spellings: dict[str, str] = {}
+        for value in sorted(values) if task is None else ():
+            if (
+                twin := spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+            ) != value:
+                raise InputError(
+                    f"The label {shown(column.name)} has both {shown(twin)} and {shown(value)}. Spell them alike, or "
+                    "keep them apart with --task multi-class."
+                )
         return {"task": None, "classes": sorted(values)}
 
     def _choose_numbers(self, task: str | None) -> Encoding:

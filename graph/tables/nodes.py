@@ -50,15 +50,21 @@ class Nodes:
     def has_id(self, text: str) -> bool:
         return bool(self.table.database.rows(f"SELECT 1 FROM {self.ids} WHERE id = ? LIMIT 1", text))
 
+    def refuse_a_total(self) -> None:
+        """For when the last row has no edge: a spreadsheet's row of totals is no node."""
+        last = self.read("id", len(self.starts) - 2)[-1].as_py()
+        if last.casefold().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            raise InputError(
+                f"{self.table.place_of(self.count - 1)}: {shown(last)} looks like a row of totals. Remove it."
+            )
+
     def count_distinct(self, column: int) -> int:
         return self.table.database.rows(f"SELECT count(DISTINCT c{column}) FROM {self._relation}")[0][0]
 
     def hashes(self, seed: int) -> np.ndarray:
         """A uint64 for each node, which depends on the seed and its id alone."""
-        query = f"SELECT md5_number_lower(? || id) FROM {self.ids}"
-        return np.concatenate(
-            [batch[0].to_numpy() for batch in self.table.database.batches(query, 1 << 20, f"{seed}:")]
-        )
+        query = f"SELECT md5_number_lower('{seed:d}:' || id) FROM {self.ids}"
+        return np.concatenate([batch[0].to_numpy() for batch in self.table.database.batches(query, 1 << 20)])
 
     def read(self, name: str, group: int) -> pa.Array:
         return self._file.read_row_group(group, [name], use_threads=False)[0].combine_chunks()

@@ -170,8 +170,8 @@ class Table:
                 f"{part.label}, line {row.line}: {text} has {len(row.cells)} cell(s), but the table has "
                 f"{len(self.names)} columns. Ragged lines: {count:,}."
             )
-        hint = " Check its quotes, and that all its lines end alike." if self.separators else ""
-        raise InputError(f"Cannot read {self.label}: {reason.rstrip('.')}.{hint}")
+        hint = " Either a quote is misplaced, or some lines end in CRLF and some in LF." if self.separators else ""
+        raise InputError(f"Cannot read {self.label}: {reason.rstrip('.').removeprefix('Invalid Input Error: ')}.{hint}")
 
     def _records(self, part: Part) -> Iterator[dialect.Record]:
         if part.path and part.layout and part.layout.first:

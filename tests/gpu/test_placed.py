@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from sagehop.model import GraphSAGE, tables
 from sagehop.runtime import InputError, cards, pinned
-from sagehop.train import Config, fit, plan
+from sagehop.train import Config, fit, plan, predict
 from sagehop.train.placement import DESCRIPTIONS, moved
 from sagehop.train.trainer import Trainer
 
@@ -53,6 +53,8 @@ def test_each_placement_trains_alike_and_is_logged(gpu, awkward, caplog, precisi
         with gpu.off():
             right = result.model.inference(awkward, awkward.test).argmax(1) == awkward.y[awkward.test]
         assert result.test == pytest.approx(float(right.double().mean()))
+    predicted = predict(result, awkward)["prediction"].to_numpy()[awkward.test]
+    assert (predicted == awkward.y[awkward.test].numpy()).mean() == pytest.approx(result.test)
 
 
 def test_placement_follows_free_memory_and_refuses_before_any_file(gpu, small, monkeypatch):

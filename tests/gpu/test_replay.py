@@ -67,6 +67,15 @@ def test_padding_reaches_no_loss_gradient_or_statistic(gpu, awkward, poisoned, s
     assert_replay_is_the_ordinary_loop(gpu, awkward, dataclasses.replace(TINY, **settings), epochs=2)
 
 
+@pytest.mark.parametrize("task", ["multi-label", "regression"])
+def test_padding_reaches_no_other_loss(gpu, awkward, poisoned, task):
+    y = torch.randint(2, (60, 3), dtype=torch.int8) if task == "multi-label" else torch.randn(60).double()
+    y[59] = -1 if task == "multi-label" else torch.nan  # the row that padding reads
+    nodes = torch.arange(59).tensor_split([33, 45])
+    graph = dataclasses.replace(awkward, y=y, **dict(zip(("train", "valid", "test"), nodes, strict=True)))
+    assert_replay_is_the_ordinary_loop(gpu, graph, TINY, epochs=1)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_replay_equals_the_uncaptured_step_and_itself(gpu, awkward, precision):
     gpu.hurry(4096)

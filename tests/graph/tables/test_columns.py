@@ -174,6 +174,7 @@ def test_labels(table, cells, options, task, classes, y):
     [
         ({"label": range(18, 78)}, {}, "60 distinct whole numbers.*--task"),
         ({"label": ["x,y", "x", "y"]}, {}, "--task multi-label"),
+        ({"label": ["good", "bad", "Good"]}, {}, "both 'Good' and 'good'"),
         ({"label": ["x"]}, {}, "training needs two"),
         ({"label": ["1.5", "2.5", "high"]}, {"task": "regression"}, "'high' in 'label' is not a number"),
         ({"label": ["a", "b"]}, {"positive": "c"}, "the classes are"),

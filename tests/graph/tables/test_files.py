@@ -196,6 +196,8 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ({"nodes": NODES.replace("city", "AGE")}, "two columns named 'age'"),
         ({"nodes": NODES, "label": "lable"}, "no one column 'lable', which --label names. Its columns are 'id', 'age'"),
         ({"nodes": "id,label\n"}, "has 0 rows"),
+        ({"nodes": NODES + "Total,9,,\n"}, "line 9: 'Total' looks like a row of totals"),
+        ({"nodes": NODES.replace("\n", "\r\n", 3)}, "some lines end in CRLF"),
         ({"nodes": "\n\n"}, "is empty"),
         ({"nodes": "missing.csv"}, "does not exist"),
         ({"nodes": "id,label\n" + "x" * 2_000_001 + ",1\n"}, "line 2: a line may have at most"),
