@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import logging
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from sagehop.runtime.jit import thread_count
 from sagehop.runtime.limits import cpu_limit
 from sagehop.train.config import Config
 from sagehop.train.machine import hardware, versions
-from sagehop.train.metrics import merit
+from sagehop.train.metrics import is_better
 from sagehop.train.placement import LOWER
 from sagehop.train.run_folder import Result, RunFolder
 from sagehop.train.trainer import Trainer
@@ -67,7 +66,7 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
     for note in trainer.plan.notes:
         log.info(note)
     started = saved_at = time.perf_counter()
-    best_score, best_epoch, best_weights = -math.inf, 0, {}
+    best_score, best_epoch, best_weights = None, 0, {}
     saved_epoch = run.saved_epoch()  # an interrupted attempt's weights stay until this one has passed them
     with run.recording(graph.encoding) as record:
         for epoch in range(1, config.epochs + 1):
@@ -77,8 +76,8 @@ def _train(trainer: Trainer, run: RunFolder, on_step: OnStep | None) -> None:
                 f"epoch {epoch}/{config.epochs}  loss {line['loss']:.4f}  valid {line['valid']:.4f}  "
                 f"{line['train_seconds'] + line['valid_seconds']:.2f} s"
             )
-            if (score := merit(config.metric, line["valid"])) > best_score:
-                best_score, best_epoch, best_weights = score, epoch, copy.deepcopy(model.state_dict())
+            if is_better(config.metric, line["valid"], best_score):
+                best_score, best_epoch, best_weights = line["valid"], epoch, copy.deepcopy(model.state_dict())
             if best_epoch > saved_epoch and time.perf_counter() > saved_at + SAVE_INTERVAL:
                 run.save_weights(model, best_weights, best_epoch, trainer.meaning)
                 saved_epoch, saved_at = best_epoch, time.perf_counter()

@@ -10,6 +10,7 @@ from sagehop.runtime import InputError
 
 RARE = 0.1  # below this share of positives, ROC-AUC is high even where most alarms are false
 DOMINANT = 0.8  # above this share of one class, so is the accuracy of always naming it
+RANKINGS = ("roc-auc", "average-precision")
 
 Metric = Callable[[Tensor, Tensor], float]
 
@@ -69,9 +70,11 @@ METRICS: dict[str, tuple[Metric, tuple[str, ...]]] = {  # with the tasks that ea
 }
 
 
-def merit(metric: str, score: float) -> float:
-    """The score, such that higher is better."""
-    return -score if metric == "rmse" else score
+def is_better(metric: str, score: float, best: float | None) -> bool:
+    """A ranking can be perfect long before the probabilities are of use, so there the later of two equals wins."""
+    if best is None:
+        return True
+    return score < best if metric == "rmse" else score >= best if metric in RANKINGS else score > best
 
 
 def choose_metric(metric: str, graph: Graph) -> str:
@@ -97,7 +100,7 @@ def _objection(metric: str, graph: Graph) -> str | None:
         needs = " or ".join("two classes" if task == "binary" else f"a {task} label" for task in tasks)
         return f"{metric} needs {needs}, but the graph's is {graph.task}."
     for name, nodes in (("valid", graph.valid), ("test", graph.test)):
-        if metric in ("roc-auc", "average-precision") and len(nodes) and not _mixed(graph.y[nodes]).any():
+        if metric in RANKINGS and len(nodes) and not _mixed(graph.y[nodes]).any():
             return f"{metric} needs both classes in the {name} split, which has only one."
     return None
 
