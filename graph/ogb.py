@@ -94,7 +94,7 @@ def convert(name: str, folder: Path, out: Path, *, directed: bool = False, memor
         _check_count(edge, read, edges)
         sorter.write(draft.folder)
         parts = [_integers(file, None, nodes) for file in splits]
-        if len(np.unique(np.concatenate(parts))) != sum(map(len, parts)):
+        if np.bincount(np.concatenate(parts)).max(initial=0) > 1:
             raise InputError(f"The split in {splits[0].parent} is damaged: it holds a node twice.")
         draft.save(y=y, **dict(zip(("train", "valid", "test"), parts, strict=True)))
         features.result()

@@ -29,7 +29,9 @@ class Database:
         )
         # A file's size is unknown to the planner, which could then build its hash table from the edges.
         self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        self.connection.execute("SET enable_progress_bar = false; SET streaming_buffer_size = '16MB'")
+        self.connection.execute(
+            f"SET enable_progress_bar = false; SET streaming_buffer_size = '{min(memory // 16, 64 << 20)}B'"
+        )
 
     def fresh_name(self) -> str:
         return f"t{next(self._names)}"

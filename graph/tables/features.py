@@ -68,6 +68,8 @@ def choose(column: Column, counts: Counter[str], style: Style, train: np.ndarray
             return _number(column, None, train)
         if counts["zero-led"] and not counts["point"] and not counts["comma"]:  # codes, such as 02134
             return _categories(column, tally(cells for _, cells in column.chunks()))
+        if counts["number"] == counts["given"]:
+            return _number(column, style.mark(column, counts), train)
         if 2 * counts["date"] > counts["given"]:
             raise LeftOut("it holds dates; turn them into numbers to use them")
     shape = lists.shape_of(cells for _, cells in column.chunks())

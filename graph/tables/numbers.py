@@ -47,7 +47,8 @@ def survey(chunks: Iterable[pa.Array]) -> Counter[str]:
             counts.update(dict.fromkeys(("given", "number"), int(np.count_nonzero(~np.isnan(plain)))))
             if counts["point"]:  # nothing more can be learnt, and the patterns below are slow
                 continue
-            cells = cells.filter(has(cells, r"\.|^0\d")).slice(0, 1000 if has(cells[:1000], r"^-?0\.").any() else None)
+            settled = has(cells[:1000], r"^-?0\.|\.\d{4}").any()
+            cells = cells[:1000] if settled else cells.filter(has(cells, r"\.|^0\d"))
         point, comma = (has(cells, pattern) for pattern in NUMBER.values())
         flags = {"point": point & ~comma, "comma": comma & ~point, "zero-led": has(cells, ZERO_LED)}
         flags |= {f"either-{name}": point & comma & has(cells, marks[0]) for name, marks in MARKS.items()}

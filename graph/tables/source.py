@@ -20,7 +20,11 @@ from sagehop.runtime.files import as_path
 
 NOTHING = "chr(1)"  # a separator that splits no line
 MAX_REJECTS = 1_000_000  # comments and ragged lines that DuckDB holds in memory
-BLANKS = "' ' || chr(9) || chr(160)"
+# `trim` is five times as slow as reading the file, so it gets only the cells that may need it.
+TRIMMED = (
+    "CASE WHEN {0} >= '!' AND NOT (suffix({0}, ' ') OR suffix({0}, chr(9)) OR suffix({0}, chr(160)) OR "
+    "prefix({0}, chr(160))) THEN {0} ELSE nullif(trim({0}, ' ' || chr(9) || chr(160)), '') END"
+)
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class Table:
             fits = f"CASE WHEN len(w) = {width} THEN true WHEN len(w) = 0 OR w IS NULL OR w[1] LIKE '#%' THEN false"
             cells = ", ".join(f"w[{at + 1}] AS c{i}" for i, at in enumerate(order))
             return f"SELECT {cells} FROM ({words}) WHERE {fits} ELSE error('a ragged line') END"
-        cells = ", ".join(f"nullif(trim(p{at}, {BLANKS}), '') AS c{i}" for i, at in enumerate(order))
+        cells = ", ".join(f"{TRIMMED.format(f'p{at}')} AS c{i}" for i, at in enumerate(order))
         return f"SELECT {cells} FROM {source}"
 
     def _refuse_lines(self, count: int | None, reason: str) -> None:
