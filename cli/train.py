@@ -1,5 +1,6 @@
 """`sagehop train`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,13 +22,18 @@ def train(
     Flags override the config file, which overrides the dataset's recipe, which overrides the defaults below.
     """
     settings = Config.resolve(dataset, config, **{name: value for name, value in flags.items() if value is not None})
-    from sagehop.graph import load_dataset
+    from sagehop.runtime.stopping import RESUMABLE, Stopped, stopping
 
-    with log_lines():
-        graph = load_dataset(str(settings.dataset), settings.data_root)
-    from sagehop.train import fit
-
-    with log_lines(), step_bar() as on_step:
-        result = fit(graph, settings, on_step=on_step)
+    try:
+        with stopping(settings.time_budget, every_signal=True) as stopper, log_lines():
+            with stopper.abrupt():
+                from sagehop.graph import load_dataset
+                from sagehop.train import fit
+            graph = load_dataset(str(settings.dataset), settings.data_root)
+            with step_bar() as on_step:
+                result = fit(graph, settings, on_step=on_step)
+    except Stopped as stop:
+        print(stop.advice(), file=sys.stderr)
+        raise typer.Exit(RESUMABLE) from None
     test = "" if result.test is None else f", test {result.test:.4f}"
     print(f"{result.metric}: valid {result.valid:.4f}{test} (epoch {result.best_epoch})\nRun folder: {result.folder}")

@@ -71,11 +71,11 @@ class BlockLoader:
         self.epoch += 1
         return self._batches(self.epoch - 1)
 
-    def _batches(self, epoch: int) -> Iterator[Batch]:
+    def _batches(self, epoch: int, first: int = 0) -> Iterator[Batch]:
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
         nodes = self._in_order(nodes, epoch)
         with Recycler() as recycler:
-            for number in range(len(self)):
+            for number in range(first, len(self)):
                 self.graph.check()
                 seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
                 batch = self._sample(seeds, epoch * len(self) + number)

@@ -80,6 +80,8 @@ class Config:
         identity=False,
     )
     capture: bool = _setting(True, "With a GPU, replay the step as one CUDA graph.", identity=False)
+    checkpoint_seconds: float = _setting(30.0, "Time between checkpoints; 0 saves after every step.", identity=False)
+    time_budget: float = _setting(0.0, "Save and exit with 75 after this many seconds; 0 never does.", identity=False)
     threads: int = _setting(0, "CPU threads; 0 takes torch's count, within the CPU quota.", identity=False)
 
     def __new__(cls, **settings: Any) -> "Config":

@@ -21,6 +21,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.files import as_path, atomic, writing
 from sagehop.runtime.manifest import Manifest
 from sagehop.train import weights
+from sagehop.train.checkpoints import Checkpoints
 from sagehop.train.config import Config
 from sagehop.train.curves import draw_curves
 from sagehop.train.recipes import RECIPES
@@ -28,6 +29,7 @@ from sagehop.train.recipes import RECIPES
 log = logging.getLogger(__name__)
 
 MANIFEST = Manifest("run", "run.json", version=1)
+DRAFTS = ".*.????????.partial"
 LOCK = ".sagehop.lock"
 
 
@@ -66,13 +68,21 @@ class RunFolder:
         digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
         name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
         run = cls(Path("runs", name).absolute(), config, data)
-        if os.path.exists(run.path / MANIFEST.file) and run._manifest()["epochs"] != config.epochs:
+        if os.path.exists(run.path / MANIFEST.file) and not run._can_reach(run._manifest()["epochs"]):
             return cls(run.path.with_name(f"{name}-{config.epochs}epochs"), config, data)
         return run
 
     @property
     def finished(self) -> bool:
-        return os.path.exists(self.path / "result.json")
+        return os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
+
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints")
+
+    def _can_reach(self, epochs: int) -> bool:
+        """Whether the folder's run, which was set to `epochs`, can become this one and lose nothing."""
+        resumable = self.checkpoints().files() or not os.path.exists(self.path / weights.FILE)
+        return epochs == self.config.epochs or bool(epochs < self.config.epochs and resumable)
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -90,24 +100,33 @@ class RunFolder:
             yield
 
     @contextmanager
-    def recording(self, encoding: dict[str, Any] | None) -> Iterator[Callable[[dict[str, Any]], None]]:
-        """Start the run's files, and yield the function that records an epoch."""
+    def recording(
+        self, encoding: dict[str, Any] | None, history: list[dict[str, Any]]
+    ) -> Iterator[Callable[[dict[str, Any]], None]]:
+        """Set the run's files to the epochs of `history`, and yield the function that records another."""
         from torch.utils.tensorboard import SummaryWriter
 
-        if (self.path / MANIFEST.file).exists():
-            log.info("An earlier attempt at this run did not finish. Starting it again.")
+        drafts = [*self.path.glob(DRAFTS), *self.path.glob(f"checkpoints/{DRAFTS}")]  # of a job that was killed
+        with writing(self.path):
+            for stale in (self.path / "result.json", *filter(Path.is_file, drafts)):
+                stale.unlink(missing_ok=True)
         MANIFEST.write(self.path, data=self.data, settings=self.config.identity(), epochs=self.config.epochs)
         self._write("config.toml", _with_absolute_paths(self.config).to_toml())
         write_encoding(self.path, encoding)
-        self._write("metrics.jsonl", "")
-        with SummaryWriter(str(self.path / "tensorboard"), purge_step=0) as events:
+        self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
+        with writing(self.path), SummaryWriter(str(self.path / "tensorboard"), purge_step=0) as events:
+
+            def plot(line: dict[str, Any]) -> None:
+                events.add_scalar("train/loss", line["loss"], line["epoch"])
+                events.add_scalar(f"valid/{self.config.metric}", line["valid"], line["epoch"])
 
             def record(line: dict[str, Any]) -> None:
-                with writing(self.path), (self.path / "metrics.jsonl").open("a") as lines:
+                with (self.path / "metrics.jsonl").open("a") as lines:
                     lines.write(json.dumps(line) + "\n")
-                    events.add_scalar("train/loss", line["loss"], line["epoch"])
-                    events.add_scalar(f"valid/{self.config.metric}", line["valid"], line["epoch"])
+                plot(line)
 
+            for line in history:
+                plot(line)
             yield record
 
     def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: weights.Meaning) -> None:
@@ -139,7 +158,7 @@ class RunFolder:
             return
         manifest = self._manifest()
         theirs = {**Config().identity(), **manifest["settings"], "epochs": manifest["epochs"]}
-        ours = self.config.identity() | {"epochs": self.config.epochs}
+        ours = self.config.identity() | ({} if self._can_reach(manifest["epochs"]) else {"epochs": self.config.epochs})
         differences = [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]
         if manifest["data"] != self.data:
             differences.insert(0, "other data")

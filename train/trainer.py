@@ -14,6 +14,7 @@ from sagehop.runtime import DivergedError, InputError, backends, cards, pool
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch, BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
+from sagehop.train.checkpoints import State
 from sagehop.train.config import Config
 from sagehop.train.metrics import METRICS, choose_metric
 from sagehop.train.objective import loss_of, meaning_of
@@ -77,21 +78,40 @@ class Trainer:
             loader = BlockLoader(graph, fanouts, graph.valid, size or config.batch_size, seed=config.seed)
             self._sweeps["valid"] = sweep(loader, lambda batch, _: self.model(self.x, batch), plan.validation)
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
-        """Train for one epoch, counted from 0, yielding each step's mean loss. On a GPU the host does not wait."""
+    def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
+        """Train for an epoch from its step `first`, both counted from 0, yielding each step's mean loss.
+
+        On a GPU the host does not wait.
+        """
         self.model.train()
-        for number, loss in enumerate(self._sweeps["train"](epoch)):
+        for number, loss in enumerate(self._sweeps["train"](epoch, first), first):
             if not backends.is_gpu(self.device):
                 self._check_loss(float(loss), epoch, number)
             yield loss
 
-    def mean_loss(self, losses: Sequence[Tensor], epoch: int) -> float:
-        """The mean over the seed nodes, from all that `steps` yielded."""
-        total, size, count = 0.0, self.config.batch_size, len(self.graph.train)
-        for number, loss in enumerate(torch.stack(list(losses)).tolist()):
+    def add_losses(self, total: float, losses: Sequence[Tensor], epoch: int, first: int = 0) -> float:
+        """`total` plus the loss of each seed node, from what `steps` yielded, in an order that a resume keeps."""
+        size, count = self.config.batch_size, len(self.graph.train)
+        for number, loss in enumerate(torch.stack(list(losses)).tolist(), first):
             self._check_loss(loss, epoch, number)
             total += loss * min(size, count - number * size)
-        return total / count
+        return total
+
+    def state(self) -> State:
+        """The model's and the optimizer's tensors, by the parameters' names."""
+        named = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self.model.named_parameters()}
+        adam = {f"{name}/{key}": tensor for name, moments in named.items() for key, tensor in moments.items()}
+        return {"model": self.model.state_dict(), "adam": adam}
+
+    def restore(self, state: State) -> None:
+        """Before the first step, as a captured one would keep the optimizer's old tensors."""
+        self.model.load_state_dict(state["model"])
+        places = {name: place for place, (name, _) in enumerate(self.model.named_parameters())}
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in state["adam"].items():
+            name, moment = key.split("/")
+            moments.setdefault(places[name], {})[moment] = tensor
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
 
     def validate(self) -> float:
         """The validation score that picks the best epoch. A sampled one sees the same samples each time."""
@@ -99,7 +119,7 @@ class Trainer:
         self.model.eval()
         with torch.no_grad(), self._products(), self._autocast():
             if "valid" in self._sweeps:
-                return self._score(torch.cat(list(self._sweeps["valid"](0)))[: len(nodes)], nodes)
+                return self._score(torch.cat(list(self._sweeps["valid"](0, 0)))[: len(nodes)], nodes)
             return self._score(self.model.inference(self.graph, nodes, x=self.x), nodes)
 
     def stop(self) -> None:

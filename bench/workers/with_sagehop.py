@@ -65,7 +65,7 @@ def epochs_then_inference(job: Job) -> Iterator[None]:
     trainer = _trainer(job)
     for number in range(job.epochs):
         yield None
-        trainer.mean_loss(list(trainer.steps(number)), number)
+        trainer.add_losses(0, list(trainer.steps(number)), number)
     while True:
         yield None
         with autocast(job):
@@ -77,7 +77,7 @@ def epoch(job: Job) -> Iterator[None]:
     trainer = _trainer(job)
     for number in itertools.count():
         yield None
-        trainer.mean_loss(list(trainer.steps(number)), number)
+        trainer.add_losses(0, list(trainer.steps(number)), number)
         trainer.validate()
 
 

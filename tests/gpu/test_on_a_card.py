@@ -41,7 +41,7 @@ def test_an_epoch_has_no_wait_and_memory_is_flat(medium, placement):
     for epoch in range(6):
         with no_waiting() if epoch else contextlib.nullcontext():  # the first captures
             losses = list(trainer.steps(epoch))
-        assert trainer.mean_loss(losses, epoch) < 4 and trainer.validate() > 0
+        assert trainer.add_losses(0, losses, epoch) < 4 * len(medium.train) and trainer.validate() > 0
         memory.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
     trainer.stop()
     assert len(set(memory[2:])) == 1

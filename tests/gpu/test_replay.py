@@ -160,6 +160,21 @@ def test_the_papers_other_aggregators(gpu, awkward, aggr):
     assert ("uncaptured, as the aggregator lstm" in Trainer(awkward, config).plan.notes[1]) == (aggr == "lstm")
 
 
+def test_a_run_resumes_into_a_replay_and_on_another_device(gpu, awkward):
+    def stop(done, total):
+        if done in (2, 4):
+            raise KeyboardInterrupt
+
+    gpu.hurry(4096)
+    config = dataclasses.replace(TINY, epochs=2, out="run")
+    with pytest.raises(KeyboardInterrupt), gpu.off():
+        fit(awkward, config, device="cpu", on_step=stop)
+    with pytest.raises(KeyboardInterrupt):
+        fit(awkward, config, placement="host", on_step=stop)
+    runs = fit(awkward, config), fit(awkward, config, out="undisturbed")
+    assert_close(*([line["loss"] for line in run.history] for run in runs), atol=0, rtol=2e-4)
+
+
 def test_divergence_is_found_when_the_loss_is_read(gpu, awkward):
     gpu.hurry(4096)
     with pytest.raises(DivergedError, match=r"loss became (nan|inf) in epoch 1, at step [23]\b.*learning rate"):

@@ -119,6 +119,7 @@ def test_pyg_libs_batches_give_the_exact_output(awkward):
 def test_training_with_pyg_lib(small):
     config, state = Config(fanouts=(5, 5), hidden=32, epochs=8, batch_size=128, lr=0.02), torch.get_rng_state()
     assert isinstance(Trainer(small, dataclasses.replace(config, sampler="pyg-lib")).loader, PygLibLoader)
+    fit(small, config, sampler="pyg-lib", out="b", epochs=3)  # which is then resumed
     own, other, again = fit(small, config), *(fit(small, config, sampler="pyg-lib", out=out) for out in "ab")
     assert other.history[-1]["loss"] == again.history[-1]["loss"] != own.history[-1]["loss"]
     assert other.test == pytest.approx(own.test, abs=0.05) and torch.equal(state, torch.get_rng_state())

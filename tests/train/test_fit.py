@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sagehop.graph import Graph
 from sagehop.runtime import DivergedError, InputError
 from sagehop.sampler import BlockLoader
-from sagehop.train import Config, fit, job
+from sagehop.train import Config, fit
 from sagehop.train.trainer import Trainer
 
 QUICK = Config(fanouts=(5, 5), hidden=32, epochs=3, batch_size=128, lr=0.02, device="cpu")
@@ -145,26 +145,9 @@ def test_a_finished_run_is_found_and_not_repeated(awkward):
     first = fit(awkward, QUICK)
     before = snapshot(first.folder)
     assert fit(awkward, QUICK, threads=1) == first
-    longer = fit(awkward, QUICK, epochs=5)
-    assert len(longer.history) == 5 and fit(awkward, QUICK, epochs=5) == longer
+    shorter = fit(awkward, QUICK, epochs=2)
+    assert len(shorter.history) == 2 and fit(awkward, QUICK, epochs=2) == shorter
     assert snapshot(first.folder) == before
-
-
-def test_an_interrupted_run_keeps_its_best_weights_and_starts_again(small, monkeypatch):
-    def attempt(steps):
-        def interrupt(done, total):
-            if done == steps:
-                raise KeyboardInterrupt
-
-        with pytest.raises(KeyboardInterrupt):
-            fit(small, QUICK, out="run", on_step=interrupt)
-        return Path("run/model.safetensors").stat().st_mtime_ns
-
-    monkeypatch.setattr(job, "SAVE_INTERVAL", 0)
-    assert attempt(9) == attempt(5)  # the first epoch's weights do not replace the second's
-    with pytest.raises(InputError, match="epochs 3, not 1"):
-        fit(small, QUICK, out="run", epochs=1)
-    assert [line["epoch"] for line in fit(small, QUICK, out="run").history] == [1, 2, 3]
 
 
 def test_out_overwrites_nothing(awkward, small):

@@ -1,0 +1,111 @@
+"""Stopping a job on a signal or at the end of its time, at a point from which it can go on. It imports no torch."""
+
+import _thread
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import psutil
+
+SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
+RESUMABLE = 75  # EX_TEMPFAIL
+
+
+class Stopped(SystemExit, KeyboardInterrupt):
+    """The job was stopped, and the same call goes on from there. Uncaught, it exits with 75."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(RESUMABLE)
+        self.reason = reason
+
+    def advice(self) -> str:
+        return f"Stopped by {self.reason}. The same command goes on from here."
+
+
+class Stopper:
+    """Raises `Stopped` as soon as it is asked to, except inside `held`, where `check` does."""
+
+    def __init__(self) -> None:
+        self._reason: str | None = None
+        self._held = self._raised = self._abrupt = False
+
+    def ask(self, reason: str) -> None:
+        self._reason = self._reason or reason
+
+    def check(self) -> None:
+        if self._reason:
+            self._raised = True
+            raise Stopped(self._reason)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        before, self._held = self._held, True
+        try:
+            yield
+        finally:
+            self._held = before
+
+    @contextmanager
+    def abrupt(self) -> Iterator[None]:
+        """A stop ends the process on the spot. It is for imports, which can swallow an exception or crash on one."""
+        self._abrupt = True
+        try:
+            yield
+        finally:
+            self._abrupt = False
+
+    def _on_signal(self, number: int, _: Any) -> None:
+        self.ask(signal.Signals(number).name)
+        if self._abrupt:
+            os.write(2, f"{Stopped(str(self._reason)).advice()}\n".encode())
+            os._exit(RESUMABLE)
+        if not (self._held or self._raised):  # a second signal must not cut into the saving
+            self.check()
+
+
+_active: list[Stopper] = []  # of the main thread
+
+
+@contextmanager
+def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stopper]:
+    """A stopper for the signals, and for a budget of `seconds` if that is not 0. An enclosing one is shared.
+
+    A signal that the program handles or ignores is left to it, unless `every_signal`.
+    """
+    main = threading.current_thread() is threading.main_thread()
+    if main and _active:
+        yield _active[0]
+        return
+    stopper = Stopper()
+    with ExitStack() as undo:
+        taken = []
+        for number in SIGNALS if main else ():
+            if every_signal or signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                undo.callback(signal.signal, number, signal.signal(number, stopper._on_signal))
+                taken.append(number)
+        if main:
+            _active.append(stopper)
+            undo.callback(_active.clear)
+
+        def time_is_up() -> None:
+            stopper.ask("the time budget")
+            if taken:
+                _thread.interrupt_main(taken[0])
+
+        if seconds:
+            timer = threading.Timer(min(seconds - _spent_by_launcher(), threading.TIMEOUT_MAX), time_is_up)
+            undo.callback(timer.join)
+            undo.callback(timer.cancel)
+            timer.start()
+        yield stopper
+
+
+def _spent_by_launcher() -> float:
+    """torchrun starts a failed job again within the scheduler's same allocation."""
+    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
+        return 0.0
+    return time.time() - psutil.Process(os.getppid()).create_time()

@@ -1,0 +1,113 @@
+"""Checkpoints: all that a run needs to go on exactly, in one safetensors file.
+
+Randomness is a function of the step, so the position stands for every generator's state.
+"""
+
+import dataclasses
+import json
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import xxhash
+from torch import Tensor
+
+from sagehop.runtime import InputError
+from sagehop.runtime.files import atomic, writing
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+KEPT = 2
+
+State = dict[str, dict[str, Tensor]]  # such as {"model": its state_dict}
+
+
+@dataclass
+class Progress:
+    """Where a run is.
+
+    Attributes:
+        history: The line of metrics.jsonl of each finished epoch.
+        steps, loss_sum, train_seconds: Of the epoch under way.
+        seconds: Spent in all, by every attempt.
+    """
+
+    history: list[dict[str, Any]] = field(default_factory=list)
+    steps: int = 0
+    loss_sum: float = 0.0
+    train_seconds: float = 0.0
+    best_score: float | None = None
+    best_epoch: int = 0
+    seconds: float = 0.0
+
+
+class Checkpoints:
+    """A folder of them, numbered in the order written."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._whole: list[Path] = []  # the newest that are known to be
+
+    def files(self) -> list[Path]:
+        return sorted(self._folder.glob("[0-9]" * 8 + ".safetensors"))
+
+    def save(self, progress: Progress, state: State) -> None:
+        """Older ones are removed only once this one is whole and on disk."""
+        tensors = {
+            f"{group}/{name}": tensor.detach().to("cpu", copy=True).contiguous()
+            for group, named in state.items()
+            for name, tensor in named.items()
+        }
+        text, older = json.dumps(dataclasses.asdict(progress)), self.files()
+        metadata = {"sagehop_checkpoint": str(VERSION), "progress": text, "digest": _digest(text, tensors)}
+        path = self._folder / f"{int(older[-1].stem) + 1 if older else 1:08}.safetensors"
+        with atomic(path) as draft:
+            draft.write_bytes(safetensors.torch.save(tensors, metadata))
+        self._whole = [*self._whole, path][-KEPT:]
+        with writing(self._folder):
+            for file in set(older) - set(self._whole):
+                file.unlink()
+
+    def latest(self) -> tuple[Progress, State] | None:
+        """The newest that is whole. Each damaged one is reported."""
+        for file in reversed(self.files()):
+            try:
+                loaded = _read(file)
+            except (safetensors.SafetensorError, _Damaged) as error:
+                log.warning(f"The checkpoint {file} is damaged, and is passed over: {error}")
+            except OSError as error:
+                raise InputError(f"Cannot read the checkpoint {file}: {error}") from error
+            else:
+                self._whole = [file]
+                return loaded
+        return None
+
+
+class _Damaged(Exception):
+    pass
+
+
+def _read(file: Path) -> tuple[Progress, State]:
+    with safetensors.safe_open(file, "pt") as opened:
+        metadata = opened.metadata() or {}
+        tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+    if (version := metadata.get("sagehop_checkpoint", "")).isdecimal() and int(version) > VERSION:
+        raise InputError(f"{file} has a newer checkpoint format than this sagehop reads. Upgrade sagehop.")
+    if metadata.get("digest") != _digest(metadata.get("progress", ""), tensors):
+        raise _Damaged("its content has changed since it was written")
+    state: State = {}
+    for key, tensor in tensors.items():
+        group, name = key.split("/", 1)
+        state.setdefault(group, {})[name] = tensor
+    return Progress(**json.loads(metadata["progress"])), state
+
+
+def _digest(text: str, tensors: dict[str, Tensor]) -> str:
+    digest = xxhash.xxh3_128(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).numpy().data)
+    return digest.hexdigest()

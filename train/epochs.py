@@ -1,0 +1,163 @@
+"""The epochs of one attempt at a run, from its last checkpoint to its final scores."""
+
+import copy
+import logging
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from sagehop.runtime.stopping import Stopper
+from sagehop.train.checkpoints import Progress
+from sagehop.train.machine import hardware, versions
+from sagehop.train.metrics import is_better
+from sagehop.train.run_folder import RunFolder
+from sagehop.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+SAVING_SHARE = 0.01  # of the time, at most; a slow disk or a large model stretches the interval
+
+OnStep = Callable[[int, int], None]
+
+
+class Attempt:
+    """A stop is held back while a step changes the model. Anywhere else it takes effect at once."""
+
+    def __init__(self, trainer: Trainer, run: RunFolder, stopper: Stopper, on_step: OnStep | None) -> None:
+        self._trainer, self._config, self._run, self._stopper = trainer, trainer.config, run, stopper
+        self._on_step, self._checkpoints = on_step, run.checkpoints()
+        self._progress, state = self._checkpoints.latest() or (Progress(), {})
+        self._best = state.pop("best", {})
+        self._losses: list[Tensor] = []  # of the steps that `_progress` does not count yet
+        self._unsaved, self._saved_epoch = False, run.saved_epoch()
+        self._clock = self._saved_at = time.perf_counter()
+        self._pause = 0.0
+        if state:
+            trainer.restore(state)
+            log.info(f"Resuming after {len(self._progress.history)} epoch(s) and {self._progress.steps} step(s).")
+
+    def run(self) -> None:
+        with self._run.recording(self._trainer.graph.encoding, self._progress.history) as record:
+            try:
+                while not self._is_over():
+                    self._train()
+                    self._validate(record)
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            self._save()
+        self._finish()
+
+    def _is_over(self) -> bool:
+        done, patience = len(self._progress.history), self._config.patience
+        if done < self._config.epochs and 0 < patience <= done - self._progress.best_epoch:
+            log.info(f"Stopping early: no better validation score for {patience} epochs.")
+            return True
+        return done >= self._config.epochs
+
+    def _train(self) -> None:
+        epoch, count = len(self._progress.history), len(self._trainer.loader)
+        steps = self._trainer.steps(epoch, self._progress.steps)
+        for number in range(self._progress.steps, count):
+            self._stopper.check()
+            # An attempt's first step compiles, which is slow. It may be cut short, as there is nothing to save yet.
+            first = None if self._pause or self._unsaved else next(steps)
+            with self._stopper.held():
+                self._losses.append(next(steps) if first is None else first)
+                self._unsaved = True
+            if self._on_step:
+                self._on_step(epoch * count + number + 1, self._config.epochs * count)
+            self._save_if_due()
+        with self._stopper.held():
+            self._settle(training=True)
+        self._stopper.check()
+
+    def _validate(self, record: Callable[[dict[str, Any]], None]) -> None:
+        trainer, progress = self._trainer, self._progress
+        score = trainer.validate()
+        with self._stopper.held():
+            line = {
+                "epoch": len(progress.history) + 1,
+                "loss": progress.loss_sum / len(trainer.graph.train),
+                "steps": progress.steps,
+                "train_seconds": progress.train_seconds,
+                "valid": score,
+                "valid_seconds": self._settle(training=False),
+                "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
+            }
+            if trainer.x.is_cuda:
+                line["gpu_memory_gb"] = round(torch.cuda.memory_reserved(trainer.device) / 1e9, 3)
+            if is_better(self._config.metric, score, progress.best_score):
+                progress.best_score, progress.best_epoch = score, line["epoch"]
+                self._best = copy.deepcopy(trainer.model.state_dict())
+            progress.history.append(line)
+            progress.steps, progress.loss_sum, progress.train_seconds, self._unsaved = 0, 0.0, 0.0, True
+            record(line)
+            self._report(line)
+        self._save_if_due()
+        self._stopper.check()
+
+    def _report(self, line: dict[str, Any]) -> None:
+        seconds, epochs = line["train_seconds"] + line["valid_seconds"], self._config.epochs
+        log.info(
+            f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  valid {line['valid']:.4f}  {seconds:.2f} s  "
+            f"{len(self._trainer.graph.train) / line['train_seconds']:,.0f} seeds/s  "
+            f"{timedelta(seconds=round(seconds * (epochs - line['epoch'])))} left"
+        )
+
+    def _settle(self, *, training: bool) -> float:
+        """Count the pending losses, for which the host waits, and the time since the last call, which is returned."""
+        progress = self._progress
+        if self._losses:
+            epoch = len(progress.history)
+            progress.loss_sum = self._trainer.add_losses(progress.loss_sum, self._losses, epoch, progress.steps)
+            progress.steps += len(self._losses)
+            self._losses.clear()
+        before, self._clock = self._clock, time.perf_counter()
+        progress.seconds += self._clock - before
+        progress.train_seconds += (self._clock - before) * training
+        return self._clock - before
+
+    def _save_if_due(self) -> None:
+        interval = self._config.checkpoint_seconds
+        if time.perf_counter() >= self._saved_at + (interval and max(interval, self._pause / SAVING_SHARE)):
+            self._save()
+
+    def _save(self) -> None:
+        if not self._unsaved:
+            return
+        with self._stopper.held():
+            self._settle(training=bool(self._losses))
+            self._checkpoints.save(self._progress, {**self._trainer.state(), "best": self._best})
+            if self._progress.best_epoch > self._saved_epoch:  # an earlier attempt's stay until this one is past them
+                self._save_best()
+            self._pause, self._saved_at, self._unsaved = self._settle(training=False), self._clock, False
+
+    def _save_best(self) -> None:
+        self._saved_epoch = self._progress.best_epoch
+        self._run.save_weights(self._trainer.model, self._best, self._saved_epoch, self._trainer.meaning)
+
+    def _finish(self) -> None:
+        trainer, progress = self._trainer, self._progress
+        self._stopper.check()
+        self._save_best()
+        log.info(f"Scoring the weights of epoch {progress.best_epoch} with every neighbour.")
+        trainer.model.load_state_dict(self._best)
+        valid, test = trainer.final_scores()
+        with self._stopper.held():
+            self._settle(training=False)
+            self._run.finish(
+                metric=self._config.metric,
+                best_epoch=progress.best_epoch,
+                valid=valid,
+                test=test,
+                epochs=len(progress.history),
+                seconds=progress.seconds,
+                versions=versions(),
+                hardware=hardware(trainer.device),
+            )
