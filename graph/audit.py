@@ -19,7 +19,8 @@ def render(audit: dict[str, Any]) -> str:
     kept = f"{edges['kept']:,} {'directed' if edges['directed'] else 'undirected'} edges kept"
     lines = [
         f"Nodes: {_rows(nodes)}, with the id in {nodes['id']!r}",
-        f"Edges: {_rows(edges)}, from {edges['src']!r} to {edges['dst']!r}",
+        f"Edges: {_rows(edges)}, from {edges['src']!r} to {edges['dst']!r}"
+        + "; no header, so its first row is an edge too" * (not edges["header"]),
         f"  {kept}, {edges['repeated']:,} repeats merged, {edges['dangling']:,} dangling dropped",
         f"  {edges['self_loops']:,} self-loops kept, {edges['isolated_nodes']:,} isolated nodes",
         *([f"  not used: {', '.join(map(repr, edges['unused'][:SHOWN]))}"] if edges["unused"] else []),

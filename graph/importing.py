@@ -67,7 +67,7 @@ def import_tables(
         if value not in (None, *choices):
             raise InputError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
     encoding = None if like is None else _encoding_of(like)
-    if encoding is None and not label:
+    if encoding is None and label in (None, "", []):
         raise InputError("Name the column to predict with --label, or encode the graph as a run's was with --like.")
     fixed = {"features": features, "categories": categories, "lists": lists, "task": task, "positive": positive}
     for name, given in {
@@ -79,11 +79,11 @@ def import_tables(
     request = Request(
         edges=edges,
         nodes=nodes,
-        label=[label] if isinstance(label, str) else list(label or ()),
-        id=id,
-        src=src,
-        dst=dst,
-        split=split,
+        label=[label] if isinstance(label, str) else _names(label),
+        id=None if id is None else str(id),
+        src=None if src is None else str(src),
+        dst=None if dst is None else str(dst),
+        split=None if split is None else str(split),
         features=None if features is None else _names(features),
         feature_file=feature_file,
         categories=_names(categories),
@@ -130,7 +130,9 @@ def _encoding_of(run: PathLike) -> dict[str, Any]:
 
 
 def _names(names: Names) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
+    """A frame's columns may be named by numbers."""
+    listed = names.split(",") if isinstance(names, str) else [names] if isinstance(names, int) else names or ()
+    return [text for name in listed if (text := str(name).strip())]
 
 
 def _bytes(size: int | str | None) -> int:

@@ -117,7 +117,8 @@ def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None
         else:
             state.update(array.reshape(-1).data)
     if encoding is not None:
-        state.update(json.dumps(encoding, sort_keys=True).encode())
+        meaning = {key: value for key, value in encoding.items() if key not in ("names", "decimal")}  # those are hints
+        state.update(json.dumps(meaning, sort_keys=True).encode())
     return state.hexdigest()
 
 

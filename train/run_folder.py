@@ -29,7 +29,8 @@ from sagehop.train.recipes import RECIPES
 log = logging.getLogger(__name__)
 
 MANIFEST = Manifest("run", "run.json", version=1)
-DRAFTS = ".*.????????.partial"
+# The drafts of a job that was killed, and the curves, which are drawn again from the history.
+STALE = ".*.????????.partial", "checkpoints/.*.partial", "tensorboard/events.out.tfevents.*"
 LOCK = ".sagehop.lock"
 
 
@@ -106,10 +107,10 @@ class RunFolder:
         """Set the run's files to the epochs of `history`, and yield the function that records another."""
         from torch.utils.tensorboard import SummaryWriter
 
-        drafts = [*self.path.glob(DRAFTS), *self.path.glob(f"checkpoints/{DRAFTS}")]  # of a job that was killed
+        stale = [self.path / "result.json", *(file for pattern in STALE for file in self.path.glob(pattern))]
         with writing(self.path):
-            for stale in (self.path / "result.json", *filter(Path.is_file, drafts)):
-                stale.unlink(missing_ok=True)
+            for file in filter(Path.is_file, stale):
+                file.unlink()
         MANIFEST.write(self.path, data=self.data, settings=self.config.identity(), epochs=self.config.epochs)
         self._write("config.toml", _with_absolute_paths(self.config).to_toml())
         write_encoding(self.path, encoding)

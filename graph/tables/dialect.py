@@ -41,10 +41,12 @@ class Expected:
     Attributes:
         names: Column names, as `plain_name` gives them, of which a header is likely to have one.
         is_id: Says whether a cell is a node's id. It is given for tables that may have no header.
+        given: Names that the user gave. A row that has them all is the header, even if they are ids too.
     """
 
     names: frozenset[str]
     is_id: Callable[[str], bool] | None = None
+    given: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def records(path: Path, separator: str) -> Iterator[Record]:
 
 def is_comment(cell: str, expected: Expected) -> bool:
     """Whether a row that starts with this cell is a comment. An id may start with # too."""
-    return cell.startswith("#") and not (expected.is_id and expected.is_id(cell))
+    return cell.startswith(("#", "%") if expected.is_id else "#") and not (expected.is_id and expected.is_id(cell))
 
 
 def layout_of(path: Path, expected: Expected) -> Layout:
@@ -96,6 +98,8 @@ def layout_of(path: Path, expected: Expected) -> Layout:
     width = _usual_width(rows)[0]
     named = next((at for at, row in enumerate(rows[:TITLE_ROWS]) if _is_named(row, expected)), None)
     if expected.is_id and named != 0:  # then the first row that holds an id is data, and all above it is not
+        if not rows[0].cells[0] and all(rows[0].cells[1:]) and len(rows[0].cells) == width > 1:
+            return _layout(path, separator, width, rows, 1, rows[0].cells)  # the empty cell is above a row number
         holds_id = (at for at, row in enumerate(rows) if any(map(expected.is_id, row.cells[:3])) and at != named)
         first = next(holds_id, None)
         named = named if named is not None and (first is None or named < first) else None
@@ -109,7 +113,7 @@ def _by_ids(path: Path, separator: str, width: int, rows: list[Record], first: i
     """Of the full rows above the first known id, one of words is a header. Others are data, with unknown ids."""
     start = next((at for at, row in enumerate(rows[:first]) if _fills(row, width)), first or 0)
     words = not any(re.fullmatch(r"[-+]?[\d.]+", cell) for cell in rows[start].cells)
-    header = width > 1 and start != first and (words or not rows[start].cells[0])
+    header = width > 1 and start != first and words
     return _layout(path, separator, width, rows, start + header, rows[start].cells if header else None)
 
 
@@ -117,14 +121,18 @@ def _layout(path: Path, separator: str, width: int, rows: list[Record], first: i
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. See --feature-file.")
     titles = first - (header is not None)
-    return Layout(separator, width, header and tuple(header), rows[first] if first < len(rows) else None, titles)
+    data = rows[first] if first < len(rows) else None
+    if header is not None:  # below a header, what looks like a comment may be data
+        data = next((row for row in records(path, separator) if row.number > rows[titles].number), None)
+    return Layout(separator, width, header and tuple(header), data, titles)
 
 
 def _is_named(row: Record, expected: Expected) -> bool:
     """A name that is also a node's id counts only beside one that is no id."""
-    if not expected.names & {plain_name(cell.lstrip("#")) for cell in row.cells}:
-        return False
-    return not (expected.is_id and all(map(expected.is_id, row.cells[:2])))
+    names = {plain_name(cell.lstrip("#")) for cell in row.cells}
+    if len(expected.given) > 1 and expected.given <= names:
+        return True
+    return bool(expected.names & names) and not (expected.is_id and all(map(expected.is_id, row.cells[:2])))
 
 
 def _fills(row: Record, width: int) -> bool:
@@ -142,7 +150,8 @@ def _separator(samples: dict[str, list[Record]], expected: Expected) -> str:
         return named, count if width > 1 else 0
 
     if any(merit(best := max(SEPARATORS, key=merit))):
-        return best
+        mixed = best == "\t" and _usual_width(samples[SPACES]) == (_usual_width(samples[best])[0], len(samples[best]))
+        return SPACES if mixed and merit(best) < merit(SPACES) else best
     whole, words = samples[SEPARATORS[0]], samples[SPACES]  # one column, whose cells may hold spaces
     known = [row for row in whole[:5] if len(row.cells) == 1 and expected.is_id and expected.is_id(row.cells[0])]
     alone = 2 * len(known) > len(whole[:5]) or any(_is_named(row, expected) for row in whole[:TITLE_ROWS])
@@ -157,20 +166,24 @@ def _usual_width(rows: list[Record]) -> tuple[int, int]:
 
 def _sample(path: Path, separator: str, expected: Expected) -> list[Record]:
     rows: list[Record] = []
-    characters = 0
+    characters, remark = 0, None
     try:
         for row in itertools.islice(records(path, separator), 50 * SAMPLE_ROWS):
-            commented_header = not expected.is_id and not rows and len(row.cells) > 1 and _is_named(row, expected)
-            if commented_header and separator != SPACES:
-                rows.append(row._replace(cells=[row.cells[0].lstrip("# "), *row.cells[1:]]))
-            elif not is_comment(row.cells[0], expected) or (rows and not expected.is_id and row.cells[0][1:2].strip()):
+            if not is_comment(row.cells[0], expected) or (rows and not expected.is_id and row.cells[0][1:2].strip()):
                 rows.append(row)
+            elif not rows:
+                remark = row
             characters += sum(map(len, row.cells))
             if len(rows) == SAMPLE_ROWS or (characters > SAMPLE_CHARACTERS and len(rows) > TITLE_ROWS):
                 break
     except InputError as error:
         if not isinstance(error.__cause__, csv.Error):  # that only speaks against this separator
             raise
+    if remark and rows and not _is_named(rows[0], expected):  # a header may be written as the last comment
+        names = [remark.cells[0].lstrip("#% "), *remark.cells[1:]]
+        header = remark._replace(cells=names[1:] if separator == SPACES and not names[0] else names)
+        if 1 < len(header.cells) == len(rows[0].cells) and _is_named(header, expected):
+            rows.insert(0, header)
     return rows
 
 

@@ -29,7 +29,7 @@ def read_edges(
         query = f"""
             SELECT s.node, t.node,
                    CASE WHEN s.node IS NULL THEN coalesce(a, '') WHEN t.node IS NULL THEN coalesce(b, '') END,
-                   CASE WHEN s.node IS NULL THEN NOT filled OR remark END
+                   CASE WHEN s.node IS NULL THEN NOT filled OR (remark AND ({ends[0]} = 0 OR t.node IS NULL)) END
             FROM (SELECT {source} AS a, {target} AS b, {filled} AS filled, {comment} AS remark FROM {table.relation()})
             LEFT JOIN {nodes.ids} AS s ON a = s.id LEFT JOIN {nodes.ids} AS t ON b = t.id
         """

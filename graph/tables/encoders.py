@@ -1,5 +1,6 @@
 """Carrying out an encoding. It is the same code for the graph that it was chosen on and for a later one."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from sagehop.graph.tables import lists
 from sagehop.graph.tables.features import Encoding
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Style, is_given, mask, numbers, truths
+from sagehop.graph.tables.numbers import Style, is_given, mask, numbers, truths, values_of
 from sagehop.graph.tables.source import shown
 from sagehop.runtime import InputError
 from sagehop.runtime.files import as_path
@@ -48,9 +49,13 @@ class ColumnEncoder(Encoder):
             raise InputError(f"The column {shown(column.name)} holds lists, but it is encoded as a {kind}.")
         if kind in ("number", "boolean") and text and not (kind == "boolean" and counts["truth"] == counts["given"]):
             self._mark = style.mark(column, counts)
-        if kind in ("tokens", "embedding") and text and (self._separator is None or kind == "embedding"):
+        if kind in ("tokens", "embedding") and text:
             found = lists.shape_of(cells for _, cells in column.chunks())
-            self._separator = None if kind == "tokens" and found == (False, " ") else found.separator
+            # Tokens keep the run's separator, as another may be inside one. Only brackets say otherwise.
+            inside = found.separator and mask(pc.match_substring(self._values, found.separator)).any()
+            unknown = self._separator is None and found.separator != " "
+            if kind == "embedding" or (not inside and (found.bracketed or unknown)):
+                self._separator = found.separator
 
     def fill(self, out: np.ndarray, start: int, group: int) -> None:
         if self._held[0] != group:
@@ -61,7 +66,11 @@ class ColumnEncoder(Encoder):
             values, rows = (
                 (cells, np.arange(len(out))) if kind == "category" else lists.items(cells, self._separator)[:2]
             )
-            places = pc.index_in(values.cast(pa.string()), self._values)
+            places = pc.index_in(values := values.cast(pa.string()), self._values)
+            if places.null_count > values.null_count:  # a later table may spell 1 as 1.0, or True as true
+                known_values = pa.array(values_of(self._values), from_pandas=True)
+                alike = pc.index_in(pa.array(values_of(values), from_pandas=True), known_values, skip_nulls=True)
+                places = pc.coalesce(places, alike)
             known = mask(places.is_valid())
             out[rows[known], places.drop_null().to_numpy()] = 1
             self.missing += cells.null_count
@@ -87,13 +96,17 @@ class ColumnEncoder(Encoder):
         width = self.encoding["width"]
         if self._misshapen(cells).any():
             self._refuse(self._misshapen, f"is not a list of {width} numbers, as the column's others are")
-        values, _, lengths = lists.items(cells, self._separator)
+        values, _, lengths = self._items(cells)
         vectors = np.full((len(cells), width), np.nan)
         vectors[lengths > 0] = numbers(values).reshape(-1, width)
         return vectors
 
+    def _items(self, cells: pa.Array) -> lists.Items:
+        given = pc.if_else(is_given(cells), cells, None) if pa.types.is_string(cells.type) else cells
+        return lists.items(given, self._separator)
+
     def _misshapen(self, cells: pa.Array) -> np.ndarray:
-        values, rows, lengths = lists.items(cells, self._separator)
+        values, rows, lengths = self._items(cells)
         bad = (lengths > 0) & (lengths != self.encoding["width"])
         if pa.types.is_string(values.type) and (unread := np.isnan(numbers(values))).any():
             bad[rows[unread & is_given(values)]] = True
@@ -111,7 +124,9 @@ class ArrayEncoder(Encoder):
     """A `.npy` file or an array, with a row for each node. Its values are kept as they are, but NaN becomes 0."""
 
     def __init__(self, source: Any, count: int) -> None:
-        self._source, self._label = source, "The feature array" if hasattr(source, "shape") else str(source)
+        on_disk = isinstance(source, str | os.PathLike)
+        self._source = source if on_disk else np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
+        self._label = str(source) if on_disk else "The feature array"
         shape, dtype = (array := self._open()).shape, array.dtype
         if dtype.kind not in "biuf" or len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
             raise InputError(
@@ -121,8 +136,8 @@ class ArrayEncoder(Encoder):
 
     def _open(self) -> np.ndarray:
         """Afresh for each piece, so that the pages of a file do not add up in memory."""
-        if hasattr(self._source, "shape"):
-            return np.asarray(self._source)
+        if isinstance(self._source, np.ndarray):
+            return self._source
         try:
             return np.lib.format.open_memmap(as_path(self._source), "r")
         except (OSError, ValueError, EOFError) as error:

@@ -60,7 +60,7 @@ def choose(column: Column, counts: Counter[str], style: Style, train: np.ndarray
     if pa.types.is_list(column.kind):
         return _list(column, None)
     if forced == "category":
-        return _categories(column, tally(cells for _, cells in column.chunks()))
+        return {"kind": "category", "values": _vocabulary(column, tally(cells for _, cells in column.chunks()))}
     if not pa.types.is_string(column.kind):
         return _list(column, None) if forced else _number(column, "point", train)
     if not forced:
@@ -158,7 +158,7 @@ def vector_width(column: Column, separator: str | None) -> int | None:
         fractions += int(np.count_nonzero(written & ~np.isnan(parsed)))
         total += int(np.count_nonzero(np.isnan(parsed))) if pa.types.is_string(values.type) else 0
     width = lengths.most_common(1)[0][0] if lengths else 0
-    return width if fractions > total or (bits and len(lengths) == 1 and width > 2) else None
+    return width if fractions > total or (bits and len(lengths) == 1 and width > 1) else None
 
 
 def _list(column: Column, separator: str | None) -> Encoding:

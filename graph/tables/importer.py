@@ -21,7 +21,7 @@ from sagehop.graph.tables.encoders import ArrayEncoder, ColumnEncoder, DegreeEnc
 from sagehop.graph.tables.labels import LabelReader
 from sagehop.graph.tables.nodes import Nodes, is_usable
 from sagehop.graph.tables.numbers import Style, survey
-from sagehop.graph.tables.source import Table, shown
+from sagehop.graph.tables.source import Table, is_text, shown
 from sagehop.runtime import InputError
 
 MAX_FEATURES = 100_000
@@ -74,7 +74,10 @@ class Importer:
         self._draft.save(y=y, **{name: np.flatnonzero(parts == part) for part, name in enumerate(split.NAMES)})
         found = {"id": self._nodes.table.names[self._id], **columns}
         encoding = {"directed": directed, "label": label, "features": [encoder.encoding for encoder in encoders]}
-        self._draft.encoding, self._draft.audit = like or {**encoding, "names": found}, self._audit
+        self._draft.encoding, self._draft.audit = (
+            like or {**encoding, "names": found, "decimal": self._style.used},
+            self._audit,
+        )
 
     def _remembered(self, table: Table, role: str) -> str | None:
         """The column that had this role in the run's own tables, if this table has it too."""
@@ -99,6 +102,9 @@ class Importer:
         self._id = roles.id_column(table, request.id or self._remembered(table, "id"), taken)
         if self._id in taken or len(taken) < len(self._labels) + (self._split is not None):
             raise InputError("The id, the label and the split must be different columns.")
+        for at in taken:
+            if pa.types.is_nested(kind := table.type_of(at)) and (at == self._split or not is_usable(kind)):
+                raise InputError(f"{shown(table.names[at])} is of the type {kind}, so it is no label or split.")
         self._features = self._feature_columns(table, wanted, taken | {self._id})
 
         read = [*self._features, *taken]
@@ -106,7 +112,7 @@ class Importer:
         text = [at for at in read if pa.types.is_string(nodes.column(at).kind) and at != self._split]
         self._surveys: dict[int, Counter[str]] = {at: Counter() for at in read}
         self._surveys |= {at: survey(cells for _, cells in nodes.column(at).chunks()) for at in text}
-        self._style = Style(request.decimal, table.separators, self._surveys.values())
+        self._style = Style(request.decimal, table.separators, self._surveys.values(), like["decimal"] if like else {})
         self._hashes = nodes.hashes(request.seed)
         self._audit["nodes"] = _about(table) | {"rows": nodes.count, "id": roles.title(table, self._id)}
         self._audit["nodes"]["skipped"] += nodes.skipped
@@ -163,9 +169,8 @@ class Importer:
     def _read_edges(self, directed: bool) -> tuple[EdgeCounts, dict[str, str]]:
         request, nodes, like = self._request, self._nodes, self._like
         given = [request.src, request.dst, *(like["names"][end] for end in ("src", "dst") if like)]
-        expected = Expected(
-            roles.names_in(roles.SOURCE_NAMES, roles.TARGET_NAMES, given), functools.cache(nodes.has_id)
-        )
+        names = roles.names_in(roles.SOURCE_NAMES, roles.TARGET_NAMES, given)
+        expected = Expected(names, functools.cache(nodes.has_id), roles.names_in(given[:2]))
         table = Table(self._database, request.edges, "the edge table", expected)
         source, target = request.src or self._remembered(table, "src"), request.dst or self._remembered(table, "dst")
         ends = roles.end_columns(table, source, target)
@@ -173,6 +178,8 @@ class Importer:
             self._draft.scratch, nodes.count, request.memory // 3, both_ways=not directed, distinct=True
         )
         rows = read_edges(table, ends, nodes, sorter, request.drop_dangling)
+        if rows["rows"] == 2 and len(table.names) > 8 and not (source and target):
+            raise InputError(f"{table.label} has two rows and many columns. Transpose it, to one edge in each row.")
         counts = sorter.write(self._draft.folder)
         if not counts.linked[-1]:
             nodes.refuse_a_total()
@@ -187,6 +194,7 @@ class Importer:
                 "dst": roles.title(table, ends[1]),
                 "unused": [roles.title(table, at) for at in range(len(table.names)) if at not in ends],
                 "directed": directed,
+                "header": any(table.names),
                 "kept": kept,
                 "repeated": rows["rows"] - rows["dangling"] - kept,
                 "self_loops": counts.self_loops,
@@ -197,7 +205,10 @@ class Importer:
 
     def _column_encoders(self, train: np.ndarray) -> list[Encoder]:
         request, table = self._request, self._nodes.table
-        forced = {roles.named(table, name, "--categories"): "category" for name in request.categories}
+        forced = {
+            at: "category" for at in self._features if table.is_categorical(at) and not is_text(table.type_of(at))
+        }
+        forced |= {roles.named(table, name, "--categories"): "category" for name in request.categories}
         forced |= {roles.named(table, name, "--lists"): "tokens" for name in request.lists}
         encoders: list[Encoder] = []
         for number, at in enumerate(self._features):

@@ -16,11 +16,12 @@ from sagehop.graph.checks import MAX_CLASSES, UNLABELLED
 from sagehop.graph.tables import lists
 from sagehop.graph.tables.features import FEW, Encoding, tally, vector_width
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Style, is_given, is_numeric, mask, numbers, truths
+from sagehop.graph.tables.numbers import Style, is_numeric, mask, numbers, truths, values_of
 from sagehop.graph.tables.source import shown
 from sagehop.runtime import InputError
 
 TASKS = ("binary", "multi-class", "multi-label", "regression")
+BLANKS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"}  # how programs write no value
 MAX_LABELS = 10_000  # of a multi-label task, which holds a byte for each node and label
 
 
@@ -98,6 +99,12 @@ class LabelReader:
             )
         if task is None and is_numeric(counts) and not counts["zero-led"] and len(values) > FEW:
             self._style.mark(column, counts)  # names the stray text
+        blanks = sorted(values.keys() & BLANKS)
+        if task is None and blanks:
+            raise InputError(
+                f"The label {shown(column.name)} has the value {shown(blanks[0])}. Empty those cells if they are "
+                "unlabelled, or keep it as a class with --task multi-class."
+            )
         spellings: dict[str, str] = {}
         for value in sorted(values) if task is None else ():
             if (
@@ -163,14 +170,12 @@ class LabelReader:
     def _indicators(self) -> Labels:
         y = np.empty((self._column.nodes.count, len(self._columns)), np.int8)
         for at, column in enumerate(self._columns):
-            values = np.nan_to_num(self._numbers(column), nan=UNLABELLED)
-            bad = ~np.isin(values, (0, 1, UNLABELLED)) | ((values < 0) != (y[:, 0] < 0) if at else False)
+            empty = np.isnan(values := self._numbers(column))
+            bad = ~(empty | np.isin(values, (0, 1))) | (empty != (y[:, 0] < 0) if at else False)
             if bad.any():
                 row = int(bad.argmax())
-                column.fail(
-                    row, "" if values[row] < 0 else values[row], "must be 0 or 1, or empty in every label column."
-                )
-            y[:, at] = values
+                column.fail(row, "" if empty[row] else values[row], "must be 0 or 1, or empty in every label column.")
+            y[:, at] = np.where(empty, UNLABELLED, values)
         return Labels(y)
 
     def _sets(self, encoding: Encoding) -> Labels:
@@ -194,12 +199,8 @@ class LabelReader:
 
 
 def _key(value: Any) -> Any:
-    """What makes two spellings of a class the same: 1, 1.0 and True are, as are Yes and yes."""
-    if not isinstance(value, str):
-        return float(value)
-    cell = pa.array([value])
-    found = [number for number in (truths(cell)[0], numbers(cell)[0]) if is_given(cell)[0] and not np.isnan(number)]
-    return float(found[0]) if found else value
+    number = values_of(pa.array([value]))[0] if isinstance(value, str) else value
+    return value if np.isnan(number) else float(number)
 
 
 def _are_combinations(values: Counter[str], separator: str) -> bool:

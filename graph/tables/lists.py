@@ -54,6 +54,8 @@ def items(cells: pa.Array, separator: str | None) -> Items:
 
 
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
+    if mask(pc.starts_with(cells, "[np.")).any():  # how Python writes a list of NumPy's scalars
+        cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
     bracketed = has(cells, BRACKETED)
     inner = pc.if_else(bracketed, pc.utf8_slice_codeunits(cells, 1, -1), cells)
     if (bracketed & has(inner, r"""^\s*['"]""")).any():

@@ -76,7 +76,11 @@ class Nodes:
         table = self.table
         cells = [f"{roles.id_text(table, id_column)} AS id", *(f"{_plain(table, at)} AS c{at}" for at in columns)]
         filled = f"coalesce({', '.join(f'c{at}' for at in range(len(table.names)))}) IS NOT NULL"
-        wanted = f"{filled} AND NOT coalesce(c0 LIKE '# %', false)" if all(p.layout for p in table.parts) else "true"
+        wanted = (
+            f"{filled} AND NOT coalesce(c0 LIKE '# %' AND ({id_column} = 0 OR c{id_column} IS NULL), false)"
+            if all(p.layout for p in table.parts)
+            else "true"
+        )
         with table.reading():
             reader = table.database.batches(
                 f"SELECT {wanted} AS kept, {', '.join(cells)} FROM {table.relation()}", BATCH

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sagehop.graph.tables.dialect import plain_name
 from sagehop.graph.tables.nodes import Column
 
 MISSING = pa.array(["na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n"])
@@ -60,17 +61,26 @@ def survey(chunks: Iterable[pa.Array]) -> Counter[str]:
 
 
 class Style:
-    """Which decimal mark a table's columns use: the one asked for, else their own cells', else the other columns'."""
+    """Which decimal mark a table's columns use: the one asked for, else their own cells', else the one agreed on.
 
-    def __init__(self, asked: str | None, separators: set[str], surveys: Iterable[Counter[str]]) -> None:
-        self._asked, self._semicolons = asked, ";" in separators
+    `known` is the marks of the tables that a run was trained on, by column, and `used` these tables' own.
+    """
+
+    def __init__(
+        self, asked: str | None, separators: set[str], surveys: Iterable[Counter[str]], known: dict[str, str]
+    ) -> None:
+        self._asked, self._semicolons, self._known = asked, ";" in separators, known
         self._seen = {name for counts in surveys if is_numeric(counts) for name in MARKS if counts[name]}
+        self.used: dict[str, str] = {}
 
     def mark(self, column: Column, counts: Counter[str]) -> str:
         """The column's mark, once every cell is shown to be missing or a number that is written with it."""
         own = max(MARKS, key=counts.__getitem__) if counts["point"] or counts["comma"] else None
-        mark = self._asked or own or (next(iter(self._seen)) if len(self._seen) == 1 else None)
-        if mark is None and (counts["either-comma"] or (counts["either-point"] and self._semicolons)):
+        hints = {*(self._seen if len(self._seen) == 1 else ()), self._known.get(plain_name(column.name))} - {None}
+        mark = self._asked or own or (next(iter(hints)) if len(hints) == 1 else None)
+        if mark:
+            self.used[plain_name(column.name)] = mark
+        if mark is None and (counts["either-comma"] or (counts["either-point"] and (self._semicolons or hints))):
             faults = ((start, cells, has(cells, "[.,]")) for start, cells in column.chunks())
             column.refuse(faults, "may have a decimal mark or group thousands", "Choose with --decimal point or comma.")
         mark = mark or "point"
@@ -102,6 +112,11 @@ def truths(cells: pa.Array) -> np.ndarray:
     """1 or 0 for a word of truth, and NaN for anything else."""
     lower = pc.ascii_lower(cells)
     return np.select([mask(pc.is_in(lower, TRUE)), mask(pc.is_in(lower, FALSE))], [1.0, 0.0], np.nan)
+
+
+def values_of(cells: pa.Array) -> np.ndarray:
+    """What makes two spellings the same: 1, 1.0 and True are, as are Yes and yes. It is NaN for other text."""
+    return np.where(np.isnan(truth := truths(cells)), numbers(cells), truth)
 
 
 def _cast(cells: pa.Array) -> np.ndarray | None:

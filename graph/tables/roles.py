@@ -1,5 +1,6 @@
 """Which columns are the id, the source and the target."""
 
+import re
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from sagehop.graph.tables.source import Table, is_text, shown
 from sagehop.runtime import InputError
 
 ID_NAMES = ("id", "nodeid")
+EDGE_ID_NAMES = ("id", "edgeid", "eid", "index", "row")
 SOURCE_NAMES = ("src", "source", "from", "srcid", "sourceid")
 TARGET_NAMES = ("dst", "target", "to", "dest", "destination", "dstid", "targetid")
 
@@ -72,7 +74,15 @@ def end_columns(table: Table, source: str | None, target: str | None) -> tuple[i
         named(table, given, flag) if given else usual(table, names, flag)
         for given, names, flag in ((source, SOURCE_NAMES, "--src"), (target, TARGET_NAMES, "--dst"))
     ]
-    columns = [at for at, name in enumerate(table.names) if name]
+    if ends == [None, None]:  # such as from_account and to_account
+        words = [set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in table.names]
+        found = [[at for at, own in enumerate(words) if own & set(names)] for names in (SOURCE_NAMES, TARGET_NAMES)]
+        ends = [each[0] for each in found] if list(map(len, found)) == [1, 1] and found[0] != found[1] else ends
+    columns = [at for at, name in enumerate(table.names) if name and plain_name(name) not in EDGE_ID_NAMES]
+    if len(columns) >= 2 and table.names[:2] == ("", "") and None in ends:
+        raise InputError(f"{table.label} starts with two unnamed columns. Name the edges' ends, with --src and --dst.")
+    if len(columns) < 2:
+        columns = [at for at, name in enumerate(table.names) if name]
     columns = columns if len(columns) >= 2 else list(range(len(table.names)))
     if len(columns) < 2:
         raise InputError(f"{table.label} has one column, and an edge needs a source and a target.")

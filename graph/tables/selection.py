@@ -25,8 +25,7 @@ def select_rows(source: Any, ids: pa.ChunkedArray, scratch: Path, id_name: str |
     expected = Expected(roles.names_in(roles.ID_NAMES, [id_name]), lambda text: pc.index(known, text).as_py() >= 0)
     with database(scratch, MEMORY) as opened:
         table = Table(opened, source, "the list of nodes", expected)
-        given = id_name if id_name and roles.matching(table, id_name) else None
-        column = roles.id_column(table, given, set()) if any(table.names) else 0
+        column = _id_column(table, id_name)
         with table.reading():
             query = f"SELECT {roles.id_text(table, column)} FROM {table.relation()}"
             wanted = opened.batches(query, 1 << 20).read_all()[0].drop_null()
@@ -43,3 +42,13 @@ def select_rows(source: Any, ids: pa.ChunkedArray, scratch: Path, id_name: str |
     if not len(rows := rows.drop_null()):
         raise InputError(f"{table.label} names no node.")
     return rows.to_numpy().astype(np.int64)
+
+
+def _id_column(table: Table, id_name: str | None) -> int:
+    """By name, else the first that has one. Integer ids look like a row number, so that is never taken."""
+    found = roles.matching(table, id_name or "id") or [roles.usual(table, roles.ID_NAMES, "--id")]  # type: ignore[list-item]
+    if found[0] is not None:
+        return found[0]
+    if len(table.names) > 1 and not any(table.names):
+        raise InputError(f"{table.label} has {len(table.names)} columns and no header. Give one id on each line.")
+    return next((at for at, name in enumerate(table.names) if name), 0)

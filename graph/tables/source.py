@@ -37,11 +37,12 @@ class Part:
     layout: Layout | None = None  # of text
     schema: pa.Schema | None = None  # of Parquet or a frame
     frame: pa.Table | None = None
+    numbering: tuple[int, int] | None = None  # (start, step) of a last column that pandas left in the metadata
 
     def kind(self) -> tuple[Any, ...]:
         """Parts that are equal in this can be read by one call."""
         text = self.layout and (self.layout.separator, self.layout.first and self.layout.first.number)
-        return self.names, text, self.schema, self.path and dialect.is_gzip(self.path)
+        return self.names, text, self.schema, self.numbering, self.path and dialect.is_gzip(self.path)
 
 
 class Table:
@@ -74,6 +75,9 @@ class Table:
             told = ", but ".join(f"{kind} in {found[kind]}" for kind in kinds[:2])
             raise InputError(f"The column '{self.names[column]}' is {told}. Give it one type.")
         return kinds[0] if len(kinds) == 1 else pa.int64() if all(map(pa.types.is_integer, kinds)) else pa.float64()
+
+    def is_categorical(self, column: int) -> bool:
+        return self.parts[0].schema is not None and pa.types.is_dictionary(self.parts[0].schema.types[column])
 
     def relation(self) -> str:
         """SQL for the rows. In text, cells are trimmed and empty ones are NULL. Call it for each reading."""
@@ -132,9 +136,12 @@ class Table:
         layout, width = parts[0].layout, len(order)
         files = ", ".join(self.database.link(part.path) for part in parts if part.path)
         if layout is None:
-            frame = parts[0].frame
-            source = f"read_parquet([{files}], hive_partitioning = false)" if files else self.database.register(frame)
-            cells = ", ".join(f"p{at} AS c{i}" for i, at in enumerate(order))
+            frame, numbering = parts[0].frame, parts[0].numbering
+            options = f"hive_partitioning = false, file_row_number = {numbering is not None}"
+            source = f"read_parquet([{files}], {options})" if files else self.database.register(frame)
+            own = [f"p{i}" for i in range(width)]
+            own[-1] = f"{numbering[0]:d} + {numbering[1]:d} * {own[-1]}" if numbering else own[-1]
+            cells = ", ".join(f"{own[at]} AS c{i}" for i, at in enumerate(order))
             return f"SELECT {cells} FROM {source} AS t({', '.join(f'p{i}' for i in range(width))})"
 
         assert layout.first and parts[0].path
@@ -189,9 +196,12 @@ class Table:
                     yield f"{part.label}, line {row.line}", [row.cells[column] for column in columns]
             return
         batches = pq.ParquetFile(part.path).iter_batches() if part.frame is None else part.frame.to_batches(1 << 16)
-        rows = (row for batch in batches for row in zip(*(batch[c].to_pylist() for c in columns), strict=True))
-        for number, row in enumerate(rows, 1):  # type: ignore[assignment]
-            texts = ["" if v is None else str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in row]
+        stored = [c for c in columns if not part.numbering or c < len(part.names) - 1] or [0]
+        rows = (row for batch in batches for row in zip(*(batch[c].to_pylist() for c in stored), strict=True))
+        start, step = part.numbering or (0, 0)
+        for number, cells in enumerate(rows, 1):
+            values = [cells[stored.index(c)] if c in stored else start + step * (number - 1) for c in columns]
+            texts = ["" if v is None else str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in values]
             yield f"{part.label}, row {number}", texts
 
 
@@ -230,8 +240,12 @@ def _file_part(path: Path, expected: Expected) -> Part:
     try:
         with path.open("rb") as file:
             if file.read(4) == b"PAR1":
-                schema = pq.read_schema(file).remove_metadata()
-                return Part(str(path), _names(schema, str(path)), path, schema=schema)
+                schema, numbering = pq.read_schema(file), None
+                for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+                    if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+                        schema = schema.append(pa.field(str(index["name"]), pa.int64()))
+                        numbering = int(index["start"]), int(index["step"])
+                return Part(str(path), _names(schema, str(path)), path, None, schema.remove_metadata(), None, numbering)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     layout = dialect.layout_of(path, expected)
@@ -243,7 +257,7 @@ def _frame_part(frame: Any, what: str) -> Part:
         if hasattr(frame, "reset_index") and hasattr(frame, "columns"):  # pandas: its index goes first, as in to_csv
             index = [str(name or "") for name in frame.index.names if name not in frame.columns or name is None]
             flat = frame.reset_index(drop=not index, allow_duplicates=True)
-            columns = [pa.array(flat.iloc[:, at], from_pandas=True) for at in range(flat.shape[1])]
+            columns = [_from_pandas(flat.iloc[:, at]) for at in range(flat.shape[1])]
             table = pa.table(columns, [*index, *map(str, frame.columns)])
         else:
             table = pa.table(frame)
@@ -251,8 +265,25 @@ def _frame_part(frame: Any, what: str) -> Part:
         raise InputError(
             f"{what.capitalize()} must be a path or a data frame with one type in each column: {error}"
         ) from error
+    table = table.cast(pa.schema(field.with_type(_readable(field.type)) for field in table.schema))
     numbered = table.rename_columns([f"p{i}" for i in range(table.num_columns)])
     return Part(what, _names(table.schema, what), schema=table.schema, frame=numbered)
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    """A column of mixed types becomes the text that a CSV file would have."""
+    column = column.sparse.to_dense() if hasattr(column, "sparse") else column
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(list(map(str, column)), pa.string(), mask=column.isna().to_numpy())
+
+
+def _readable(kind: pa.DataType) -> pa.DataType:
+    """DuckDB takes neither float16 nor decimal256 from Arrow."""
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return kind if (inner := _readable(kind.value_type)) == kind.value_type else pa.list_(inner)
+    return pa.float64() if pa.types.is_float16(kind) or pa.types.is_decimal256(kind) else kind
 
 
 def _names(schema: pa.Schema, label: str) -> tuple[str, ...]:

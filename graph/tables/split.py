@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import mask
+from sagehop.graph.tables.numbers import is_given, mask
 
 NONE, TRAIN, VALID, TEST = -1, 0, 1, 2
 NAMES = ("train", "valid", "test")
@@ -40,7 +40,8 @@ def from_column(column: Column, y: np.ndarray, hashes: np.ndarray, complete: boo
         return pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string()))), pa.array(list(WORDS)))
 
     faults = (
-        (start, cells, mask(cells.is_valid()) & mask(places(cells).is_null())) for start, cells in column.chunks()
+        (start, cells, is_given(cells.cast(pa.string())) & mask(places(cells).is_null()))
+        for start, cells in column.chunks()
     )
     column.refuse(faults, "is none of train, valid, val, validation and test", "An empty cell is in no split.")
     codes = np.array([*WORDS.values(), NONE], np.int8)

@@ -32,7 +32,7 @@ def saved(result):
 def test_the_run_folder(small):
     result = fit(small, QUICK)
     assert result.folder.parent == Path("runs").absolute()
-    assert Config.resolve(file=result.folder / "config.toml").identity() == QUICK.identity()
+    assert Config.resolve(file=result.folder / "config.toml").identity() == QUICK.identity() | {"metric": "accuracy"}
     lines = [json.loads(line) for line in (result.folder / "metrics.jsonl").read_text().splitlines()]
     assert [(line["epoch"], line["steps"]) for line in lines] == [(1, 4), (2, 4), (3, 4)]
     assert lines[2]["loss"] < lines[0]["loss"] and lines[0]["train_seconds"] > 0

@@ -89,7 +89,9 @@ def test_a_signal_inside_a_step_or_an_evaluation(awkward, monkeypatch, method, c
 
 def test_more_epochs_go_on_and_other_mathematics_is_refused(awkward):
     first, seen = fit(awkward, QUICK, epochs=2, out=None), []
-    longer = fit(awkward, QUICK, out=None, threads=1, checkpoint_seconds=0, on_step=lambda done, _: seen.append(done))
+    longer = fit(
+        awkward, QUICK, out=None, time_budget=999, checkpoint_seconds=0, on_step=lambda done, _: seen.append(done)
+    )
     assert longer.folder == first.folder and seen[0] == 7 and outcome(longer.folder) == undisturbed(awkward)
     stopped_after(awkward, 2)
     with pytest.raises(InputError, match="batch_size 12, not 5"):

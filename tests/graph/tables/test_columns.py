@@ -82,7 +82,7 @@ def test_words_and_numbers_between_spaces(table):
     assert [kind[:2] for kind in kinds(graph)] == [("tokens", 8), ("tokens", 4), ("embedding", 2), ("tokens", 3)]
 
 
-@pytest.mark.parametrize("write", [list, np.array])
+@pytest.mark.parametrize("write", [list, np.array, lambda row: list(np.array(row))])
 def test_embeddings_are_kept_as_given(table, write):
     rows = [[0.5, 1.0, -2.0], [3.0, 0.25, 1e-3]]
     graph = table(e=[*map(write, rows), None], bits=[write([0, 1, 0]), write([1, 1, 0])])
@@ -158,6 +158,7 @@ def test_the_limit_on_categories(table, monkeypatch):
         (["10|2", "2"], {}, "multi-label", [2, 10], [[1, 1], [1, 0]] * 2),
         (["x,y", "x", "y"], {"task": "multi-label"}, "multi-label", ["x", "y"], [[1, 1], [1, 0], [0, 1], [1, 1]]),
         ([[0, 1, 1], [1, 0, 0]], {}, "multi-label", [0, 1, 2], [[0, 1, 1], [1, 0, 0]] * 2),
+        ([[0, 1], [1, 0]], {}, "multi-label", [0, 1], [[0, 1], [1, 0]] * 2),
         ([1, 0], {"label": "label,n"}, "multi-label", ["label", "n"], [[1, 0], [0, 0], [1, 1], [0, 0]]),
     ],
 )
@@ -175,6 +176,8 @@ def test_labels(table, cells, options, task, classes, y):
         ({"label": range(18, 78)}, {}, "60 distinct whole numbers.*--task"),
         ({"label": ["x,y", "x", "y"]}, {}, "--task multi-label"),
         ({"label": ["good", "bad", "Good"]}, {}, "both 'Good' and 'good'"),
+        ({"label": ["good", "bad", "NA"]}, {}, "has the value 'NA'"),
+        ({"label": [1, -1], "q": [1, -1]}, {"label": "label,q"}, "must be 0 or 1"),
         ({"label": ["x"]}, {}, "training needs two"),
         ({"label": ["1.5", "2.5", "high"]}, {"task": "regression"}, "'high' in 'label' is not a number"),
         ({"label": ["a", "b"]}, {"positive": "c"}, "the classes are"),

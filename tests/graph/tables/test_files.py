@@ -5,6 +5,7 @@ import io
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -251,3 +252,52 @@ def test_an_existing_store_is_not_harmed_and_a_saved_copy_is_whole(load):
     Path("copy/ids.arrow").write_bytes(Path("copy/ids.arrow").read_bytes().replace(b"007", b"008"))
     with pytest.raises(InputError, match="content has changed"):
         Graph.open("copy", mmap=False)
+
+
+NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 2.5] * 10, "label": ["a", "b"] * 10})
+
+
+@pytest.mark.parametrize(
+    ("edges", "options"),
+    [
+        ("channel,src,dst\n#gen,5,6\n#dev,7,8\n", {}),
+        ("edge_id,u,v\n0,5,6\n1,7,8\n", {}),
+        ("toNode,from_node\n6,5\n8,7\n", {}),
+        (",0,1\n0,5,6\n1,7,8\n", {}),
+        ("0,1\n5,6\n7,8\n", {"src": 0, "dst": 1}),
+        ("# weight,src,dst\n1,5,6\n2,7,8\n", {}),
+        ("# weight src dst\n1 5 6\n2 7 8\n", {}),
+        ("#,src,dst\n1,5,6\n2,7,8\n", {}),
+        ("% sym\n% 3 20 20\n5 6\n7 8\n", {}),
+        ("5\t6\n7 8\n5\t6\n", {}),
+        (pd.DataFrame({"u": [5, 7], "v": [6, 8], "w": np.ones(2, np.float16)}).reset_index(), {}),
+    ],
+)
+def test_edge_lists_whose_other_columns_look_like_ids(load, edges, options):
+    assert pairs(load(NUMBERED, edges, directed=True, **options)) == [(5, 6), (7, 8)]
+
+
+def test_edges_in_another_shape_are_refused(load):
+    wide = pd.DataFrame(np.arange(20).reshape(2, 10))
+    indexed = pd.DataFrame({"w": [1], "t": [2]}, index=pd.MultiIndex.from_tuples([(5, 6)]))
+    for edges, message in ((wide, "Transpose it"), (indexed, "two unnamed columns")):
+        with pytest.raises(InputError, match=message):
+            load(NUMBERED, edges)
+
+
+def test_an_index_that_pandas_keeps_in_parquets_metadata(load):
+    nodes = NUMBERED.drop(columns="id").set_axis(pd.RangeIndex(5, 45, 2, name="id"))
+    nodes.to_parquet("n.parquet")
+    assert load("n.parquet", "5 7\n").ids.to_pylist() == list(range(5, 45, 2))
+    nodes.assign(f=[1, np.inf] * 10).to_parquet("n.parquet")
+    with pytest.raises(InputError, match="row 2: 'inf'"):
+        load("n.parquet", "5 7\n")
+
+
+def test_free_text_that_looks_like_a_comment_and_frames_of_rare_types(load):
+    assert load(NUMBERED.assign(text="# Intro").iloc[:, ::-1].to_csv(index=False), "5 6\n").num_nodes == 20
+    nodes = NUMBERED.assign(
+        f=NUMBERED.f.astype("float16"), code=pd.Categorical([10, 500] * 10), mixed=[1, "x", "y", "z"] * 5
+    )
+    kinds = [item["kind"] for item in load(nodes.rename(columns={"label": 2}), "5 6\n", label=2).audit["features"]]
+    assert kinds == ["number", "category", "category"]
