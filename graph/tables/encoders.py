@@ -78,7 +78,7 @@ class ColumnEncoder(Encoder):
             return
         values = self._vectors(cells) if kind == "embedding" else self._scalars(cells)[:, None]
         if (np.abs(values) > LARGEST).any():
-            self._refuse(lambda cells: self._too_large(cells), "is infinite or too large for float32")
+            self._refuse(self._too_large, "is infinite or too large for float32")
         missing = np.isnan(values)
         out[:, : values.shape[1]] = np.where(missing, 0, values)
         if self.encoding["flag"]:
