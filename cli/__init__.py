@@ -1,5 +1,6 @@
 """The command line. A command imports torch only once it runs, so that `--help` is quick."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from sagehop.cli.data import import_, predict
 from sagehop.cli.graphs import generate, info
 from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.train import train
-from sagehop.runtime import SagehopError
+from sagehop.runtime.errors import RankLostError, SagehopError
 
 # Rich's help and tracebacks would double the start-up time.
 app = typer.Typer(
@@ -40,8 +41,10 @@ def _root(
 
 
 def main() -> None:
+    # A container's first process would ignore it, and an exit removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="sagehop")
-    except SagehopError as error:
+    except (SagehopError, RankLostError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, SagehopError) else 1)

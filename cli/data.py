@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sagehop.cli.progress import log_lines
+from sagehop.cli.progress import is_first_rank, log_lines
 from sagehop.cli.settings import HELP
 from sagehop.runtime import InputError
 
@@ -67,10 +67,13 @@ def predict(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
     device: Annotated[str, typer.Option(help=HELP["device"], metavar="auto|cpu|cuda")] = "auto",
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
+    distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
 ) -> None:
     """Write a trained model's exact prediction for each node, by your own ids."""
     import sagehop.train
 
-    with log_lines():
-        sagehop.train.predict(run, dataset, out, nodes=nodes, embeddings=embeddings, device=device, data_root=data_root)
-    print(f"Wrote {out}")
+    options: dict[str, Any] = {"device": device, "data_root": data_root, "distributed": distributed}
+    with log_lines(leads := is_first_rank(distributed)):
+        sagehop.train.predict(run, dataset, out, nodes=nodes, embeddings=embeddings, **options)
+    if leads:
+        print(f"Wrote {out}")

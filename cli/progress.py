@@ -13,13 +13,20 @@ class _Lines(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
+def is_first_rank(distributed: bool) -> bool:
+    """Whether this process speaks for its job."""
+    from sagehop.runtime.launch import find_launch
+
+    return not (distributed and (launch := find_launch()) and launch.rank)
+
+
 @contextmanager
-def log_lines() -> Iterator[None]:
+def log_lines(progress: bool = True) -> Iterator[None]:
     logger, handler = logging.getLogger("sagehop"), _Lines()
     if not sys.stderr.isatty():
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     level = logger.level
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if progress else logging.WARNING)
     logger.addHandler(handler)
     try:
         yield
@@ -29,9 +36,9 @@ def log_lines() -> Iterator[None]:
 
 
 @contextmanager
-def step_bar() -> Iterator[Callable[[int, int], None] | None]:
+def step_bar(wanted: bool) -> Iterator[Callable[[int, int], None] | None]:
     """Yields the function that moves the bar, or None where there is no terminal."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield None
         return
     from rich.console import Console

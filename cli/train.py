@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sagehop.cli.progress import log_lines, step_bar
+from sagehop.cli.progress import is_first_rank, log_lines, step_bar
 from sagehop.cli.settings import HELP, with_setting_flags
 from sagehop.train import Config
 
@@ -24,16 +24,20 @@ def train(
     settings = Config.resolve(dataset, config, **{name: value for name, value in flags.items() if value is not None})
     from sagehop.runtime.stopping import RESUMABLE, Stopped, stopping
 
+    leads = is_first_rank(settings.distributed)
     try:
-        with stopping(settings.time_budget, every_signal=True) as stopper, log_lines():
+        with stopping(settings.time_budget, every_signal=True) as stopper, log_lines(leads):
             with stopper.abrupt():
                 from sagehop.graph import load_dataset
                 from sagehop.train import fit
             graph = load_dataset(str(settings.dataset), settings.data_root)
-            with step_bar() as on_step:
+            with step_bar(leads) as on_step:
                 result = fit(graph, settings, on_step=on_step)
     except Stopped as stop:
-        print(stop.advice(), file=sys.stderr)
+        if leads:
+            print(stop.advice(), file=sys.stderr)
         raise typer.Exit(RESUMABLE) from None
+    if not leads:
+        return
     test = "" if result.test is None else f", test {result.test:.4f}"
     print(f"{result.metric}: valid {result.valid:.4f}{test} (epoch {result.best_epoch})\nRun folder: {result.folder}")

@@ -8,6 +8,7 @@ from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
 from sagehop.runtime.files import PathLike, as_path, cache_folder
+from sagehop.runtime.launch import find_launch
 from sagehop.runtime.limits import free_memory
 
 DEMO_SCALE = 0.01
@@ -21,7 +22,8 @@ def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: 
         dataset: `demo`, `cora`, `citeseer`, `pubmed`, `ogbn-products` or `ogbn-arxiv` in any letter case,
             else a store's path. Write `./cora` for a store that has a dataset's name.
         data_root: Where downloads lie, as PyG and OGB lay them out. By default our cache folder.
-        mmap: Whether to map a store. By default it is read if it fits in half the free memory.
+        mmap: Whether to map a store. By default it is verified, and read if it fits in half the free memory,
+            but mapped under torchrun or srun, so that the ranks share it.
     """
     name = dataset.lower() if isinstance(dataset, str) else None
     if name == "demo":
@@ -31,7 +33,9 @@ def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: 
     path = ogb.cached_store(name, downloads(data_root)) if name in ogb.DATASETS else as_path(dataset)
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
-    return Graph.open(path, mmap=store.size(path) > free_memory() / 2 if mmap is None else mmap)
+    if mmap is not None:
+        return Graph.open(path, mmap=mmap)
+    return Graph.open(path, mmap=bool(find_launch()) or store.size(path) > free_memory() / 2, verify=True)
 
 
 def downloads(data_root: PathLike | None) -> Path:

@@ -112,12 +112,12 @@ class Graph:
 
     @classmethod
     @torch.inference_mode(False)
-    def open(cls, path: PathLike, *, mmap: bool = True) -> "Graph":
+    def open(cls, path: PathLike, *, mmap: bool = True, verify: bool = False) -> "Graph":
         """Open a store. Mapped, it opens at once; read into memory, it is verified and trains faster.
 
-        Edits to the tensors never reach the files.
+        `verify` checks a mapped one's hash too. Edits to the tensors never reach the files.
         """
-        arrays, imported = store.read(Path(path), mmap=mmap)
+        arrays, imported = store.read(Path(path), mmap=mmap, verify=verify or not mmap)
         fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return cls(**fields, **imported)
 

@@ -78,7 +78,7 @@ def write_ids(folder: Path, chunks: Iterable[Any], kind: Any) -> None:
             writer.write_batch(pa.record_batch({"id": chunk}))
 
 
-def read(path: Path, *, mmap: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read(path: Path, *, mmap: bool, verify: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays, and `Graph`'s ids, encoding and audit."""
     manifest = MANIFEST.read(path, shapes=dict, digest=str)
     arrays = {}
@@ -94,7 +94,7 @@ def read(path: Path, *, mmap: bool) -> tuple[dict[str, np.ndarray], dict[str, An
     encoding, ids = read_encoding(path), _read_ids(path / IDS) if manifest.get("ids") else None
     if manifest.get("encoded", False) != (encoding is not None):
         raise InputError(f"The store {path} is damaged: its encoding.json does not match {MANIFEST.file}.")
-    if not mmap:
+    if verify:
         found = digest(arrays, encoding), ids and _file_digest(path / IDS)
         if found != (manifest["digest"], manifest.get("ids")):
             raise InputError(f"The store {path} is damaged: its content has changed since it was written.")

@@ -14,6 +14,7 @@ from sagehop.model.kernels import Activation
 from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.model.ops import take
 from sagehop.runtime import backends
+from sagehop.runtime.ranks import Ranks
 from sagehop.sampler import Block
 from sagehop.sampler.batch import sample_hop
 
@@ -25,11 +26,11 @@ REORDER_EDGES, REORDER_DEGREE = 4_000_000, 10
 
 
 def infer(
-    model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor, with_hidden: bool = False
+    model: "GraphSAGE", graph: Graph, nodes: Any, x: Tensor, with_hidden: bool = False, ranks: Ranks | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """The model's output for `nodes`, and if asked its last hidden layer's.
 
-    The caller has turned off gradients and training mode.
+    The caller has turned off gradients and training mode. `ranks` share the work, and each gets all of it.
     """
     graph.check()
     if nodes is None:
@@ -37,20 +38,18 @@ def infer(
     else:
         needed = needed_nodes(graph, checks.as_nodes(nodes, graph.num_nodes, "nodes"), model.num_layers)
 
-    elements, hidden = tables.chunk_elements(x.device), None
+    ranks = ranks or Ranks()
+    elements, hidden = min(ranks.gather(tables.chunk_elements(x.device))), None
     h = tables.rowwise(model._normalized, x, elements) if model.normalize_features else x
     h, places, messages = h.contiguous(), None, None  # node v's row in h is places[v], or v if h has every node
     for index, (targets, order) in enumerate(zip(needed, _cache_friendly_orders(graph, needed), strict=True)):
         ordered = targets if order is None else targets[order]
-        parts = _outputs(model, index, graph, ordered, h, places, messages, elements)
+        shrinks = not with_hidden and _shrinks_for_the_last_layer(model, index, h)
+        parts = _outputs(model, index, graph, ordered, h, places, messages, shrinks, elements, ranks)
         if with_hidden and index == model.num_layers - 1:
             hidden = h if nodes is None else take(h, targets if places is None else take(places, targets))
-        if not with_hidden and _shrinks_for_the_last_layer(model, index, h):
-            last: Any = model.convs[-1]
-            h, own = tables.collect(map(last._premultiplied, parts), len(targets), order, elements)
-            messages = Messages(h, multiplied=True, own=own)
-        else:
-            (h,) = tables.collect(zip(parts), len(targets), order, elements)
+        h, *own = tables.collect(parts, len(targets), order, elements)
+        messages = Messages(h, multiplied=True, own=own[0]) if shrinks else None
         del parts  # it holds the layer's input
         if index < model.num_layers - 1:
             places = None if len(targets) == graph.num_nodes else _places(targets, graph.num_nodes)
@@ -87,21 +86,29 @@ def _outputs(
     h: Tensor,
     places: Tensor | None,
     messages: Messages | None,
+    shrinks: bool,
     elements: int,
-) -> Iterator[Tensor]:
-    """One layer's output, a chunk of targets at a time."""
+    ranks: Ranks,
+) -> Iterator[tuple[Tensor, ...]]:
+    """One layer's output, a chunk of targets at a time. If it `shrinks`, that times the last layer's two weights."""
     conv: Any = model.convs[index]
+    last: Any = model.convs[-1]
     degree = _degree(graph, targets)
     if messages is None and model._fused(index, h):
         messages = conv._messages(h, len(targets), int(degree.sum()), partial(tables.rowwise, elements=elements))
     # The fused kernels hold an id for each edge, and on a GPU partial sums; PyG's path holds a row of features.
     fused = 2 + (h.size(1) // 64 if backends.is_gpu(h.device) else 0)
     sizes = degree * (fused if messages else h.size(1)) + max(2 * h.size(1), conv.out_channels)
-    for rows in tables.chunks(targets, sizes, elements):
+
+    def compute(rows: Tensor) -> tuple[Tensor, ...]:
         block = sample_hop(graph, rows).block
         if places is not None:
             block, rows = Block._trusted(block.indptr, take(places, block.indices), len(h)), take(places, rows)
-        yield model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
+        out = model._layer(index, h, block.to(h.device), rows.to(h.device), Activation(), messages)
+        return last._premultiplied(out) if shrinks else (out,)
+
+    elements = elements if ranks.alone else min(elements, int(sizes.sum()) // ranks.size + 1)
+    return ranks.share(compute, tables.chunks(targets, sizes, elements))
 
 
 def needed_nodes(graph: Graph, nodes: Tensor, layers: int) -> list[Tensor]:

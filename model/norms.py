@@ -6,6 +6,8 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
+from sagehop.runtime.ranks import Ranks, total
+
 NORMS = {
     None: lambda width: nn.Identity(),
     "layer": lambda width: pyg.LayerNorm(width, mode="node"),
@@ -22,21 +24,31 @@ def takes_padding(norm: Any) -> bool:
     return type(norm) is nn.Identity or (type(norm) is pyg.LayerNorm and norm.mode == "node")
 
 
+def share(model: nn.Module, ranks: Ranks) -> None:
+    """Have the model's batch norms take their statistics over every rank's rows."""
+    for norm in model.modules():
+        if type(norm) is pyg.BatchNorm and not ranks.alone:
+            vars(norm)["ranks"] = ranks
+
+
 def apply(norm: Any, x: Tensor, nodes: Tensor | None) -> Tensor:
     """`norm(x)` in `x`'s dtype. Rows whose entry in `nodes` is -1 are padding, and enter no statistic."""
-    if nodes is not None and type(norm) is pyg.BatchNorm and norm.training:
-        return _batch_norm(norm.module, x.float(), (nodes >= 0)[:, None]).to(x.dtype)
+    ranks = vars(norm).get("ranks")
+    if (ranks or nodes is not None) and type(norm) is pyg.BatchNorm and norm.training:
+        real = x.new_ones(len(x), dtype=torch.bool) if nodes is None else nodes >= 0
+        return _batch_norm(norm.module, x.float(), real[:, None], ranks).to(x.dtype)
     # In its weights' type: given bf16, the CPU's layer norm would add up their gradients in bf16.
     return norm(x.to(next(norm.parameters(), x).dtype)).to(x.dtype)
 
 
-def _batch_norm(norm: Any, x: Tensor, real: Tensor) -> Tensor:
+def _batch_norm(norm: Any, x: Tensor, real: Tensor, ranks: Ranks | None) -> Tensor:
     """As in PyG, a single row takes the running statistics and leaves them alone."""
-    count = real.sum()
+    sums = total(torch.cat([torch.where(real, x, 0).sum(0), real.sum(0)]), ranks)
+    count = sums[-1].detach()
     several = count > 1
-    mean = torch.where(several, torch.where(real, x, 0).sum(0) / count.clamp(min=1), norm.running_mean)
+    mean = torch.where(several, sums[:-1] / count.clamp(min=1), norm.running_mean)
     centred = torch.where(real, x - mean, 0)
-    squares = centred.square().sum(0)
+    squares = total(centred.square().sum(0), ranks)
     variance = torch.where(several, squares / count.clamp(min=1), norm.running_var)
     with torch.no_grad():
         rate = (several * norm.momentum).to(norm.running_mean.dtype)

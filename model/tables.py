@@ -22,10 +22,10 @@ def chunk_elements(device: torch.device) -> int:
     return min(most, 1 << max(least, affordable).bit_length() - 1)
 
 
-def chunks(nodes: Tensor, sizes: Tensor, elements: int) -> Iterator[Tensor]:
+def chunks(nodes: Tensor, sizes: Tensor, elements: int) -> Sequence[Tensor]:
     """Runs of `nodes` whose sizes add up to about `elements`. No nodes make one empty run."""
     _, lengths = (sizes.cumsum(0) // elements).unique_consecutive(return_counts=True)
-    return iter(nodes.split(lengths.tolist() or [0]))
+    return nodes.split(lengths.tolist() or [0])
 
 
 def collect(pieces: Iterator[tuple[Tensor, ...]], count: int, order: Tensor | None, elements: int) -> Sequence[Tensor]:

@@ -16,6 +16,13 @@ class DivergedError(SagehopError, FloatingPointError):
     """Training produced a number that is not finite."""
 
 
+class RankLostError(Exception):
+    """Another process of the job has died or stopped answering. The command line prints it and exits with 1."""
+
+    def __str__(self) -> str:
+        return f"Lost a rank of this job. The same command goes on from the last checkpoint. ({self.args[0]})"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the known word nearest to `word`."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)

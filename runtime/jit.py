@@ -5,6 +5,7 @@ chunks of the range over torch's OpenMP threads, so there is one pool and `torch
 governs it. Small jobs and forked children, where OpenMP is unusable, call the body directly.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numba
 import numpy as np
 import torch
@@ -46,6 +48,7 @@ def compiled(function: Callable[..., Any], *, parallel: bool = False) -> Callabl
             dispatcher.enable_caching()
         finally:
             numba.config.CACHE_DIR = users_folder
+        dispatcher._cache.save_overload = functools.partial(_save, dispatcher._cache.save_overload, folder)
     return dispatcher
 
 
@@ -85,6 +88,12 @@ def as_array(tensor: Tensor) -> np.ndarray:
     """A CPU tensor's memory as kernels see it, with bfloat16 as uint16."""
     tensor = tensor.detach() if tensor.requires_grad else tensor
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _save(save: Callable[..., None], folder: Path, *code: Any) -> None:
+    """Numba numbers its files with no lock, so one process's code could be filed as another's."""
+    with contextlib.suppress(OSError), filelock.FileLock(folder / "lock", timeout=10):  # a full disk stops no job
+        save(*code)
 
 
 def _spread(threads: int, count: int, chunk: int, tickets: np.ndarray, args: tuple[Any, ...]) -> None:

@@ -2,13 +2,13 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 import torch
 from torch import Tensor
 
 
-def replayed(work: Callable[[], Tensor], device: torch.device) -> Iterator[Tensor]:
+def replayed(work: Callable[[], Tensor], device: torch.device) -> Generator[Tensor, None, None]:
     """Yields `work()` for ever: once run as it is, which compiles kernels and makes lazy state, then replayed.
 
     A replay repeats the launches with the same arguments. So `work` must take all that changes from

@@ -4,12 +4,12 @@ import _thread
 import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import psutil
+from sagehop.runtime.errors import RankLostError
+from sagehop.runtime.launch import spent_by_launcher
 
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
 RESUMABLE = 75  # EX_TEMPFAIL
@@ -30,20 +30,20 @@ class Stopper:
     """Raises `Stopped` as soon as it is asked to, except inside `held`, where `check` does."""
 
     def __init__(self) -> None:
-        self._reason: str | None = None
+        self.reason: str | None = None
         self._held = self._raised = self._abrupt = False
 
     def ask(self, reason: str) -> None:
-        self._reason = self._reason or reason
+        self.reason = self.reason or reason
 
     def check(self) -> None:
-        if self._reason:
+        if self.reason:
             self._raised = True
-            raise Stopped(self._reason)
+            raise Stopped(self.reason)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        before, self._held = self._held, True
+    def held(self, hold: bool = True) -> Iterator[None]:
+        before, self._held = self._held, self._held or hold
         try:
             yield
         finally:
@@ -61,7 +61,7 @@ class Stopper:
     def _on_signal(self, number: int, _: Any) -> None:
         self.ask(signal.Signals(number).name)
         if self._abrupt:
-            os.write(2, f"{Stopped(str(self._reason)).advice()}\n".encode())
+            os.write(2, f"{Stopped(str(self.reason)).advice()}\n".encode())
             os._exit(RESUMABLE)
         if not (self._held or self._raised):  # a second signal must not cut into the saving
             self.check()
@@ -97,15 +97,12 @@ def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stop
                 _thread.interrupt_main(taken[0])
 
         if seconds:
-            timer = threading.Timer(min(seconds - _spent_by_launcher(), threading.TIMEOUT_MAX), time_is_up)
+            timer = threading.Timer(min(seconds - spent_by_launcher(), threading.TIMEOUT_MAX), time_is_up)
             undo.callback(timer.join)
             undo.callback(timer.cancel)
             timer.start()
-        yield stopper
-
-
-def _spent_by_launcher() -> float:
-    """torchrun starts a failed job again within the scheduler's same allocation."""
-    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
-        return 0.0
-    return time.time() - psutil.Process(os.getppid()).create_time()
+        try:
+            yield stopper
+        except RankLostError:  # a job that is being stopped may lose a rank that had nothing to save
+            stopper.check()
+            raise

@@ -71,20 +71,20 @@ class BlockLoader:
         self.epoch += 1
         return self._batches(self.epoch - 1)
 
-    def _batches(self, epoch: int, first: int = 0) -> Iterator[Batch]:
+    def _batches(self, epoch: int, first: int = 0, part: slice = slice(None)) -> Iterator[Batch]:
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
         nodes = self._in_order(nodes, epoch)
         with Recycler() as recycler:
             for number in range(first, len(self)):
                 self.graph.check()
-                seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size].clone()
+                seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size][part].clone()
                 batch = self._sample(seeds, epoch * len(self) + number)
                 yield batch
                 if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
                     recycler.start()
 
     def _sample(self, seeds: Tensor, step: int) -> Batch:
-        padded = backends.is_gpu(seeds.device)
+        padded = backends.is_gpu(seeds.device) and len(seeds) > 0
         rooms = rooms_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1) if padded else None
         return sample_batch(self.graph, seeds, self.fanouts, self.seed, step, rooms)
 

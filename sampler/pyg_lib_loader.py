@@ -38,6 +38,8 @@ class PygLibLoader(BlockLoader):
         self._rows = self.graph.indptr.to("cpu", dtype), self.graph.indices.to("cpu", dtype)
 
     def _sample(self, seeds: Tensor, step: int) -> Batch:
+        if len(seeds) == 0:
+            return super()._sample(seeds, step)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(derive(Purpose.NEIGHBOURS, self.seed, step)))
             arguments = *self._rows, seeds.to(self._rows[0]), list(self.fanouts)

@@ -58,6 +58,8 @@ class FrozenGraph(TorchDispatchMode):
         out = func(*args, **(kwargs or {}))
         if func.overloadpacket in ALLOCATORS:
             self.calls.append((poison, (out,), {}, None))
+        elif func.namespace == "c10d":
+            self.calls.append((lambda: func(*args, **(kwargs or {}))[-1].wait(), (), {}, None))
         elif func.namespace == "aten" and not func.is_view and torch.Tag.inplace_view not in func.tags:
             self.calls.append((func, args, kwargs or {}, out))
         return out

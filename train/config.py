@@ -82,7 +82,11 @@ class Config:
     capture: bool = _setting(True, "With a GPU, replay the step as one CUDA graph.", identity=False)
     checkpoint_seconds: float = _setting(30.0, "Time between checkpoints; 0 saves after every step.", identity=False)
     time_budget: float = _setting(0.0, "Save and exit with 75 after this many seconds; 0 never does.", identity=False)
-    threads: int = _setting(0, "CPU threads; 0 takes torch's count, within the CPU quota.", identity=False)
+    threads: int = _setting(
+        0, "CPU threads of each rank; 0 takes torch's count or a rank's share, within the CPU quota.", identity=False
+    )
+    distributed: bool = _setting(True, "Under torchrun or srun, the processes train one model.", identity=False)
+    rank_timeout: float = _setting(600.0, "Seconds that a rank waits for another before it exits.", identity=False)
 
     def __new__(cls, **settings: Any) -> "Config":
         known = [field.name for field in dataclasses.fields(cls)]
@@ -100,8 +104,9 @@ class Config:
         for name in ("dropout", "input_dropout"):
             if getattr(self, name) >= 1:
                 raise InputError(f"{name} must be below 1, not {getattr(self, name)}.")
-        if self.lr == 0:
-            raise InputError("lr must be above 0.")
+        for name in ("lr", "rank_timeout"):
+            if getattr(self, name) == 0:
+                raise InputError(f"{name} must be above 0.")
 
     @classmethod
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":

@@ -4,6 +4,7 @@ import copy
 import logging
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.stopping import Stopper
-from sagehop.train.checkpoints import Progress
+from sagehop.train.checkpoints import Progress, State
 from sagehop.train.machine import hardware, versions
 from sagehop.train.metrics import is_better
 from sagehop.train.run_folder import RunFolder
@@ -26,26 +27,32 @@ OnStep = Callable[[int, int], None]
 
 
 class Attempt:
-    """A stop is held back while a step changes the model. Anywhere else it takes effect at once."""
+    """A stop is held back while a step changes the model. Anywhere else it takes effect at once.
 
-    def __init__(self, trainer: Trainer, run: RunFolder, stopper: Stopper, on_step: OnStep | None) -> None:
-        self._trainer, self._config, self._run, self._stopper = trainer, trainer.config, run, stopper
-        self._on_step, self._checkpoints = on_step, run.checkpoints()
-        self._progress, state = self._checkpoints.latest() or (Progress(), {})
+    Every rank runs one. Only the first has the `run`, and touches files.
+    """
+
+    def __init__(self, trainer: Trainer, run: RunFolder | None, stopper: Stopper, on_step: OnStep | None) -> None:
+        self._trainer, self._config, self._ranks, self._run = trainer, trainer.config, trainer.ranks, run
+        self._stopper, self._on_step = stopper, on_step
+        latest: tuple[Progress, State] | None = self._ranks.from_lead(run and run.checkpoints.latest())
+        self._progress, state = latest or (Progress(), {})
         self._best = state.pop("best", {})
         self._losses: list[Tensor] = []  # of the steps that `_progress` does not count yet
-        self._unsaved, self._saved_epoch = False, run.saved_epoch()
+        self._unsaved, self._saved_epoch = False, run.saved_epoch() if run else 0
         self._clock = self._saved_at = time.perf_counter()
-        self._pause = 0.0
+        self._pause, self._warm = 0.0, False
         if state:
             trainer.restore(state)
             log.info(f"Resuming after {len(self._progress.history)} epoch(s) and {self._progress.steps} step(s).")
 
     def run(self) -> None:
-        with self._run.recording(self._trainer.graph.encoding, self._progress.history) as record:
+        run, history = self._run, self._progress.history
+        with run.recording(self._trainer.graph.encoding, history) if run else nullcontext(lambda _: None) as record:
             try:
                 while not self._is_over():
-                    self._train()
+                    with self._ranks.watched():
+                        self._train()
                     self._validate(record)
             except KeyboardInterrupt:
                 self._save()
@@ -63,15 +70,20 @@ class Attempt:
     def _train(self) -> None:
         epoch, count = len(self._progress.history), len(self._trainer.loader)
         steps = self._trainer.steps(epoch, self._progress.steps)
-        for number in range(self._progress.steps, count):
-            self._stopper.check()
+        done = self._progress.steps
+        while done < count:
             # An attempt's first step compiles, which is slow. It may be cut short, as there is nothing to save yet.
-            first = None if self._pause or self._unsaved else next(steps)
-            with self._stopper.held():
-                self._losses.append(next(steps) if first is None else first)
-                self._unsaved = True
+            numbers = range(done, min(count, done + (self._trainer.stride if self._warm else 1)))
+            with self._stopper.held(self._warm):
+                self._ranks.meet()
+                losses = [next(steps) for _ in numbers]
+                with self._stopper.held():
+                    self._losses += losses
+                    self._unsaved = self._warm = True
+            done = numbers.stop
             if self._on_step:
-                self._on_step(epoch * count + number + 1, self._config.epochs * count)
+                for number in numbers:
+                    self._on_step(epoch * count + number + 1, self._config.epochs * count)
             self._save_if_due()
         with self._stopper.held():
             self._settle(training=True)
@@ -129,18 +141,19 @@ class Attempt:
             self._save()
 
     def _save(self) -> None:
-        if not self._unsaved:
+        if not (self._unsaved and self._run):
             return
         with self._stopper.held():
             self._settle(training=bool(self._losses))
-            self._checkpoints.save(self._progress, {**self._trainer.state(), "best": self._best})
+            self._run.checkpoints.save(self._progress, {**self._trainer.state(), "best": self._best})
             if self._progress.best_epoch > self._saved_epoch:  # an earlier attempt's stay until this one is past them
                 self._save_best()
             self._pause, self._saved_at, self._unsaved = self._settle(training=False), self._clock, False
 
     def _save_best(self) -> None:
         self._saved_epoch = self._progress.best_epoch
-        self._run.save_weights(self._trainer.model, self._best, self._saved_epoch, self._trainer.meaning)
+        if self._run:
+            self._run.save_weights(self._trainer.model, self._best, self._saved_epoch, self._trainer.meaning)
 
     def _finish(self) -> None:
         trainer, progress = self._trainer, self._progress
@@ -149,6 +162,8 @@ class Attempt:
         log.info(f"Scoring the weights of epoch {progress.best_epoch} with every neighbour.")
         trainer.model.load_state_dict(self._best)
         valid, test = trainer.final_scores()
+        if not self._run:
+            return
         with self._stopper.held():
             self._settle(training=False)
             self._run.finish(
@@ -159,5 +174,5 @@ class Attempt:
                 epochs=len(progress.history),
                 seconds=progress.seconds,
                 versions=versions(),
-                hardware=hardware(trainer.device),
+                hardware={**hardware(trainer.device), "ranks": self._ranks.size},
             )

@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
 from sagehop.runtime.jit import thread_count
-from sagehop.runtime.limits import cpu_limit
+from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.runtime.stopping import stopping
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, OnStep
@@ -27,7 +26,7 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
 
     A run that was stopped goes on from its last checkpoint, and one that has finished is not repeated.
     SIGTERM, SIGINT, SIGUSR1 and the time budget save it and raise `sagehop.runtime.stopping.Stopped`.
-    Progress goes to the `sagehop` logger at the INFO level.
+    Progress goes to the `sagehop` logger at the INFO level. Under torchrun or srun, every process must call it.
 
     Args:
         graph: It needs features, labels, and train and valid splits.
@@ -36,38 +35,35 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
         **settings: Overrides of `config`.
     """
     config = dataclasses.replace(config or Config(), **settings)
-    with _threads(config.threads), torch.inference_mode(False), torch.enable_grad(), ExitStack() as ending:
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as ending:
         stopper = ending.enter_context(stopping(config.time_budget))
+        ranks = ending.enter_context(
+            joined(config.distributed, config.device, config.threads, config.rank_timeout, stopper)
+        )
         try:
-            trainer = Trainer(graph, config)
+            trainer = Trainer(graph, config, ranks)
             ending.callback(trainer.stop)
-            run = RunFolder.find(trainer.config, graph.digest())
-            with run.claim():
-                if run.finished:
+            config, data = trainer.config, graph.digest()
+            require_same(ranks, {"data": data, **config.identity(), "epochs": config.epochs, "capture": config.capture})
+            run = RunFolder.find(config, data) if ranks.leads else None
+            with run.claim() if run else nullcontext():
+                if ranks.from_lead(run and run.finished):
                     log.info("This run has finished already.")
                 else:
-                    _announce(trainer, run)
+                    if run:
+                        _announce(trainer, run)
                     Attempt(trainer, run, stopper, on_step).run()
-            return run.result()
+            return ranks.from_lead(run and run.result())
         except torch.OutOfMemoryError as error:
             raise InputError(f"The GPU ran out of memory. {LOWER} or --placement host.") from error
 
 
 def _announce(trainer: Trainer, run: RunFolder) -> None:
     config, graph, model = trainer.config, trainer.graph, trainer.model
+    threads = ("" if trainer.ranks.alone else f"{trainer.ranks.size} ranks of ") + f"{thread_count()} threads"
     log.info(
         f"Training {sum(p.numel() for p in model.parameters()):,} parameters on {graph.num_nodes:,} nodes and "
-        f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {thread_count()} threads) in {run.path}"
+        f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {threads}) in {run.path}"
     )
     for note in trainer.plan.notes:
         log.info(note)
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(min(count or before, cpu_limit()))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -17,12 +17,12 @@ def meaning_of(graph: Graph) -> Meaning:
 
 
 def loss_of(outputs: Tensor, y: Tensor, real: Tensor, meaning: Meaning) -> Tensor:
-    """The mean over the `real` rows, with no read on the host. The others are padding."""
+    """The sum over the `real` rows, with no read on the host. The others are padding."""
     if meaning.task in ("binary", "multi-class"):
         labels = y.masked_fill(~real, checks.UNLABELLED)
-        return functional.cross_entropy(outputs.float(), labels, ignore_index=checks.UNLABELLED)
+        return functional.cross_entropy(outputs.float(), labels, ignore_index=checks.UNLABELLED, reduction="sum")
     regression = meaning.task == "regression"
     targets = (y[:, None] - meaning.mean) / meaning.scale if regression else y
     measure = functional.mse_loss if regression else functional.binary_cross_entropy_with_logits
     each = measure(outputs.float(), torch.where(real[:, None], targets, 0).float(), reduction="none")
-    return (each.mean(1) * real).sum() / real.sum()
+    return (each.mean(1) * real).sum()

@@ -14,6 +14,7 @@ from sagehop.model import GraphSAGE
 from sagehop.model.inference import needed_nodes
 from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
 from sagehop.runtime import InputError, cards, limits
+from sagehop.runtime.ranks import Ranks
 from sagehop.sampler import BlockLoader
 from sagehop.sampler.room import Room, rooms_for
 from sagehop.train.config import Config
@@ -36,20 +37,20 @@ class Plan:
     notes: tuple[str, ...] = ()  # for the log
 
 
-def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.device, exact: bool) -> Plan:
+def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.device, exact: bool, ranks: Ranks) -> Plan:
     """`exact` says how each epoch is validated. A job that cannot fit is refused."""
     cards.require_triton(device)
     if config.precision == "bf16":
         cards.require_bf16(device)
-    rooms = rooms_for(graph, min(config.batch_size, len(graph.train)), config.fanouts)
+    rooms = rooms_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
     obstacle = _obstacle(model, config, rooms)
-    validation = None if obstacle else _validation_rooms(graph, config, exact)
+    validation = None if obstacle else _validation_rooms(graph, config, exact, ranks)
 
     work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
-    work += step_bytes(graph, config, rooms or _measured_rooms(graph, config))
+    work += step_bytes(graph, config, rooms or _measured_rooms(graph, config, ranks))
     work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
     gc.collect()  # an earlier job may be dead and yet hold memory
-    free = cards.free_memory(device), limits.free_memory()
+    free = cards.free_memory(device), limits.free_memory() // ranks.neighbours
     try:
         rows = [graph.num_nodes] * model.num_layers
         placement = place(_needs(graph, config, device, work, rows), *free, config.placement)
@@ -90,15 +91,21 @@ def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str
     return None
 
 
-def _validation_rooms(graph: Graph, config: Config, exact: bool) -> list[Room] | None:
+def _validation_rooms(graph: Graph, config: Config, exact: bool, ranks: Ranks) -> list[Room] | None:
     if not exact:
-        return rooms_for(graph, min(config.batch_size, len(graph.valid)), config.fanouts)
-    rooms = rooms_for(graph, len(graph.valid), [-1] * len(config.fanouts))
+        return rooms_for(graph, _share(min(config.batch_size, len(graph.valid)), ranks), config.fanouts)
+    rooms = rooms_for(graph, _share(len(graph.valid), ranks), [-1] * len(config.fanouts))
     return rooms if rooms and step_bytes(graph, config, rooms) <= WHOLE_VALIDATION else None
 
 
-def _measured_rooms(graph: Graph, config: Config) -> list[Room]:
-    batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)))
+def _share(seeds: int, ranks: Ranks) -> int:
+    """The most of them that one rank gets."""
+    return -(-seeds // ranks.size)
+
+
+def _measured_rooms(graph: Graph, config: Config, ranks: Ranks) -> list[Room]:
+    seeds = _share(config.batch_size, ranks)
+    batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, seeds, True, seed=config.seed)))
     sizes = [(block.num_dst, block.num_edges, block.num_src) for block in reversed(batch.blocks)]
     most = graph.num_nodes, graph.num_edges, graph.num_nodes
     return [Room(*(min(math.ceil(GROWTH * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]

@@ -17,6 +17,7 @@ from sagehop.model import tables
 from sagehop.model.inference import infer
 from sagehop.runtime import InputError, cards, pool
 from sagehop.runtime.files import PathLike, as_path
+from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.train import prediction_files, weights
 from sagehop.train.config import Config
 from sagehop.train.placement import moved, without_features
@@ -33,6 +34,7 @@ def predict(
     embeddings: bool = False,
     device: str = "auto",
     data_root: PathLike | None = None,
+    distributed: bool = False,
 ) -> pa.Table | None:
     """Exact predictions, with the columns id, prediction and probability, and embedding on request.
 
@@ -44,6 +46,8 @@ def predict(
         embeddings: Whether to add the last hidden layer's output.
         device: auto, cpu or cuda.
         data_root: Where a named dataset's downloads lie. By default where the run's did.
+        distributed: Whether the processes that torchrun or srun started share the work. Then each must call it,
+            and the first writes `out`.
     """
     folder = as_path(getattr(run, "folder", run))
     if not (folder / weights.FILE).is_file():
@@ -62,18 +66,24 @@ def predict(
     ids = pa.chunked_array([np.arange(graph.num_nodes)]) if graph.ids is None else graph.ids
     rows = None if nodes is None else _rows_of(nodes, ids, (graph.encoding or {}).get("names", {}).get("id"))
 
-    chosen = cards.choose(Config(device=device).device, graph.device)
     graph.check()
-    placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
-    x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
-    with torch.no_grad(), cards.products(tf32=False):
-        outputs, hidden = infer(model.to(chosen), placed, rows, x, embeddings)
+    settings = Config(device=device)
+    with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
+        if not ranks.alone:
+            asked = {"data": graph.digest(), "model": (folder / weights.FILE).read_bytes(), "embeddings": embeddings}
+            require_same(ranks, {**asked, "nodes": None if rows is None else rows.tobytes()})
+        chosen = cards.choose(settings.device, graph.device)
+        placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
+        x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
+        with torch.no_grad(), cards.products(tf32=False):
+            outputs, hidden = infer(model.to(chosen), placed, rows, x, embeddings, ranks)
     pool.release()
     classes = (encoding or {}).get("label", {}).get("classes") or range(model.out_channels)
     batches = _batches(ids if rows is None else ids.take(rows), outputs, hidden, meaning, pa.array(classes))
     if out is None:
         return pa.Table.from_batches(batches)
-    prediction_files.write(as_path(out), batches)
+    if ranks.leads:
+        prediction_files.write(as_path(out), batches)
     return None
 
 

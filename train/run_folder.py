@@ -77,12 +77,13 @@ class RunFolder:
     def finished(self) -> bool:
         return os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
 
+    @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints")
 
     def _can_reach(self, epochs: int) -> bool:
         """Whether the folder's run, which was set to `epochs`, can become this one and lose nothing."""
-        resumable = self.checkpoints().files() or not os.path.exists(self.path / weights.FILE)
+        resumable = self.checkpoints.files() or not os.path.exists(self.path / weights.FILE)
         return epochs == self.config.epochs or bool(epochs < self.config.epochs and resumable)
 
     @contextmanager

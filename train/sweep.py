@@ -1,8 +1,7 @@
-"""Doing one thing with every batch of an epoch, as it is or as a replayed CUDA graph."""
+"""Doing one thing with a rank's share of every batch of an epoch, as it is or as a replayed CUDA graph."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-import torch
 from torch import Tensor
 
 from sagehop.runtime.hashing import Key
@@ -12,34 +11,36 @@ from sagehop.sampler.batch import sample_batch
 from sagehop.sampler.room import Room
 
 Work = Callable[[Batch, Key], Tensor]
-Sweep = Callable[[int, int], Iterator[Tensor]]
 
 
-def sweep(loader: BlockLoader, work: Work, rooms: Sequence[Room] | None) -> Sweep:
-    """The function that yields `work(batch, step)` for each batch of an epoch from its `first`, both counted from 0.
+class Sweep:
+    """With `rooms`, sampling and work are one CUDA graph, and a short batch's seeds end with -1."""
 
-    With `rooms`, sampling and work are one CUDA graph, and a short batch's seeds end with -1.
-    """
+    def __init__(self, loader: BlockLoader, part: slice, work: Work, rooms: Sequence[Room] | None) -> None:
+        self.loader, self._part, self._work, self._replays = loader, part, work, None
+        if rooms:
+            graph = loader.graph
+            self._seeds = seeds = loader.nodes.new_empty(rooms[0].targets)
+            self._step = step = loader.nodes.new_empty(1)
+            self._replays = replayed(
+                lambda: work(sample_batch(graph, seeds, loader.fanouts, loader.seed, step, rooms), step), graph.device
+            )
 
-    def directly(epoch: int, first: int) -> Iterator[Tensor]:
-        for number, batch in enumerate(loader._batches(epoch, first), epoch * len(loader) + first):
-            yield work(batch, number)
+    def __call__(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
+        """Yields `work(batch, step)` for each batch of an epoch from its `first`, both counted from 0."""
+        loader, start = self.loader, epoch * len(self.loader) + first
+        if self._replays is None:
+            for number, batch in enumerate(loader._batches(epoch, first, self._part), start):
+                yield self._work(batch, number)
+            return
+        for number, seeds in enumerate(loader._in_order(loader.nodes, epoch).split(loader.batch_size)[first:], start):
+            if len(own := seeds[self._part]) < len(self._seeds):
+                self._seeds.fill_(-1)
+            self._seeds[: len(own)] = own
+            self._step.fill_(number)
+            yield next(self._replays)
 
-    if rooms is None:
-        return directly
-
-    graph, size = loader.graph, rooms[0].targets
-    seeds, step = loader.nodes.new_empty(size), loader.nodes.new_empty(1)
-    replays = replayed(
-        lambda: work(sample_batch(graph, seeds, loader.fanouts, loader.seed, step, rooms), step), graph.device
-    )
-
-    def by_replay(epoch: int, first: int) -> Iterator[Tensor]:
-        nodes = loader._in_order(loader.nodes, epoch)
-        padded = torch.nn.functional.pad(nodes, (0, -len(nodes) % size), value=-1)
-        for number, batch in enumerate(padded.view(-1, size)[first:], epoch * len(loader) + first):
-            seeds.copy_(batch)
-            step.fill_(number)
-            yield next(replays)
-
-    return by_replay
+    def close(self) -> None:
+        """Free the CUDA graph. NCCL cannot shut down while one holds its kernels."""
+        if self._replays:
+            self._replays.close()

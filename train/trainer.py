@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
-from sagehop.model import GraphSAGE, tables
+from sagehop.model import GraphSAGE, norms, tables
+from sagehop.model.inference import infer
 from sagehop.runtime import DivergedError, InputError, backends, cards, pool
 from sagehop.runtime.hashing import Key
+from sagehop.runtime.ranks import Ranks
 from sagehop.sampler import Batch, BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train.checkpoints import State
@@ -20,21 +22,24 @@ from sagehop.train.metrics import METRICS, choose_metric
 from sagehop.train.objective import loss_of, meaning_of
 from sagehop.train.placement import moved, without_features
 from sagehop.train.plan import Plan, make_plan
-from sagehop.train.sweep import Sweep, sweep
+from sagehop.train.sweep import Sweep
 
 EXACT_VALIDATION_EDGES = 5_000_000
+REPLAYS_BETWEEN_MEETINGS = 8  # a meeting takes the host about as long as a replay takes the GPU
 
 
 class Trainer:
-    """Trains on `graph.train`, on the device that `config` names.
+    """Trains on `graph.train`, on the device that `config` names. Each of `ranks` takes a share of every batch.
 
     Attributes:
         graph: The topology, labels and split, on the device. Its features are `x`.
         x: The features in the precision of training.
+        stride: The steps between two meetings of the ranks.
     """
 
-    def __init__(self, graph: Graph, config: Config) -> None:
+    def __init__(self, graph: Graph, config: Config, ranks: Ranks | None = None) -> None:
         _check_trainable(graph)
+        self.ranks = ranks = ranks or Ranks()
         self.config = config = dataclasses.replace(config, metric=choose_metric(config.metric, graph))
         self.meaning, self._features = meaning_of(graph), graph.x
         self.device = device = cards.choose(config.device, graph.device)
@@ -55,14 +60,16 @@ class Trainer:
         small = graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in config.fanouts
         exact = small if config.validation == "auto" else config.validation == "exact"
         on_gpu = backends.is_gpu(device)
-        self.plan = plan = make_plan(graph, self.model, config, device, exact) if on_gpu else Plan()
+        self.plan = plan = make_plan(graph, self.model, config, device, exact, ranks) if on_gpu else Plan()
+        self.stride = REPLAYS_BETWEEN_MEETINGS if plan.training and not ranks.alone else 1
 
         self.graph = graph = without_features(graph, device, in_host=plan.placement == "host")
-        dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
+        mapped = not on_gpu and ranks.size > 1  # a copy for each rank would undo their sharing of the store
+        dtype = torch.bfloat16 if config.precision == "bf16" and not mapped else torch.float32
         self.x = moved(self._features, device, plan.placement != "device", dtype)
         if dtype != torch.float32:
             checks.check_finite(self.x)
-        self.model.to(device)
+        norms.share(self.model.to(device), ranks)
         self.optimizer = torch.optim.Adam(
             self.model.parameters(),
             torch.tensor(config.lr, device=device) if on_gpu else config.lr,  # a replay would keep a number for ever
@@ -72,11 +79,13 @@ class Trainer:
         )
         kind = PygLibLoader if config.sampler == "pyg-lib" else BlockLoader
         self.loader = kind(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
-        self._sweeps: dict[str, Sweep] = {"train": sweep(self.loader, self._learn, plan.training)}
+        self._sweeps = {"train": Sweep(self.loader, ranks.part, self._learn, plan.training)}
         if plan.validation or not exact:
             fanouts, size = ([-1] * len(config.fanouts), len(graph.valid)) if exact else (config.fanouts, None)
             loader = BlockLoader(graph, fanouts, graph.valid, size or config.batch_size, seed=config.seed)
-            self._sweeps["valid"] = sweep(loader, lambda batch, _: self.model(self.x, batch), plan.validation)
+            self._sweeps["valid"] = Sweep(
+                loader, ranks.part, lambda batch, _: self.model(self.x, batch), plan.validation
+            )
 
     def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
         """Train for an epoch from its step `first`, both counted from 0, yielding each step's mean loss.
@@ -84,17 +93,19 @@ class Trainer:
         On a GPU the host does not wait.
         """
         self.model.train()
-        for number, loss in enumerate(self._sweeps["train"](epoch, first), first):
+        losses = self._sweeps["train"](epoch, first)
+        for number in range(first, len(self.loader)):
+            with self.ranks.stepping():
+                loss = next(losses)
             if not backends.is_gpu(self.device):
                 self._check_loss(float(loss), epoch, number)
             yield loss
 
     def add_losses(self, total: float, losses: Sequence[Tensor], epoch: int, first: int = 0) -> float:
         """`total` plus the loss of each seed node, from what `steps` yielded, in an order that a resume keeps."""
-        size, count = self.config.batch_size, len(self.graph.train)
         for number, loss in enumerate(torch.stack(list(losses)).tolist(), first):
             self._check_loss(loss, epoch, number)
-            total += loss * min(size, count - number * size)
+            total += loss * int(self._seeds_in(number))
         return total
 
     def state(self) -> State:
@@ -118,13 +129,13 @@ class Trainer:
         nodes = self.graph.valid
         self.model.eval()
         with torch.no_grad(), self._products(), self._autocast():
-            if "valid" in self._sweeps:
-                return self._score(torch.cat(list(self._sweeps["valid"](0, 0)))[: len(nodes)], nodes)
-            return self._score(self.model.inference(self.graph, nodes, x=self.x), nodes)
+            logits = self._swept(self._sweeps["valid"]) if "valid" in self._sweeps else self._exact(nodes)
+            return self.ranks.from_lead(self._score(logits, nodes))  # other processors may round otherwise
 
     def stop(self) -> None:
         """Free what only training needs."""
-        self._sweeps.clear()
+        while self._sweeps:
+            self._sweeps.popitem()[1].close()
         self.optimizer.zero_grad()
         if self.x.dtype != torch.float32:
             self.x = self.x.new_empty(0)
@@ -137,20 +148,50 @@ class Trainer:
             in_host = self.plan.placement != "device" or not tables.fits(self._features.nbytes, self.device)
             self.x = moved(self._features, self.device, in_host and not self._features.is_cuda)
         valid, test = self.graph.valid, self.graph.test
-        with cards.products(tf32=False):
-            logits = self.model.inference(self.graph, torch.cat([valid, test]), x=self.x)
+        self.model.eval()
+        with torch.no_grad(), cards.products(tf32=False):
+            logits = self._exact(torch.cat([valid, test]))
         return self._score(logits[: len(valid)], valid), self._score(logits[len(valid) :], test) if len(test) else None
+
+    def _exact(self, nodes: Tensor) -> Tensor:
+        return infer(self.model, self.graph, nodes, self.x, ranks=self.ranks)[0]
+
+    def _swept(self, sweep: Sweep) -> Tensor:
+        """The output for each of the sweep's nodes, from every rank."""
+        logits = torch.zeros(len(sweep.loader.nodes), self.model.out_channels, device=self.device)
+        for number, (rows, outputs) in enumerate(zip(logits.split(sweep.loader.batch_size), sweep(0), strict=True)):
+            own = rows[self.ranks.part]
+            own.copy_(outputs[: len(own)])
+            if (number + 1) % self.stride == 0:
+                self.ranks.meet()
+        return self.ranks.add_up(logits)
 
     def _learn(self, batch: Batch, step: Key) -> Tensor:
         """The one training step."""
         with self._products():
             with self._autocast():
                 logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
-            loss = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning)
+            loss = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning) / self._seeds_in(step)
             self.optimizer.zero_grad()
             loss.backward()
+        loss = loss.detach() if self.ranks.alone else self._exchange(loss.detach())
         self.optimizer.step()
-        return loss.detach()
+        return loss
+
+    def _seeds_in(self, step: Key) -> Key:
+        """Over all the ranks."""
+        size = self.config.batch_size
+        left = len(self.graph.train) - step % len(self.loader) * size
+        return left.clamp(max=size)[0] if isinstance(left, Tensor) else min(left, size)
+
+    def _exchange(self, loss: Tensor) -> Tensor:
+        """Add up the ranks' gradients and losses, in one message."""
+        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        grads = [(torch.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in parameters]
+        *sums, loss = self.ranks.add_up_in_step(torch.cat([*grads, loss[None]])).split([*map(len, grads), 1])
+        for parameter, grad in zip(parameters, sums, strict=True):
+            parameter.grad = grad.view_as(parameter)
+        return loss[0].clone()  # a view would keep the whole message for an epoch
 
     def _products(self) -> AbstractContextManager[None]:
         return cards.products(tf32=self.config.precision == "tf32" and backends.is_gpu(self.device))

@@ -1,6 +1,5 @@
 import dataclasses
 import errno
-import json
 import os
 import random
 import shutil
@@ -16,29 +15,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagehop.graph import Graph
-from sagehop.runtime import InputError, stopping
+from sagehop.runtime import InputError, launch, stopping
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit, predict
 from sagehop.train.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
+from tests.jobs import QUICK, outcome
 
-QUICK = Config(fanouts=(3, 3), hidden=8, epochs=4, batch_size=12, lr=0.02, norm="batch", device="cpu", out="run")
 KILLS = int(os.environ.get("SAGEHOP_TEST_KILLS", 4))
 RELEASED = Path(__file__).parents[1] / "released"
-
-
-def outcome(folder):
-    lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-    result, state = (
-        json.loads(Path(folder, "result.json").read_text()),
-        Checkpoints(Path(folder, "checkpoints")).latest()[1],
-    )
-    tensors = {**state, "saved": safetensors.torch.load_file(Path(folder, "model.safetensors"))}
-    return (
-        [[line[key] for key in ("epoch", "loss", "steps", "valid")] for line in lines],
-        [result[key] for key in ("best_epoch", "valid", "test", "epochs")],
-        {(group, name): tensor.tolist() for group, named in tensors.items() for name, tensor in named.items()},
-    )
 
 
 def undisturbed(graph, **settings):
@@ -133,9 +118,9 @@ def test_the_time_budget_which_a_launchers_restart_does_not_reset(awkward, monke
     with pytest.raises(Stopped) as stop:
         fit(awkward, QUICK, time_budget=0.5, on_step=lambda *_: [time.sleep(0.05) for _ in range(2000)])
     assert stop.value.reason == "the time budget"
-    assert stopping._spent_by_launcher() == 0
+    assert launch.spent_by_launcher() == 0
     monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
-    monkeypatch.setattr(stopping.psutil.Process, "create_time", lambda _: time.time() - 4000)
+    monkeypatch.setattr(launch.psutil.Process, "create_time", lambda _: time.time() - 4000)
     with pytest.raises(Stopped):
         fit(awkward, QUICK, time_budget=3600, on_step=lambda *_: [time.sleep(0.05) for _ in range(2000)])
 

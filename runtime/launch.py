@@ -1,0 +1,59 @@
+"""This process's place in a job that torchrun or srun started. It imports no torch."""
+
+import os
+import re
+import time
+from typing import NamedTuple
+
+import psutil
+
+from sagehop.runtime.errors import InputError
+
+PORTS = range(15000, 30000)  # below those that the kernel hands out
+
+
+class Launch(NamedTuple):
+    """`host` and `port` are where the ranks find each other."""
+
+    rank: int
+    size: int
+    local_rank: int
+    host: str
+    port: int
+
+
+def find_launch() -> Launch | None:
+    """None for a process on its own. torchrun's variables come first, as srun may have started torchrun."""
+    env = os.environ
+    try:
+        if "RANK" in env and "WORLD_SIZE" in env:
+            if (size := int(env["WORLD_SIZE"])) == 1:
+                return None
+            rank, address = int(env["RANK"]), (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
+            launch = Launch(rank, size, int(env.get("LOCAL_RANK", rank)), *address)
+        # A batch script has SLURM_NTASKS too, and `srun --pty` is a shell, but each is one process.
+        elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and "SLURM_PTY_PORT" not in env:
+            host = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
+            port = PORTS[(int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % len(PORTS)]
+            launch = Launch(
+                int(env["SLURM_PROCID"]), size, int(env["SLURM_LOCALID"]), host, int(env.get("MASTER_PORT", port))
+            )
+        else:
+            return None
+    except (KeyError, ValueError) as error:
+        raise InputError(f"A variable of the launcher is missing or is no number: {error}.") from error
+    if not 0 <= launch.rank < launch.size:
+        raise InputError(f"The launcher's variables make this rank {launch.rank} of {launch.size}.")
+    return launch
+
+
+def first_host(hosts: str) -> str:
+    """Of a list in Slurm's notation, such as `gpu[03-05,09],cpu1`."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
+
+
+def spent_by_launcher() -> float:
+    """torchrun starts a failed job again within the scheduler's same allocation."""
+    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
+        return 0.0
+    return time.time() - psutil.Process(os.getppid()).create_time()

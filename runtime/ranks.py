@@ -1,0 +1,197 @@
+"""The processes of one job, and all that passes between them.
+
+They *meet* before every exchange outside a step, and between steps. One that has to leave, for a signal or
+an error, goes to the next meeting with its reason, from wherever it is. So all end together and for that reason.
+"""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from sagehop.runtime.errors import RankLostError, SagehopError
+from sagehop.runtime.stopping import Stopped, Stopper
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """With no groups it is a process on its own, for which every exchange is free.
+
+    Attributes:
+        rank, size: This process's number, and how many there are.
+        neighbours: The ranks on this machine, this one included.
+        part: This rank's share of a batch.
+    """
+
+    def __init__(self, control: Any = None, data: Any = None, stopper: Stopper | None = None, timeout: float = 0):
+        """`control` is a Gloo group for meetings, and `data` a group for the device's tensors."""
+        self.rank: int = control.rank() if control else 0
+        self.size: int = control.size() if control else 1
+        self.neighbours, self.part = 1, slice(self.rank, None, self.size)
+        self._control, self._data, self._stopper, self._timeout = control, data, stopper or Stopper(), timeout
+        self._on_nccl = data is not None and dist.get_backend(data) == "nccl"
+        self._met, self._agreed, self._out_of_turn = time.monotonic(), False, False
+
+    @property
+    def alone(self) -> bool:
+        return self._control is None
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that writes files."""
+        return self.rank == 0
+
+    def meet(self) -> None:
+        """Wait for every rank. If one must stop, all raise its reason."""
+        if not self.alone:
+            with self._stopper.held():
+                reason = self._first_reason(self._stopper.reason)
+                if isinstance(reason, SagehopError):
+                    raise reason
+                if reason:
+                    self._stopper.ask(reason)
+                    self._stopper.check()
+        else:
+            self._stopper.check()
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's `value`."""
+        if self.alone:
+            return [value]
+        with self._meeting():
+            return self._gather(value)
+
+    def from_lead(self, value: Any) -> Any:
+        """The first rank's `value`."""
+        box = [value]
+        if not self.alone:
+            with self._meeting():
+                dist.broadcast_object_list(box, 0, self._control)
+        return box[0]
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """The sum over the ranks, in place."""
+        if not self.alone:
+            with self._meeting():
+                dist.all_reduce(tensor, group=self._data)
+        return tensor
+
+    def add_up_in_step(self, tensor: Tensor) -> Tensor:
+        """The same with no meeting, so that a CUDA graph can hold it."""
+        if not self.alone:
+            with self._connected():
+                dist.all_reduce(tensor, group=self._data)
+        return tensor
+
+    def share(
+        self, work: Callable[[Tensor], tuple[Tensor, ...]], chunks: Sequence[Tensor]
+    ) -> Iterator[tuple[Tensor, ...]]:
+        """`map(work, chunks)`, with each chunk computed by one rank. Each result has a row for each of its items."""
+        if self.alone:
+            yield from map(work, chunks)
+            return
+        for start in range(0, len(chunks), self.size):
+            turn = chunks[start : start + self.size]
+            own = work(turn[self.rank] if self.rank < len(turn) else turn[0][:0])
+            results = [
+                own if rank == self.rank else tuple(part.new_empty(len(chunk), part.size(1)) for part in own)
+                for rank, chunk in enumerate(turn)
+            ]
+            with self._meeting():
+                for (rank, parts), place in itertools.product(enumerate(results), range(len(own))):
+                    dist.broadcast(parts[place], rank, self._data)
+            yield from results
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Around steps. A rank that fails in one cannot tell the others, as they wait in that step's exchange."""
+        self._out_of_turn = True
+        yield
+        self._out_of_turn = False
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Ends the process if meetings stop. NCCL's own time-out does not see into a CUDA graph."""
+        over, self._met = threading.Event(), time.monotonic()
+
+        def watch() -> None:
+            while not over.wait(self._timeout / 10):
+                if time.monotonic() - self._met > self._timeout:
+                    _abandon(f"No step has ended for {self._timeout:g} s")
+
+        if self._on_nccl:
+            threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def leave(self, error: BaseException) -> None:
+        """Tell the others why, and wait until the first rank has saved: launchers kill a job once one rank exits."""
+        if self.alone or self._out_of_turn or not isinstance(error, Stopped | SagehopError):
+            return
+        with self._stopper.held(), suppress(RankLostError):
+            if not self._agreed:
+                self._first_reason(error.reason if isinstance(error, Stopped) else error)
+            with self._connected():
+                dist.barrier(self._control)
+
+    def _first_reason(self, own: str | SagehopError | None) -> str | SagehopError | None:
+        with self._connected():
+            dist.all_reduce(leaving := torch.tensor([int(own is not None)]), group=self._control)
+            self._met, self._agreed = time.monotonic(), bool(leaving)
+            return next(filter(None, self._gather(own))) if self._agreed else None
+
+    def _gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        dist.all_gather_object(values, value, self._control)
+        return values
+
+    @contextmanager
+    def _meeting(self) -> Iterator[None]:
+        with self._stopper.held():
+            self.meet()
+            with self._connected():
+                yield
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # Gloo raises nothing more specific
+            self._out_of_turn = True
+            if self._on_nccl and not self._stopper.reason:
+                _abandon(str(error))
+            raise RankLostError(str(error).splitlines()[0]) from error
+
+
+class _Total(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, ranks: Ranks) -> Tensor:
+        ctx.ranks = ranks
+        return ranks.add_up_in_step(tensor.clone())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.ranks.add_up_in_step(grad.clone(memory_format=torch.contiguous_format)), None
+
+
+def total(tensor: Tensor, ranks: Ranks | None) -> Tensor:
+    """The differentiable sum over the ranks, inside a step."""
+    return tensor if ranks is None else _Total.apply(tensor, ranks)
+
+
+def _abandon(cause: str) -> None:
+    """Any orderly exit would wait for a kernel that waits for the lost rank."""
+    os.write(2, f"error: {RankLostError(cause)}\n".encode())
+    os._exit(1)

@@ -1,0 +1,62 @@
+"""The gradient exchange inside the replayed step. With no GPU, each rank has a stand-in, and Gloo plays NCCL."""
+
+import dataclasses
+import signal
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.testing import assert_close
+
+from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.stopping import Stopped
+from sagehop.train import Config, fit
+from sagehop.train.trainer import Trainer
+from tests.jobs import as_ranks, assert_same_within_rounding
+from tests.standin import StandIn
+
+TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled", epochs=2)
+CASES = {"replayed": {}, "uncaptured": {"capture": False, "validation": "exact"}, "norm": {"norm": "batch"}}
+
+
+def train_each(rank, graph, device):
+    card = None if device == "cpu" or torch.cuda.is_available() else StandIn(pytest.MonkeyPatch())
+    if card:
+        card.hurry(4096)
+    with pytest.raises(Stopped):
+        stop = lambda done, _: (rank, done) == (1, 1) and signal.raise_signal(signal.SIGTERM)  # noqa: E731
+        fit(graph, TINY, device=device, out=f"{device}-replayed", on_step=stop)
+    runs = [fit(graph, TINY, **settings, device=device, out=f"{device}-{name}") for name, settings in CASES.items()]
+    return [line["loss"] for line in runs[-1].history], card and [graph.replays for graph in card.graphs]
+
+
+def test_two_cards_give_the_cpus_run(gpu, awkward):
+    if gpu.real and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    answers, on_cpu = (as_ranks(2, train_each, awkward, device) for device in ("auto", "cpu"))
+    assert answers[0] == answers[1] and (gpu.real or answers[0][1] == [4, 1, 5, 1])
+    assert_close(answers[0][0], on_cpu[0][0], atol=0, rtol=1e-3)
+    with gpu.off():
+        for name in ("replayed", "uncaptured"):
+            alone = fit(awkward, TINY, **CASES[name], device="cpu", out=name)
+            assert_same_within_rounding(f"auto-{name}", alone.folder, slack=3)
+
+
+def as_a_job_of_one(_, graph):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    config, losses = dataclasses.replace(TINY, norm="batch"), []
+    for ranks in (Ranks(dist.new_group(backend="gloo"), dist.new_group(backend="nccl"), timeout=60), Ranks()):
+        trainer = Trainer(graph, config, ranks)
+        with ranks.watched():
+            losses.append(torch.stack([loss for epoch in range(3) for loss in trainer.steps(epoch)]).tolist())
+        trainer.validate()
+        trainer.final_scores()
+    dist.destroy_process_group()
+    return losses
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_one_card_can_capture_nccl_and_shut_it_down(awkward):
+    (losses,) = as_ranks(1, as_a_job_of_one, awkward, patience=100)
+    assert isinstance(losses, list), losses
+    assert_close(*losses, atol=0, rtol=1e-4)

@@ -1,0 +1,81 @@
+"""Running a function as the ranks of one job, and comparing the runs that come of it."""
+
+import json
+import multiprocessing
+import os
+import socket
+import traceback
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from sagehop.train import Config
+from sagehop.train.checkpoints import Checkpoints
+
+QUICK = Config(fanouts=(3, 3), hidden=8, epochs=4, batch_size=12, lr=0.02, norm="batch", device="cpu", out="run")
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+
+_context = multiprocessing.get_context("forkserver")  # real processes, which need not each import torch
+_context.set_forkserver_preload(["sagehop.train.job", "sagehop.train.predicting", "torch.utils.tensorboard", "pytest"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def as_ranks(size, function, *args, variables=None, patience=200):
+    """What `function(rank, *args)` returned or raised in each process, or None where one died or was late."""
+    shared, ends = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), "OMP_NUM_THREADS": "1"}, []
+    torch.save((function, args), "job.pt")
+    for rank in range(size):
+        own = variables(rank) if variables else {"RANK": str(rank), "WORLD_SIZE": str(size)}
+        reader, writer = _context.Pipe(duplex=False)
+        process = _context.Process(target=_run, args=(rank, os.getcwd(), shared | own, writer))
+        process.start()
+        writer.close()
+        ends.append((process, reader))
+    try:
+        return [_answer(reader, patience) for _, reader in ends]
+    finally:
+        for process, _ in ends:
+            process.kill()
+
+
+def _run(rank, folder, environment, writer):
+    os.chdir(folder)
+    os.environ.update(environment)
+    function, args = torch.load("job.pt", weights_only=False)
+    try:
+        writer.send(function(rank, *args))
+    except BaseException as error:
+        traceback.print_exc()
+        writer.send(f"{type(error).__name__}: {getattr(error, 'reason', error)}")
+
+
+def _answer(reader, patience):
+    try:
+        return reader.recv() if reader.poll(patience) else None
+    except EOFError:
+        return None
+
+
+def assert_same_within_rounding(folder, other, slack=1):
+    (lines, result, tensors), theirs = outcome(folder), outcome(other)
+    torch.testing.assert_close((lines, result), theirs[:2], atol=0, rtol=1e-4 * slack)
+    torch.testing.assert_close(tensors, theirs[2], atol=2e-4 * slack, rtol=1e-3 * slack)
+
+
+def outcome(folder):
+    lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    result, state = (
+        json.loads(Path(folder, "result.json").read_text()),
+        Checkpoints(Path(folder, "checkpoints")).latest()[1],
+    )
+    tensors = {**state, "saved": safetensors.torch.load_file(Path(folder, "model.safetensors"))}
+    return (
+        [[line[key] for key in ("epoch", "loss", "steps", "valid")] for line in lines],
+        [result[key] for key in ("best_epoch", "valid", "test", "epochs")],
+        {(group, name): tensor.tolist() for group, named in tensors.items() for name, tensor in named.items()},
+    )
