@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 CPU_TORCH ?= torch==2.13.0+cpu
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check image-check
 
 demo: $(VENV)/.installed
 	$(BIN)/sagehop train demo
@@ -17,6 +17,10 @@ test: $(VENV)/.installed-test
 # This alone installs nothing: it uses the Python that is there. CORA is a folder with Cora/raw.
 gpu-check:
 	$(PYTHON) -m sagehop gpu-check --tests tests/gpu --out '$(or $(OUT),.)' $(if $(CORA),--data-root '$(CORA)') $(FLAGS)
+
+# Builds an image with buildah, and trains in it. See docker/check-image.
+image-check:
+	docker/check-image $(or $(TARGET),cpu) $(FLAGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
