@@ -67,12 +67,13 @@ def predict(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
     device: Annotated[str, typer.Option(help=HELP["device"], metavar="auto|cpu|cuda")] = "auto",
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
+    scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
     distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
 ) -> None:
     """Write a trained model's exact prediction for each node, by your own ids."""
     import sagehop.train
 
-    options: dict[str, Any] = {"device": device, "data_root": data_root, "distributed": distributed}
+    options: dict[str, Any] = {"device": device, "data_root": data_root, "scratch": scratch, "distributed": distributed}
     with log_lines(leads := is_first_rank(distributed)):
         sagehop.train.predict(run, dataset, out, nodes=nodes, embeddings=embeddings, **options)
     if leads:

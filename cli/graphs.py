@@ -34,7 +34,7 @@ def info(
     from sagehop.graph import audit, load_dataset
 
     with log_lines():
-        graph = load_dataset(dataset, data_root, mmap=True)
+        graph = load_dataset(dataset, data_root, mmap=True, verify=False)
     if as_json:
         print(json.dumps({**graph.info(), **({"audit": graph.audit} if graph.audit else {})}, indent=2))
         return

@@ -15,6 +15,7 @@ from sagehop.train import Config
 def train(
     dataset: Annotated[str | None, typer.Argument(help=f"{HELP['dataset']}  [default: demo]")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and print what the job would need.")] = False,
     **flags: Any,
 ) -> None:
     """Train GraphSAGE, and print its exact scores.
@@ -22,6 +23,8 @@ def train(
     Flags override the config file, which overrides the dataset's recipe, which overrides the defaults below.
     """
     settings = Config.resolve(dataset, config, **{name: value for name, value in flags.items() if value is not None})
+    if dry_run:
+        return _print_needs(settings)
     from sagehop.runtime.stopping import RESUMABLE, Stopped, stopping
 
     leads = is_first_rank(settings.distributed)
@@ -41,3 +44,13 @@ def train(
         return
     test = "" if result.test is None else f", test {result.test:.4f}"
     print(f"{result.metric}: valid {result.valid:.4f}{test} (epoch {result.best_epoch})\nRun folder: {result.folder}")
+
+
+def _print_needs(settings: Config) -> None:
+    """As comments below the settings, so that the whole is valid as --config."""
+    from sagehop.graph import load_dataset
+    from sagehop.train.sizing import dry_run
+
+    with log_lines():
+        sizing = dry_run(load_dataset(str(settings.dataset), settings.data_root, mmap=True), settings)
+    print(sizing.config.to_toml(), *(f"# {line}" for note in sizing.notes for line in note.splitlines()), sep="\n")

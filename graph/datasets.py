@@ -15,15 +15,18 @@ DEMO_SCALE = 0.01
 NAMES = ("demo", *planetoid.FOLDERS, *ogb.DATASETS)
 
 
-def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: bool | None = None) -> Graph:
+def load_dataset(
+    dataset: PathLike, data_root: PathLike | None = None, *, mmap: bool | None = None, verify: bool = True
+) -> Graph:
     """Load a named dataset or a store.
 
     Args:
         dataset: `demo`, `cora`, `citeseer`, `pubmed`, `ogbn-products` or `ogbn-arxiv` in any letter case,
             else a store's path. Write `./cora` for a store that has a dataset's name.
         data_root: Where downloads lie, as PyG and OGB lay them out. By default our cache folder.
-        mmap: Whether to map a store. By default it is verified, and read if it fits in half the free memory,
+        mmap: Whether to map a store. By default it is read if it fits in half the free memory,
             but mapped under torchrun or srun, so that the ranks share it.
+        verify: Whether to check a mapped store's hash, as a read one's always is.
     """
     name = dataset.lower() if isinstance(dataset, str) else None
     if name == "demo":
@@ -33,9 +36,8 @@ def load_dataset(dataset: PathLike, data_root: PathLike | None = None, *, mmap: 
     path = ogb.cached_store(name, downloads(data_root)) if name in ogb.DATASETS else as_path(dataset)
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
-    if mmap is not None:
-        return Graph.open(path, mmap=mmap)
-    return Graph.open(path, mmap=bool(find_launch()) or store.size(path) > free_memory() / 2, verify=True)
+    mmap = bool(find_launch()) or store.size(path) > free_memory() / 2 if mmap is None else mmap
+    return Graph.open(path, mmap=mmap, verify=verify)
 
 
 def downloads(data_root: PathLike | None) -> Path:

@@ -28,7 +28,7 @@ STRAY_LABELS = 0.08  # nodes labelled at random, which caps accuracy near 93%
 SIGNAL = 0.16  # a class mean's deviation in each feature, beside noise of 1
 
 MIN_SCALE = 0.001
-BYTES_AT_SCALE_ONE = 3 << 30
+BYTES_AT_SCALE_ONE = 1_900_000_000
 CHUNK = 1 << 21
 
 
@@ -46,7 +46,10 @@ def generate(scale: float = 1.0, seed: int = 0) -> Graph:
     share /= share.sum()
     home = np.searchsorted(share.cumsum(), (np.arange(count) + 0.5) / count)  # class, in hidden order
     ids = rng.permutation(count)  # hidden place: node id
-    indptr, indices = _symmetric_csr(_draw_edges(rng, home, ids, edges), count)
+    pairs = np.empty(2 * edges, np.int64)  # its second half costs nothing until the reverse edges go there
+    _draw_edges(rng, home, ids, pairs[:edges])
+    indptr, indices = _symmetric_csr(pairs, count)
+    del pairs
 
     y = np.empty(count, np.int64)
     y[ids] = np.where(rng.random(count) < STRAY_LABELS, rng.permutation(home), home)
@@ -62,9 +65,9 @@ def generate(scale: float = 1.0, seed: int = 0) -> Graph:
     return Graph.from_csr(indptr, indices, x=x, y=y, train=train, valid=valid, test=test)
 
 
-def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, edges: int) -> np.ndarray:
-    """`edges` distinct pairs of node ids, each packed as `smaller << 32 | larger`."""
-    count = len(home)
+def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, pairs: np.ndarray) -> None:
+    """Fill `pairs` with distinct pairs of node ids, each packed as `smaller << 32 | larger`."""
+    count, edges = len(home), len(pairs)
     largest = round(MAX_DEGREE * min(1.0, count / NODES) ** 0.5)
     # A small graph has few communities. Popularity then varies within them, or one class would fill the train split.
     run = min(COMMUNITY, round(COMMUNITY * count / NODES))
@@ -73,7 +76,7 @@ def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, edges: int) -
     degree = np.minimum(np.ceil(weight * (2 * edges / weight.sum())), 0.9 * largest).astype(np.int64)
 
     # Repeats thin out a hub's edges, so the largest hub takes no part in the draw and gets its own.
-    pairs, found, degree[0] = np.empty(edges, np.int64), largest, 0
+    found, degree[0] = largest, 0
     pairs[:found] = _pack(ids[0], ids[1 + rng.choice(count - 1, largest, replace=False)])
 
     # A stub is one end of an edge. Each scope is a range of stubs, so a uniform draw from it follows degree.
@@ -84,6 +87,7 @@ def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, edges: int) -
     starts = [np.maximum(community_start, class_start), class_start, np.zeros_like(home)]
     stops = [np.minimum(community_start + COMMUNITY, class_stop), class_stop, np.full_like(home, count)]
     low, high = first_stub[np.stack(starts, 1)], first_stub[np.stack(stops, 1)]
+    del starts, stops, class_start, class_stop, community_start, popularity, weight
 
     in_community = IN_COMMUNITY
     while found < edges:  # draw again for what self-loops and repeats took away
@@ -96,21 +100,22 @@ def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, edges: int) -
             pairs[start : start + size] = np.where(one == other, pairs[0], _pack(ids[one], ids[other]))
         pairs[found:].sort()
         pairs.sort(kind="stable")  # merges the sorted runs
-        distinct = np.concatenate([[True], pairs[1:] != pairs[:-1]])
-        found = np.count_nonzero(distinct)
-        pairs[:found] = pairs[distinct]
+        distinct, found = np.concatenate([[True], pairs[1:] != pairs[:-1]]), 0
+        for start in range(0, edges, CHUNK):
+            kept = pairs[start : start + CHUNK][distinct[start : start + CHUNK]]
+            pairs[found : (found := found + len(kept))] = kept
         in_community = 0  # there, the hubs have run out of new neighbours
-    return pairs
 
 
 def _pack(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.minimum(one, other) << 32 | np.maximum(one, other)
 
 
-def _symmetric_csr(pairs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    both = np.concatenate([pairs, pairs])
+def _symmetric_csr(both: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """From packed pairs in the first half of `both`."""
+    pairs, reverses = np.split(both, 2)
     for start in range(0, len(pairs), CHUNK):
         part = pairs[start : start + CHUNK]
-        both[start : start + len(part)] = part >> 32 | (part & 0xFFFFFFFF) << 32
+        reverses[start : start + CHUNK] = part >> 32 | (part & 0xFFFFFFFF) << 32
     both.sort()
     return np.searchsorted(both, np.arange(count + 1) << 32), both.astype(np.int32)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import checks, csr, store
+from sagehop.graph.sparse import SparseRows, as_features
 from sagehop.runtime import InputError
 from sagehop.runtime.files import PathLike
 
@@ -29,7 +30,8 @@ class Graph:
     Attributes:
         indptr: int64 (N + 1,). The edges into node v are positions `indptr[v]` to `indptr[v + 1]`.
         indices: int32 (E,). The source of each edge.
-        x: float32 (N, F). Finite features. F is 0 if none were given.
+        x: float32 (N, F). Finite features. F is 0 if none were given. A large table that was given
+            sparse, and is nearly all zeros, is a `SparseRows`.
         y: Classes are int64 (N,), from 0, with -1 for an unlabelled node. Several labels are int8 (N, L),
             of 0 and 1, with a row of -1 for one. A regression's targets are float64 (N,), with NaN for one.
         train, valid, test: int64 ids of labelled nodes, none twice. Empty if not given.
@@ -39,7 +41,7 @@ class Graph:
 
     indptr: Tensor
     indices: Tensor
-    x: Tensor
+    x: Any
     y: Tensor
     train: Tensor
     valid: Tensor
@@ -76,9 +78,9 @@ class Graph:
             splits[name] = checks.as_nodes([] if nodes is None else nodes, count, name).to(device)
             if nodes is not None and len(splits[name]) == 0:
                 raise InputError(f"The {name} split is empty.")
-        x = torch.empty(count, 0, device=device) if x is None else checks.as_tensor(x, "x")
+        x = torch.empty(count, 0, device=device) if x is None else as_features(x, device)
         y = torch.full((count,), checks.UNLABELLED, device=device) if y is None else checks.as_labels(y, regression)
-        graph = cls(indptr, indices, x.to(device, torch.float32).contiguous(), y.to(device), **splits)
+        graph = cls(indptr, indices, x, y.to(device), **splits)
         graph.check()
         return graph
 
@@ -97,7 +99,7 @@ class Graph:
         return cls.from_csr(indptr, indices, x=data.x, y=data.y, regression=regression, **given)
 
     def to_pyg(self) -> "Data":
-        """As a PyG `Data`, with its edges sorted by target."""
+        """As a PyG `Data`, with dense features and its edges sorted by target."""
         from torch_geometric.data import Data
         from torch_geometric.utils import index_to_mask
 
@@ -108,7 +110,7 @@ class Graph:
             for name, mask in SPLIT_MASKS.items()
             if len(nodes := getattr(self, name))
         }
-        return Data(x=self.x, edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
+        return Data(x=self.x.to_dense(), edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
 
     @classmethod
     @torch.inference_mode(False)
@@ -119,6 +121,9 @@ class Graph:
         """
         arrays, imported = store.read(Path(path), mmap=mmap, verify=verify or not mmap)
         fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if "x" not in fields:
+            *parts, width = map(fields.pop, store.SPARSE)
+            fields["x"] = SparseRows(parts[0], parts[1], parts[2], int(width))
         return cls(**fields, **imported)
 
     def save(self, path: PathLike) -> None:
@@ -133,8 +138,8 @@ class Graph:
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
-        moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self._tensors().items()}
-        same = all(moved[name] is tensor for name, tensor in self._tensors().items())
+        moved: dict[str, Any] = {name: getattr(self, name).to(device) for name in store.ARRAYS}
+        same = all(moved[name] is getattr(self, name) for name in moved)
         return self if same else dataclasses.replace(self, **moved)
 
     @property
@@ -152,6 +157,10 @@ class Graph:
     @property
     def num_features(self) -> int:
         return self.x.size(1)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._tensors().values())
 
     @property
     def num_classes(self) -> int:
@@ -202,7 +211,7 @@ class Graph:
         if self._receipt.covers(*self._tensors().values()):
             return
         for name, tensor in self._tensors().items():
-            forms = store.ARRAYS[name]
+            forms = (store.ARRAYS | store.SPARSE)[name]
             if (str(tensor.dtype).removeprefix("torch."), tensor.dim()) not in forms or tensor.device != self.device:
                 wanted = " or ".join(f"{dtype} with {dims} dimension(s)" for dtype, dims in forms)
                 raise InputError(
@@ -213,7 +222,7 @@ class Graph:
         for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
             if tensor is not None and len(tensor) != self.num_nodes:
                 raise InputError(f"{name} has {len(tensor):,} rows, but there are {self.num_nodes:,} nodes.")
-        checks.check_finite(self.x)
+        self.x.check() if isinstance(self.x, SparseRows) else checks.check_finite(self.x)
         checks.check_labels(self.y)
         self._check_splits()
         self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0
@@ -236,10 +245,15 @@ class Graph:
             raise InputError(f"The {' and '.join(homes)} splits overlap: each holds node {node}.")
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in store.ARRAYS}
+        tensors = {name: getattr(self, name) for name in store.ARRAYS}
+        if isinstance(x := self.x, SparseRows):
+            del tensors["x"]
+            tensors |= {"x_indptr": x.indptr, "x_indices": x.indices, "x_values": x.values}
+        return tensors
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {name: tensor.contiguous().numpy(force=True) for name, tensor in self._tensors().items()}
+        arrays = {name: tensor.contiguous().numpy(force=True) for name, tensor in self._tensors().items()}
+        return arrays if "x" in arrays else {**arrays, "x_width": np.array([self.x.width], np.int64)}
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features})"

@@ -1,7 +1,8 @@
 """A graph on disk: a folder with `graph.json` and one `.npy` file for each array.
 
-An imported graph also has `ids.arrow` and `encoding.json`, and its audit is in `graph.json`. Version 1
-had none of those, and only classes as labels; it is read as it is.
+An imported graph also has `ids.arrow` and `encoding.json`, and its audit is in `graph.json`. Sparse features
+are four arrays in place of `x`. Version 2 had no sparse features, and version 1 no imports and only classes as
+labels; both are read as they are.
 """
 
 import json
@@ -20,7 +21,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.files import atomic, require_vacant
 from sagehop.runtime.manifest import Manifest
 
-MANIFEST = Manifest("store", "graph.json", version=2)
+MANIFEST = Manifest("store", "graph.json", version=3)
 ARRAYS = {  # name: its possible (dtype, dimensions)
     "indptr": [("int64", 1)],
     "indices": [("int32", 1)],
@@ -30,8 +31,19 @@ ARRAYS = {  # name: its possible (dtype, dimensions)
     "valid": [("int64", 1)],
     "test": [("int64", 1)],
 }
+SPARSE = {
+    "x_indptr": [("int64", 1)],
+    "x_indices": [("int32", 1)],
+    "x_values": [("float32", 1)],
+    "x_width": [("int64", 1)],
+}
 IDS = "ids.arrow"
 PIECE = 1 << 22
+
+
+def forms(sparse: bool) -> dict[str, list[tuple[str, int]]]:
+    """The arrays of a store with sparse features, or with dense ones."""
+    return {name: form for name, form in ARRAYS.items() if name != "x"} | SPARSE if sparse else ARRAYS
 
 
 @dataclass
@@ -57,7 +69,8 @@ def building(path: Path) -> Iterator[Draft]:
         draft.scratch.mkdir(parents=True)
         yield draft
         shutil.rmtree(draft.scratch)
-        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS}
+        names = forms(sparse=not (folder / "x.npy").exists())
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
         write_encoding(folder, draft.encoding)
         MANIFEST.write(
             folder,
@@ -82,13 +95,13 @@ def read(path: Path, *, mmap: bool, verify: bool) -> tuple[dict[str, np.ndarray]
     """The arrays, and `Graph`'s ids, encoding and audit."""
     manifest = MANIFEST.read(path, shapes=dict, digest=str)
     arrays = {}
-    for name, forms in ARRAYS.items():
+    for name, allowed in forms(sparse="x" not in manifest["shapes"]).items():
         file = path / f"{name}.npy"
         try:
             array = np.load(file, mmap_mode="c" if mmap else None, allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
-        if (array.dtype, array.ndim) not in forms or list(array.shape) != manifest["shapes"].get(name):
+        if (array.dtype, array.ndim) not in allowed or list(array.shape) != manifest["shapes"].get(name):
             raise InputError(f"The store's {file} is damaged: it does not match {MANIFEST.file}.")
         arrays[name] = np.ascontiguousarray(array).view(np.ndarray)
     encoding, ids = read_encoding(path), _read_ids(path / IDS) if manifest.get("ids") else None
@@ -109,7 +122,7 @@ def size(path: Path) -> int:
 def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None) -> str:
     """A hash of all that decides what a model learns and what its outputs mean."""
     state = xxhash.xxh3_128()
-    for name in ARRAYS:
+    for name in forms(sparse="x" not in arrays):
         array = arrays[name]
         state.update(f"{name}{array.shape}".encode())
         if isinstance(array, np.memmap):  # through the map, its pages would count as our memory

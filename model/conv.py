@@ -164,15 +164,19 @@ class SAGEConv(pyg.SAGEConv):
 
     def _messages(self, x_src: Tensor, num_dst: int, num_edges: int, rowwise: Rowwise = operator.call) -> Messages:
         """The work that is done once for each source, however many blocks then use it."""
-        dtype = ops.compute_dtype(x_src)
-        if self.project:
-            x_src = rowwise(lambda x: ops.linear(x.to(dtype), self.lin.weight, self.lin.bias, Activation()), x_src)
+        dtype, first = ops.compute_dtype(x_src), self._multiplies_first(len(x_src), num_dst, num_edges)
+
+        def message(x: Tensor) -> Tensor:
+            x = ops.linear(x.to(dtype), self.lin.weight, self.lin.bias, Activation()) if self.project else x
+            return ops.linear(x.to(dtype), self.lin_l.weight) if first else x
+
+        return Messages(rowwise(message, x_src) if first or self.project else x_src, first)
+
+    def _multiplies_first(self, num_src: int, num_dst: int, num_edges: int) -> bool:
         narrow, wide = self.lin_l.weight.shape
         aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
-        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + len(x_src) * wide) * narrow
-        if self._is_linear and multiplying_first < aggregating_first:
-            return Messages(rowwise(lambda x: ops.linear(x.to(dtype), self.lin_l.weight), x_src), True)
-        return Messages(x_src, False)
+        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + num_src * wide) * narrow
+        return self._is_linear and multiplying_first < aggregating_first
 
     def _update(
         self,

@@ -7,14 +7,15 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
-from sagehop.graph import Graph
-from sagehop.model import norms, ops
+from sagehop.graph import Graph, SparseRows
+from sagehop.model import norms, ops, sparse
 from sagehop.model.conv import Messages, SAGEConv, being_traced, has_hooks, is_plain_linear
 from sagehop.model.inference import infer
 from sagehop.model.kernels import Activation
 from sagehop.model.norms import NORMS
 from sagehop.runtime import InputError, backends, pinned
 from sagehop.runtime.arguments import whole
+from sagehop.runtime.files import PathLike, as_path
 from sagehop.runtime.hashing import Key, Purpose, derive, fresh_seed
 from sagehop.sampler import Batch, Block
 from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
@@ -81,7 +82,7 @@ class GraphSAGE(nn.Module):
     @torch.compiler.disable
     def forward(
         self,
-        x: Tensor,
+        x: Tensor | SparseRows,
         batch: Any = None,
         *,
         edge_index: Any = None,
@@ -114,31 +115,38 @@ class GraphSAGE(nn.Module):
         rate, input_rate = (self.dropout, self.input_dropout) if self.training else (0.0, 0.0)
         if dropout_key is None:
             dropout_key = (fresh_seed(),) if rate or input_rate else ()
-        h, rows = x, hops[0][1]  # the outermost hop reads the whole table by node id
-        if input_rate or self.normalize_features:
+        h: Any = x
+        rows = hops[0][1]  # the outermost hop reads the whole table by node id
+        densify = isinstance(x, SparseRows) and not sparse.serves(self, x)
+        if input_rate or self.normalize_features or densify:
             sources = None
             if rows is not None:
                 block, sources = relabel(Hop(hops[0][0], rows))
-                h, hops[0], rows = ops.take(x, sources), (block, rows), None
+                h = x.take(sources) if isinstance(x, SparseRows) else ops.take(x, sources)
+                hops[0], rows = (block, rows), None
             key = derive(Purpose.DROPOUT, *dropout_key, -1) if input_rate else 0
+            h, dropout = h.to_dense() if densify else h, Activation(input_rate, key, sources, relu=False)
             h = self._normalized(h) if self.normalize_features else h
-            h = ops.activate(h, Activation(input_rate, key, sources, relu=False))
+            h = sparse.dropped(h, dropout) if isinstance(h, SparseRows) else ops.activate(h, dropout)
         for index, (block, nodes) in enumerate(hops):
             activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
             h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
             h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index), None
         return h
 
-    def inference(self, graph: Graph, nodes: Any = None, *, x: Tensor | None = None) -> Tensor:
+    def inference(
+        self, graph: Graph, nodes: Any = None, *, x: Tensor | SparseRows | None = None, scratch: PathLike | None = None
+    ) -> Tensor:
         """The exact output for `nodes`, with every neighbour and no dropout, computed layer by layer.
 
-        Each layer is computed in chunks, and only for the nodes that the result depends on. Two
-        layers' outputs are held at a time; on a GPU, one that does not fit goes in host memory.
+        Each layer is computed in chunks, and only for the nodes that the result depends on. Two layers'
+        outputs are held at a time; one that does not fit goes from a GPU to host memory, and on the CPU to disk.
 
         Args:
             graph: The graph.
             nodes: Ids, in the order wanted, or a boolean mask. By default every node.
             x: Features to use in place of `graph.x`.
+            scratch: The folder for that. By default the temporary one.
         """
         x = graph.x if x is None else x
         _check_table(x, graph.num_nodes)
@@ -146,15 +154,15 @@ class GraphSAGE(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                return infer(self, graph, nodes, x)[0]
+                return infer(self, graph, nodes, x, scratch=as_path(scratch) if scratch else None)[0]
         finally:
             for module, training in modes.items():
                 module.training = training
 
-    def _normalized(self, x: Tensor) -> Tensor:
-        return nn.functional.normalize(x, p=1)
+    def _normalized(self, x: Any) -> Any:
+        return x.normalized() if isinstance(x, SparseRows) else nn.functional.normalize(x, p=1)
 
-    def _hops(self, x: Tensor, batch: Any) -> list[tuple[Block, Tensor | None]]:
+    def _hops(self, x: Tensor | SparseRows, batch: Any) -> list[tuple[Block, Tensor | None]]:
         """Each layer's block, with its targets' node ids unless they are all the nodes."""
         hops: list[tuple[Block, Tensor | None]]
         if isinstance(batch, Batch):
@@ -197,7 +205,7 @@ class GraphSAGE(nn.Module):
     def _layer(
         self,
         index: int,
-        h: Tensor,
+        h: Any,
         block: Block,
         rows: Tensor | None,
         activation: Activation,
@@ -210,6 +218,11 @@ class GraphSAGE(nn.Module):
         """
         conv: Any = self.convs[index]
         norm, hidden = self.norms[index], index < self.num_layers - 1
+        if isinstance(h, SparseRows):
+            targets = torch.arange(block.num_dst, dtype=torch.int32, device=h.device) if rows is None else rows
+            out = sparse.convolve(conv, h, block, targets, messages, by_id=rows is not None)
+            out = ops.activate(norms.apply(norm, out, None), activation) if hidden else out
+            return out if self.residual is None else out + sparse.linear(h, targets, self.residual.weight)
         fused = messages is not None or self._fused(index, h)
         if rows is not None and messages is None:
             needs_grad = h.requires_grad and torch.is_grad_enabled()
@@ -235,10 +248,10 @@ class GraphSAGE(nn.Module):
         return out
 
 
-def _check_table(x: Tensor, num_nodes: int) -> None:
-    if not isinstance(x, Tensor) or x.layout != torch.strided:
-        raise InputError("x must be a dense tensor of features.")
-    if x.dim() != 2 or len(x) != num_nodes:
+def _check_table(x: Tensor | SparseRows, num_nodes: int) -> None:
+    if not (isinstance(x, SparseRows) or (isinstance(x, Tensor) and x.layout == torch.strided)):
+        raise InputError("x must be a dense tensor of features, or a SparseRows.")
+    if len(x.shape) != 2 or len(x) != num_nodes:
         raise InputError(
             f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's {num_nodes:,} nodes. "
             "Pass graph.x, not graph.x[batch.n_id]."

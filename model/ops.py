@@ -47,7 +47,7 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     return kernels_for(x).take(x, rows)
 
 
-def compute_dtype(x: Tensor) -> torch.dtype:
+def compute_dtype(x: Any) -> torch.dtype:
     """Autocast's dtype where it applies, else that of `x`."""
     if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
         return torch.get_autocast_dtype(x.device.type)
@@ -59,7 +59,7 @@ def _dense(x: Tensor) -> Tensor:
     return (x if torch.is_grad_enabled() else x.detach()).contiguous()
 
 
-def _saved(ctx: Any) -> tuple[Any, ...]:
+def saved(ctx: Any) -> tuple[Any, ...]:
     if torch.is_grad_enabled():
         raise NotImplementedError("sagehop's fused layers have no second derivative, so create_graph cannot be used.")
     return ctx.saved_tensors
@@ -88,10 +88,10 @@ class _Aggregate(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad_src, saved = None, _saved(ctx)
+        grad_src, tensors = None, saved(ctx)
         if ctx.needs_input_grad[0]:
             grad_src = ctx.kernels.aggregate_backward(
-                grad.contiguous(), ctx.block, ctx.reduce, saved[0], ctx.width, ctx.shared
+                grad.contiguous(), ctx.block, ctx.reduce, tensors[0], ctx.width, ctx.shared
             )
         return grad_src, grad[:, ctx.width :] if ctx.needs_input_grad[1] else None, *[None] * 5
 
@@ -106,7 +106,7 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, activated = _saved(ctx)
+        x, weight, activated = saved(ctx)
         grad_x, grad_weight, grad_bias = kernels_for(x).linear_backward(
             grad.contiguous(), x, weight, activated, ctx.scale, ctx.needs_input_grad[0]
         )
@@ -123,7 +123,7 @@ class _Activate(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (activated,) = _saved(ctx)
+        (activated,) = saved(ctx)
         if activated is None:  # dropout alone is its own transpose
             return kernels_for(grad).activate(grad.contiguous(), ctx.activation), None
         return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.activation.scale), None

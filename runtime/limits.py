@@ -5,11 +5,13 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+MAPS = Path("/proc/self/maps")
 
 
 @functools.cache
@@ -28,8 +30,19 @@ def free_memory() -> int:
     free = psutil.virtual_memory().available
     for group in _groups("memory"):
         for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
-            free = min(free, limit - psutil.Process().memory_info().rss)
+            own = psutil.Process().memory_info()
+            free = min(free, limit - own.rss + own.shared)  # the pages of mapped files give way
     return free
+
+
+def mapped_bytes(tensor: Any) -> int:
+    """The tensor's bytes if they are those of a mapped file, else 0."""
+    for line in MAPS.read_text().splitlines() if MAPS.exists() else ():
+        span, _, _, _, inode = line.split()[:5]
+        low, high = (int(end, 16) for end in span.split("-"))
+        if low <= tensor.data_ptr() < high and inode != "0":
+            return int(tensor.nbytes)
+    return 0
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -36,6 +36,9 @@ class Config:
         None, "Where downloads lie, as PyG and OGB put them; else the cache.", identity=False
     )
     out: str | None = _setting(None, "The run folder; else runs/<dataset>-<hash>.", identity=False)
+    scratch: str | None = _setting(
+        None, "Where exact inference puts what does not fit in memory; else the run folder.", identity=False
+    )
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
     hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)

@@ -102,7 +102,7 @@ class Attempt:
                 "valid_seconds": self._settle(training=False),
                 "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
             }
-            if trainer.x.is_cuda:
+            if trainer.device.type == "cuda":
                 line["gpu_memory_gb"] = round(torch.cuda.memory_reserved(trainer.device) / 1e9, 3)
             if is_better(self._config.metric, score, progress.best_score):
                 progress.best_score, progress.best_epoch = score, line["epoch"]

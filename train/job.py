@@ -9,6 +9,7 @@ import torch
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
+from sagehop.runtime.files import as_path
 from sagehop.runtime.jit import thread_count
 from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.runtime.stopping import stopping
@@ -46,6 +47,8 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
             config, data = trainer.config, graph.digest()
             require_same(ranks, {"data": data, **config.identity(), "epochs": config.epochs, "capture": config.capture})
             run = RunFolder.find(config, data) if ranks.leads else None
+            folder = ranks.from_lead(run and run.path)
+            trainer.scratch = as_path(config.scratch or folder)
             with run.claim() if run else nullcontext():
                 if ranks.from_lead(run and run.finished):
                     log.info("This run has finished already.")

@@ -2,11 +2,11 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows
 from sagehop.runtime import InputError, pinned
 
 DESCRIPTIONS = {  # fastest first
@@ -41,21 +41,25 @@ def place(needs: Needs, device_free: int, host_free: int, choice: str = "auto") 
         if _problem(needs, name, device_free, host_free) is None:
             return name
     # The first that the GPU has room for asks the least of the host.
-    closest = next((name for name in names if _on_device(needs, name) <= device_free), names[-1])
+    closest = next((name for name in names if on_device(needs, name) <= device_free), names[-1])
     problem = _problem(needs, closest, device_free, host_free)
     raise InputError(f"{problem}{'.' if choice == 'auto' else ', or try --placement auto.'}")
 
 
-def _on_device(needs: Needs, name: str) -> int:
+def on_device(needs: Needs, name: str) -> int:
     return needs.work + needs.topology * (name != "host") + needs.features * (name == "device")
 
 
+def host_bytes(needs: Needs, name: str) -> int:
+    """Pinned, beside the graph as it was loaded."""
+    return on_device(needs, "device") - on_device(needs, name)
+
+
 def _problem(needs: Needs, name: str, device_free: int, host_free: int) -> str | None:
-    on_device, host_topology = _on_device(needs, name), needs.topology * (name == "host")
-    on_host = _on_device(needs, "device") - on_device
+    on_card, on_host, host_topology = on_device(needs, name), host_bytes(needs, name), needs.topology * (name == "host")
     start = f"With {DESCRIPTIONS[name]}, this job needs"
-    if on_device > device_free:
-        return f"{start} {gigabytes(on_device)} on the GPU, where {gigabytes(device_free)} is free. {LOWER}"
+    if on_card > device_free:
+        return f"{start} {gigabytes(on_card)} on the GPU, where {gigabytes(device_free)} is free. {LOWER}"
     if on_host > host_free:
         return (
             f"{start} {gigabytes(on_host)} of host memory, where {gigabytes(host_free)} is free. "
@@ -76,8 +80,11 @@ def gigabytes(size: int) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 
-def moved(table: Tensor, device: torch.device, in_host: bool, dtype: torch.dtype | None = None) -> Tensor:
+def moved(table: Any, device: torch.device, in_host: bool, dtype: torch.dtype | None = None) -> Any:
     """`table` as a tensor of `device` and `dtype`, with its memory on the device or in the host."""
+    if isinstance(table, SparseRows):
+        parts = (moved(part, device, in_host) for part in (table.indptr, table.indices, table.values))
+        return table if table.device == device and not in_host else SparseRows(*parts, table.width)  # type: ignore[call-arg]
     dtype = dtype or table.dtype
     if not in_host and table.device == device:
         return table.to(dtype)
@@ -90,6 +97,4 @@ def moved(table: Tensor, device: torch.device, in_host: bool, dtype: torch.dtype
 
 def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
     indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
-    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=graph.x.new_empty(graph.num_nodes, 0)).to(
-        device
-    )
+    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=torch.empty(graph.num_nodes, 0)).to(device)

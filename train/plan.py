@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE
 from sagehop.model.inference import needed_nodes
 from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
@@ -42,33 +42,41 @@ def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.devi
     cards.require_triton(device)
     if config.precision == "bf16":
         cards.require_bf16(device)
-    rooms = rooms_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
-    obstacle = _obstacle(model, config, rooms)
-    validation = None if obstacle else _validation_rooms(graph, config, exact, ranks)
-
-    work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
-    work += step_bytes(graph, config, rooms or _measured_rooms(graph, config, ranks))
-    work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
+    rooms, validation, obstacle, work = gpu_work(graph, model, config, exact, ranks)
     gc.collect()  # an earlier job may be dead and yet hold memory
     free = cards.free_memory(device), limits.free_memory() // ranks.neighbours
     try:
         rows = [graph.num_nodes] * model.num_layers
-        placement = place(_needs(graph, config, device, work, rows), *free, config.placement)
+        placement = place(gpu_needs(graph, config, device, work, rows), *free, config.placement)
     except InputError:  # the final scores may depend on far fewer nodes than all, but counting them takes time
         rows = list(map(len, needed_nodes(graph, torch.cat([graph.valid, graph.test]), model.num_layers)))
-        placement = place(_needs(graph, config, device, work, rows), *free, config.placement)
+        placement = place(gpu_needs(graph, config, device, work, rows), *free, config.placement)
 
     step = f"The step runs uncaptured, as {obstacle}." if obstacle else "The step is replayed as one CUDA graph."
     notes = f"Placement on the {torch.cuda.get_device_name(device)}: {DESCRIPTIONS[placement]}.", step
-    return Plan(placement, None if obstacle else rooms, validation, notes)
+    return Plan(placement, rooms, validation, notes)
+
+
+def gpu_work(
+    graph: Graph, model: GraphSAGE, config: Config, exact: bool, ranks: Ranks
+) -> tuple[list[Room] | None, list[Room] | None, str | None, int]:
+    """The rooms of a replayed step and validation, or why there are none, and the bytes always on the GPU."""
+    rooms = rooms_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
+    obstacle = "the features are sparse" if isinstance(graph.x, SparseRows) else _obstacle(model, config, rooms)
+    validation = None if obstacle else _validation_rooms(graph, config, exact, ranks)
+    work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
+    work += step_bytes(graph, config, rooms or measured_rooms(graph, config, ranks, GROWTH))
+    work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
+    return None if obstacle else rooms, validation, obstacle, work
 
 
 def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
     """A bound on the buffers of one training step."""
     size = 2 if config.precision == "bf16" else 4
-    widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
+    features = 3 * config.hidden if isinstance(graph.x, SparseRows) else graph.num_features  # products, and gradients
+    widths = [features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
     copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
-    total = rooms[-1].sources * graph.num_features * copies
+    total = rooms[-1].sources * features * copies
     for room, (inputs, outputs) in zip(reversed(rooms), itertools.pairwise(widths), strict=True):
         each_input = size * (2 + config.residual) + 4 * (config.aggr in ("max", "pool"))
         each_output = 3 * size + 2 * size * config.residual + {"none": 0, "layer": 12, "batch": 24}[config.norm]
@@ -103,21 +111,23 @@ def _share(seeds: int, ranks: Ranks) -> int:
     return -(-seeds // ranks.size)
 
 
-def _measured_rooms(graph: Graph, config: Config, ranks: Ranks) -> list[Room]:
+def measured_rooms(graph: Graph, config: Config, ranks: Ranks, growth: float = 1) -> list[Room]:
+    """The sizes of one batch, times `growth`."""
     seeds = _share(config.batch_size, ranks)
     batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, seeds, True, seed=config.seed)))
     sizes = [(block.num_dst, block.num_edges, block.num_src) for block in reversed(batch.blocks)]
     most = graph.num_nodes, graph.num_edges, graph.num_nodes
-    return [Room(*(min(math.ceil(GROWTH * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
+    return [Room(*(min(math.ceil(growth * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
 
 
-def _needs(graph: Graph, config: Config, device: torch.device, work: int, rows: list[int]) -> Needs:
+def gpu_needs(graph: Graph, config: Config, device: torch.device, work: int, rows: list[int]) -> Needs:
     """`rows` is the nodes that each layer computes for the final scores."""
 
     def to_move(table: Tensor) -> int:
-        return 0 if table.is_cuda and table.device == device else table.nbytes
+        return 0 if table.device.type == "cuda" and table.device == device else table.nbytes
 
-    features = graph.x.nbytes // 2 if config.precision == "bf16" else to_move(graph.x)
+    halved = config.precision == "bf16" and not isinstance(graph.x, SparseRows)
+    features = graph.x.nbytes // 2 if halved else to_move(graph.x)
     layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_outputs]
     if config.normalize_features:
         layers.insert(0, graph.x.nbytes)

@@ -34,6 +34,7 @@ def predict(
     embeddings: bool = False,
     device: str = "auto",
     data_root: PathLike | None = None,
+    scratch: PathLike | None = None,
     distributed: bool = False,
 ) -> pa.Table | None:
     """Exact predictions, with the columns id, prediction and probability, and embedding on request.
@@ -46,6 +47,7 @@ def predict(
         embeddings: Whether to add the last hidden layer's output.
         device: auto, cpu or cuda.
         data_root: Where a named dataset's downloads lie. By default where the run's did.
+        scratch: Where to put what does not fit in memory. By default the run's folder.
         distributed: Whether the processes that torchrun or srun started share the work. Then each must call it,
             and the first writes `out`.
     """
@@ -76,7 +78,7 @@ def predict(
         placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
         x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
         with torch.no_grad(), cards.products(tf32=False):
-            outputs, hidden = infer(model.to(chosen), placed, rows, x, embeddings, ranks)
+            outputs, hidden = infer(model.to(chosen), placed, rows, x, embeddings, ranks, as_path(scratch or folder))
     pool.release()
     classes = (encoding or {}).get("label", {}).get("classes") or range(model.out_channels)
     batches = _batches(ids if rows is None else ids.take(rows), outputs, hidden, meaning, pa.array(classes))
@@ -104,7 +106,7 @@ def _rows_of(nodes: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarra
 
 
 def _batches(
-    ids: pa.ChunkedArray, outputs: Tensor, hidden: Tensor | None, meaning: weights.Meaning, classes: pa.Array
+    ids: pa.ChunkedArray, outputs: Tensor, hidden: Any, meaning: weights.Meaning, classes: pa.Array
 ) -> Iterator[pa.RecordBatch]:
     step = max(1, CELLS // (outputs.size(1) + (0 if hidden is None else hidden.size(1))))
     for start in range(0, max(1, len(outputs)), step):

@@ -89,7 +89,7 @@ class RunFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the folder, unless it holds anything but this very run or another job is training in it."""
-        self._check_ours()
+        self.check()
         with ExitStack() as held:
             if not self.finished:
                 with writing(self.path):
@@ -98,7 +98,7 @@ class RunFolder:
                         held.enter_context(filelock.FileLock(self.path / LOCK, timeout=0))
                     except filelock.Timeout:
                         raise InputError(f"Another job is training in {self.path}.") from None
-                self._check_ours()  # another job may have come and gone before the lock
+                self.check()  # another job may have come and gone before the lock
             yield
 
     @contextmanager
@@ -151,7 +151,8 @@ class RunFolder:
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"The finished run in {self.path} is damaged: {error}") from error
 
-    def _check_ours(self) -> None:
+    def check(self) -> None:
+        """Refuse a folder that holds anything but this very run."""
         if not os.path.exists(self.path / MANIFEST.file):
             with writing(self.path):
                 names = os.listdir(self.path) if os.path.lexists(self.path) else []
@@ -183,6 +184,7 @@ class RunFolder:
 
 def _with_absolute_paths(config: Config) -> Config:
     """So that config.toml works from any folder."""
-    paths = {"data_root": config.data_root, "dataset": None if config.dataset in RECIPES else config.dataset}
+    paths = {"data_root": config.data_root, "scratch": config.scratch}
+    paths |= {"dataset": None if config.dataset in RECIPES else config.dataset}
     absolute: dict[str, Any] = {name: as_path(path).absolute() for name, path in paths.items() if path}
     return dataclasses.replace(config, **absolute)

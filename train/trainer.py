@@ -1,30 +1,30 @@
 """A model, its optimizer and the steps that train it. Nothing here touches a file."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph, checks
-from sagehop.model import GraphSAGE, norms, tables
+from sagehop.graph import Graph, SparseRows, checks
+from sagehop.model import norms, tables
 from sagehop.model.inference import infer
-from sagehop.runtime import DivergedError, InputError, backends, cards, pool
+from sagehop.runtime import DivergedError, backends, cards, pool
 from sagehop.runtime.hashing import Key
 from sagehop.runtime.ranks import Ranks
 from sagehop.sampler import Batch, BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train.checkpoints import State
 from sagehop.train.config import Config
-from sagehop.train.metrics import METRICS, choose_metric
+from sagehop.train.metrics import METRICS
 from sagehop.train.objective import loss_of, meaning_of
 from sagehop.train.placement import moved, without_features
 from sagehop.train.plan import Plan, make_plan
+from sagehop.train.setup import new_model, resolved, validates_exactly
 from sagehop.train.sweep import Sweep
 
-EXACT_VALIDATION_EDGES = 5_000_000
 REPLAYS_BETWEEN_MEETINGS = 8  # a meeting takes the host about as long as a replay takes the GPU
 
 
@@ -34,38 +34,25 @@ class Trainer:
     Attributes:
         graph: The topology, labels and split, on the device. Its features are `x`.
         x: The features in the precision of training.
+        scratch: Where exact inference may put what does not fit in memory.
         stride: The steps between two meetings of the ranks.
     """
 
     def __init__(self, graph: Graph, config: Config, ranks: Ranks | None = None) -> None:
-        _check_trainable(graph)
         self.ranks = ranks = ranks or Ranks()
-        self.config = config = dataclasses.replace(config, metric=choose_metric(config.metric, graph))
+        self.config = config = resolved(graph, config)
         self.meaning, self._features = meaning_of(graph), graph.x
         self.device = device = cards.choose(config.device, graph.device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)
-            self.model = GraphSAGE(
-                graph.num_features,
-                config.hidden,
-                len(config.fanouts),
-                graph.num_outputs,
-                config.dropout,
-                normalize_features=config.normalize_features,
-                input_dropout=config.input_dropout,
-                norm=None if config.norm == "none" else config.norm,
-                residual=config.residual,
-                **config.aggregator(),
-            )
-        small = graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in config.fanouts
-        exact = small if config.validation == "auto" else config.validation == "exact"
+        self.model, exact = new_model(graph, config), validates_exactly(graph, config)
+        self.scratch: Path | None = None
         on_gpu = backends.is_gpu(device)
         self.plan = plan = make_plan(graph, self.model, config, device, exact, ranks) if on_gpu else Plan()
         self.stride = REPLAYS_BETWEEN_MEETINGS if plan.training and not ranks.alone else 1
 
         self.graph = graph = without_features(graph, device, in_host=plan.placement == "host")
         mapped = not on_gpu and ranks.size > 1  # a copy for each rank would undo their sharing of the store
-        dtype = torch.bfloat16 if config.precision == "bf16" and not mapped else torch.float32
+        halved = config.precision == "bf16" and not mapped and not isinstance(self._features, SparseRows)
+        dtype = torch.bfloat16 if halved else torch.float32
         self.x = moved(self._features, device, plan.placement != "device", dtype)
         if dtype != torch.float32:
             checks.check_finite(self.x)
@@ -146,7 +133,7 @@ class Trainer:
         self.stop()
         if self.x.dtype != torch.float32:
             in_host = self.plan.placement != "device" or not tables.fits(self._features.nbytes, self.device)
-            self.x = moved(self._features, self.device, in_host and not self._features.is_cuda)
+            self.x = moved(self._features, self.device, in_host and self._features.device.type != "cuda")
         valid, test = self.graph.valid, self.graph.test
         self.model.eval()
         with torch.no_grad(), cards.products(tf32=False):
@@ -154,7 +141,7 @@ class Trainer:
         return self._score(logits[: len(valid)], valid), self._score(logits[len(valid) :], test) if len(test) else None
 
     def _exact(self, nodes: Tensor) -> Tensor:
-        return infer(self.model, self.graph, nodes, self.x, ranks=self.ranks)[0]
+        return infer(self.model, self.graph, nodes, self.x, ranks=self.ranks, scratch=self.scratch)[0]
 
     def _swept(self, sweep: Sweep) -> Tensor:
         """The output for each of the sweep's nodes, from every rank."""
@@ -211,7 +198,8 @@ class Trainer:
         return METRICS[self.config.metric][0](self.meaning.in_users_units(logits), self.graph.y[nodes])
 
     def _diverged(self, event: str) -> DivergedError:
-        if (feature := _largest(self._features)) > 1e6:
+        values = self._features.values if isinstance(self._features, SparseRows) else self._features
+        if len(values) and (feature := _largest(values)) > 1e6:
             cause = f"The features reach {feature:.3g} and overflow: scale them to about 1."
         else:
             cause = f"The weights have grown too large: lower the learning rate, which is {self.config.lr:g}."
@@ -221,16 +209,3 @@ class Trainer:
 def _largest(values: Tensor) -> float:
     """The largest magnitude, or NaN if there is one."""
     return float(torch.stack(torch.aminmax(values)).abs().max())
-
-
-def _check_trainable(graph: Graph) -> None:
-    if not isinstance(graph, Graph):
-        raise InputError(f"Training needs a Graph, not {type(graph).__name__}. See Graph.from_pyg and load_dataset.")
-    graph.check()
-    if graph.num_features == 0:
-        raise InputError("The graph has no features (x), and training needs them.")
-    for name, nodes in (("train", graph.train), ("valid", graph.valid)):
-        if len(nodes) == 0:
-            raise InputError(f"The {name} split is empty, and training needs it.")
-    if graph.num_classes < 2 and graph.task == "multi-class":
-        raise InputError("Every label is 0, and training needs at least two classes.")

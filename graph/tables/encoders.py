@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from sagehop.graph.tables import lists
 from sagehop.graph.tables.features import Encoding
@@ -38,6 +39,14 @@ class Encoder:
         """`out` is zeros, for the rows from `start` on, which lie in one group."""
         raise NotImplementedError
 
+    def sparse(self, count: int, start: int, group: int) -> scipy.sparse.csr_array:
+        """The same, for `count` rows."""
+        self.fill(out := np.zeros((count, self.width), np.float32), start, group)
+        return scipy.sparse.csr_array(out)
+
+    def most_nonzeros(self, nodes: int) -> int:
+        return nodes * self.width
+
 
 class ColumnEncoder(Encoder):
     def __init__(self, encoding: Encoding, column: Column, counts: Counter[str], style: Style) -> None:
@@ -57,24 +66,39 @@ class ColumnEncoder(Encoder):
             if kind == "embedding" or (not inside and (found.bracketed or unknown)):
                 self._separator = found.separator
 
-    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+    def sparse(self, count: int, start: int, group: int) -> scipy.sparse.csr_array:
+        if "values" not in self.encoding:
+            return super().sparse(count, start, group)
+        ones = self._ones(self._cells(count, start, group))
+        return scipy.sparse.csr_array((np.ones(len(ones[0]), bool), ones), (count, self.width)).astype(np.float32)
+
+    def most_nonzeros(self, nodes: int) -> int:
+        if self.encoding["kind"] == "tokens":
+            return sum(len(lists.items(cells, self._separator).values) for _, cells in self._column.chunks())
+        return nodes if self.encoding["kind"] == "category" else super().most_nonzeros(nodes)
+
+    def _cells(self, count: int, start: int, group: int) -> pa.Array:
         if self._held[0] != group:
             self._held = group, self._column.chunk(group)
-        cells = self._held[1].slice(start - self._column.nodes.starts[group], len(out))  # type: ignore[attr-defined]
-        kind = self.encoding["kind"]
-        if kind in ("category", "tokens"):
-            values, rows = (
-                (cells, np.arange(len(out))) if kind == "category" else lists.items(cells, self._separator)[:2]
-            )
-            places = pc.index_in(values := values.cast(pa.string()), self._values)
-            if places.null_count > values.null_count:  # a later table may spell 1 as 1.0, or True as true
-                known_values = pa.array(values_of(self._values), from_pandas=True)
-                alike = pc.index_in(pa.array(values_of(values), from_pandas=True), known_values, skip_nulls=True)
-                places = pc.coalesce(places, alike)
-            known = mask(places.is_valid())
-            out[rows[known], places.drop_null().to_numpy()] = 1
-            self.missing += cells.null_count
-            self.unseen += places.null_count - values.null_count
+        return self._held[1].slice(start - self._column.nodes.starts[group], count)  # type: ignore[attr-defined]
+
+    def _ones(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each category or token."""
+        single = self.encoding["kind"] == "category"
+        values, rows = (cells, np.arange(len(cells))) if single else lists.items(cells, self._separator)[:2]
+        places = pc.index_in(values := values.cast(pa.string()), self._values)
+        if places.null_count > values.null_count:  # a later table may spell 1 as 1.0, or True as true
+            known_values = pa.array(values_of(self._values), from_pandas=True)
+            alike = pc.index_in(pa.array(values_of(values), from_pandas=True), known_values, skip_nulls=True)
+            places = pc.coalesce(places, alike)
+        self.missing += cells.null_count
+        self.unseen += places.null_count - values.null_count
+        return rows[mask(places.is_valid())], places.drop_null().to_numpy()
+
+    def fill(self, out: np.ndarray, start: int, group: int) -> None:
+        cells, kind = self._cells(len(out), start, group), self.encoding["kind"]
+        if "values" in self.encoding:
+            out[self._ones(cells)] = 1
             return
         values = self._vectors(cells) if kind == "embedding" else self._scalars(cells)[:, None]
         if (np.abs(values) > LARGEST).any():

@@ -1,8 +1,6 @@
 """One import, from finding the columns to the audit."""
 
 import functools
-import itertools
-import shutil
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sagehop.graph import npy, store
+from sagehop.graph import store
 from sagehop.graph.checks import UNLABELLED
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter
 from sagehop.graph.tables import features, leaks, roles, split
@@ -18,13 +16,12 @@ from sagehop.graph.tables.database import Database
 from sagehop.graph.tables.dialect import Expected
 from sagehop.graph.tables.edges import read_edges
 from sagehop.graph.tables.encoders import ArrayEncoder, ColumnEncoder, DegreeEncoder, Encoder
+from sagehop.graph.tables.feature_files import write_features
 from sagehop.graph.tables.labels import LabelReader
 from sagehop.graph.tables.nodes import Nodes, is_usable
 from sagehop.graph.tables.numbers import Style, survey
 from sagehop.graph.tables.source import Table, is_text, shown
 from sagehop.runtime import InputError
-
-MAX_FEATURES = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +67,8 @@ class Importer:
             moments = features.Moments().add(np.log2(1.0 + counts.degree[parts == split.TRAIN]))
             degree = like["features"][0] if like else {"column": None, "kind": "degree", **moments.encoding()}
             encoders = [DegreeEncoder(degree, counts.degree)]
-        self._write_features(encoders, y)
+        rows = leaks.sample_rows(split.labelled(y), self._hashes, sum(encoder.width for encoder in encoders))
+        self._audit["features"] = write_features(self._draft, self._nodes, encoders, rows, y[rows], request.memory)
         self._draft.save(y=y, **{name: np.flatnonzero(parts == part) for part, name in enumerate(split.NAMES)})
         found = {"id": self._nodes.table.names[self._id], **columns}
         encoding = {"directed": directed, "label": label, "features": [encoder.encoding for encoder in encoders]}
@@ -230,39 +228,6 @@ class Importer:
                 had = f"a --feature-file of {theirs[0]} columns" if theirs else "no --feature-file"
                 raise InputError(f"The run's graph had {had}, and this one must too.")
         return encoders
-
-    def _write_features(self, encoders: list[Encoder], y: np.ndarray) -> None:
-        nodes, edges = self._nodes, np.cumsum([0, *(encoder.width for encoder in encoders)]).tolist()
-        width, free = edges[-1], shutil.disk_usage(self._draft.folder).free
-        if width > MAX_FEATURES or 4 * width * nodes.count > free:
-            widest = max(encoders, key=lambda encoder: encoder.width)
-            raise InputError(
-                f"The nodes would have {width:,} features, in {4 * width * nodes.count / 1e9:,.1f} GB; the limit is "
-                f"{MAX_FEATURES:,}, and {free / 1e9:,.1f} GB of disk is free. The widest is "
-                f"{shown(widest.encoding['column'] or 'the feature file')}, with {widest.width:,}. See --features."
-            )
-        watched = leaks.sample_rows(split.labelled(y), self._hashes, width)
-        sample, step = np.empty((len(watched), width), np.float32), max(1, self._request.memory // (64 * width))
-        with npy.appending(self._draft.folder / "x.npy", np.float32, width) as append:
-            for group, (first, end) in enumerate(itertools.pairwise(nodes.starts)):
-                for start in range(first, end, step):
-                    out = np.zeros((min(step, end - start), width), np.float32, order="F")
-                    for encoder, left in zip(encoders, edges, strict=False):
-                        encoder.fill(out[:, left : left + encoder.width], start, group)
-                    here = (start <= watched) & (watched < start + len(out))
-                    sample[here] = out[watched[here] - start]
-                    append(out)
-        self._audit["features"] = [
-            {
-                "column": encoder.encoding["column"],
-                "kind": encoder.encoding["kind"],
-                "width": encoder.width,
-                "missing": encoder.missing,
-                "unseen": encoder.unseen,
-                "gives_label_away": bool(leaks.explained(sample[:, left:right], y[watched]) >= leaks.THRESHOLD),
-            }
-            for encoder, (left, right) in zip(encoders, itertools.pairwise(edges), strict=True)
-        ]
 
 
 def _about(table: Table) -> dict[str, Any]:

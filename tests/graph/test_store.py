@@ -48,8 +48,8 @@ def test_a_cut_off_store_is_refused(store, file, share, mmap):
 
 
 def test_a_newer_format_is_refused(store):
-    (store / "graph.json").write_text(json.dumps({"format": "sagehop store", "version": 3}))
-    with pytest.raises(InputError, match="newer store format 3"):
+    (store / "graph.json").write_text(json.dumps({"format": "sagehop store", "version": 4}))
+    with pytest.raises(InputError, match="newer store format 4"):
         Graph.open(store)
 
 
