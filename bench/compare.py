@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shutil
 import statistics
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagehop.bench.inputs import WRITERS
-from sagehop.bench.process import WorkerError, worker
+from sagehop.bench.process import WorkerError, check_interpreters, worker
 from sagehop.bench.tasks import TASKS, Task
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import Graph, generate, load_dataset
@@ -55,9 +54,7 @@ def compare(
     for name in set(tasks) - set(TASKS):
         raise InputError(f"Unknown task '{name}'. {did_you_mean(name, TASKS)}")
     pythons = {"sagehop": sys.executable, "pandas": sys.executable, **(peers or {})}
-    for library, python in pythons.items():
-        if not shutil.which(python):
-            raise InputError(f"The interpreter for {library}, {python}, is not a program.")
+    check_interpreters(pythons)
 
     with tempfile.TemporaryDirectory() as scratch:
         cora = Path(scratch, "cora")

@@ -1,6 +1,5 @@
 """All that there is to learn from a GPU in ten minutes. Each part has its own process, as a CUDA fault ends one."""
 
-import importlib.util
 import re
 import statistics
 import sys
@@ -30,7 +29,6 @@ BASELINES = {  # label: (library, work)
     "DGL": ("dgl", "train_epoch"),
     "PyG, pyg-lib": ("pyg", "train_epoch"),
 }
-PEER_MODULES = {"dgl": ["dgl"], "pyg": ["pyg_lib", "torch_sparse"]}
 Part = Callable[[], str]
 
 
@@ -50,8 +48,7 @@ def check(
         wanted = re.compile(only, re.IGNORECASE)
     except re.error as error:
         raise InputError(f"--only is not a regular expression: {error}.") from error
-    installed = {name: sys.executable for name, modules in PEER_MODULES.items() if all(map(_has, modules))}
-    pythons = {"sagehop": sys.executable, "torch": sys.executable, **installed, **peers}
+    pythons = {"sagehop": sys.executable, "torch": sys.executable, **peers}
     path, failures = out / time.strftime("gpu-check-%Y%m%d-%H%M%S.md"), []
 
     def say(text: str) -> None:
@@ -187,7 +184,3 @@ class _Run:
             scores = ", ".join(f"{score:.1%}" for score in run(3)["values"])
         graph = "Cora" if self.data_root else "a generated graph of Cora's shape"
         return f"On {graph}, an epoch with validation: {timed} Test scores of three seeds: {scores}."
-
-
-def _has(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None

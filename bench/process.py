@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,13 +18,16 @@ from typing import Any
 
 import sagehop
 from sagehop.bench.workers.protocol import Job
+from sagehop.runtime import InputError
 
 # With these, glibc keeps freed memory and uses huge pages, which doubles the peers' speed or better.
 PEER_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
 UNSET = ("GLIBC_TUNABLES", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 GRACE = 5  # seconds for an interrupted program to say how far it got
 
-Ask = Callable[[int], dict[str, Any]]
+PEER_MODULES = {"dgl": ["dgl"], "pyg": ["pyg_lib", "torch_sparse"]}
+
+Ask = Callable[..., dict[str, Any]]  # (units, and perhaps another work to turn to)
 
 
 class WorkerError(Exception):
@@ -33,6 +38,23 @@ class WorkerError(Exception):
         self.output = f"{message}\n{output[-keep:] if keep else output}"
 
 
+def find_peers(dgl: str | None, pyg: str | None) -> dict[str, str]:
+    """Each peer's interpreter: the one named, or this one if the peer is installed here."""
+    here = {name: sys.executable for name, needs in PEER_MODULES.items() if all(map(_has, needs))}
+    return here | {name: python for name, python in (("dgl", dgl), ("pyg", pyg)) if python}
+
+
+def _has(module: str) -> bool:
+    """A mere folder of that name does not count."""
+    return bool((spec := importlib.util.find_spec(module)) and spec.origin)
+
+
+def check_interpreters(pythons: dict[str, str]) -> None:
+    for library, python in pythons.items():
+        if not shutil.which(python):
+            raise InputError(f"The interpreter for {library}, {python}, is not a program.")
+
+
 def _own_environment() -> dict[str, str]:
     """For a process that imports this very sagehop: at its own path, by which its compiled kernels are cached."""
     kept = {name: value for name, value in os.environ.items() if name not in UNSET}
@@ -40,11 +62,16 @@ def _own_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def worker(python: str, library: str, job: Job, seconds: float | None = None) -> Iterator[Ask]:
-    """Yields the function that has the worker do some units of `job`. It may live for `seconds`."""
-    deadline = None if seconds is None else time.monotonic() + seconds
+def worker(
+    python: str, library: str, job: Job, seconds: float | None = None, variables: dict[str, str] | None = None
+) -> Iterator[Ask]:
+    """Yields the function that has the worker do some units of `job`. It is waited for `seconds` in all."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+", errors="replace") as output:
-        environment = _own_environment()
+        environment, left = _own_environment() | (variables or {}), seconds
+        if job.threads:
+            environment |= dict.fromkeys(
+                ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job.threads)
+            )
         if library != "sagehop":  # from a folder that holds our package alone, so that a peer does not see our torch
             Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
             environment["PYTHONPATH"] = home
@@ -53,12 +80,14 @@ def worker(python: str, library: str, job: Job, seconds: float | None = None) ->
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=output, env=environment, bufsize=0) as process:
 
-            def run(units: int) -> dict[str, Any]:
+            def run(units: int, work: str = "") -> dict[str, Any]:
+                nonlocal left
                 assert process.stdin and process.stdout
                 with contextlib.suppress(BrokenPipeError):
-                    process.stdin.write(b"%d\n" % units)
-                left = None if deadline is None else max(0.0, deadline - time.monotonic())
+                    process.stdin.write(f"{units} {work}\n".encode())
+                started = time.monotonic()
                 answered = select.select([process.stdout], [], [], left)[0]
+                left = None if left is None else max(0.0, left - (time.monotonic() - started))
                 if answered and (answer := process.stdout.readline()):
                     return json.loads(answer)
                 code = process.wait() if answered else None

@@ -11,6 +11,7 @@ from sagehop.cli.bench import bench
 from sagehop.cli.data import import_, predict
 from sagehop.cli.graphs import generate, info
 from sagehop.cli.machine import doctor, gpu_check
+from sagehop.cli.scaling import diff, scaling
 from sagehop.cli.train import train
 from sagehop.runtime.errors import RankLostError, SagehopError
 
@@ -23,8 +24,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("import")(import_)
-for command in (train, predict, generate, info, doctor, bench, gpu_check):
+for command in (train, predict, generate, info, doctor, gpu_check):
     app.command()(command)
+benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)
+for benchmark in (scaling, diff):
+    benchmarks.command()(benchmark)
+app.add_typer(benchmarks, name="bench")
 
 
 def _print_version(asked: bool) -> None:

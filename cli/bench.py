@@ -9,6 +9,7 @@ import typer
 
 from sagehop.bench.tasks import DEFAULT_TASKS, TASKS
 from sagehop.cli.progress import log_lines
+from sagehop.cli.scaling import Dgl, Pyg
 from sagehop.cli.settings import HELP
 
 if TYPE_CHECKING:
@@ -18,23 +19,27 @@ COLUMNS = "{:<15}{:<20}{:>11}{:>24}{:>9}{:>8}"
 
 
 def bench(
+    context: typer.Context,
     store: Annotated[Path | None, typer.Option(help="The graph; else one is generated at --scale.")] = None,
     scale: Annotated[float, typer.Option(help="Size of the generated graph.")] = 1.0,
     tasks: Annotated[str, typer.Option(help=f"Some of: {', '.join(TASKS)}.")] = ",".join(DEFAULT_TASKS),
-    dgl: Annotated[str | None, typer.Option(help="A Python interpreter that has DGL.")] = None,
-    pyg: Annotated[str | None, typer.Option(help="One that has PyG, pyg-lib and torch_sparse.")] = None,
+    dgl: Dgl = None,
+    pyg: Pyg = None,
     rounds: Annotated[int, typer.Option(help="Turns that each entrant gets.")] = 5,
     epochs: Annotated[int, typer.Option(help="Epochs of the accuracy task.")] = 20,
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time sagehop beside DGL and PyG on the CPU, in interleaved rounds."""
+    if context.invoked_subcommand:
+        return
     import torch
 
     from sagehop.bench.compare import compare
+    from sagehop.bench.process import find_peers
     from sagehop.train.machine import hardware, versions
 
-    peers = {library: python for library, python in (("dgl", dgl), ("pyg", pyg)) if python}
+    peers = find_peers(dgl, pyg)
     names = [name.strip() for name in tasks.split(",")]
     graph, machine = str(store or f"generated, scale {scale}"), hardware(torch.device("cpu"))
     rows: list[Row] = []

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from sagehop.cli.scaling import Dgl, Pyg
+
 
 def doctor() -> None:
     """Report versions, cards and limits, run a tiny kernel on each device, and name any fix."""
@@ -24,13 +26,14 @@ def gpu_check(
     scale: Annotated[float, typer.Option(help="Size of the generated graph.")] = 1.0,
     minutes: Annotated[float, typer.Option(help="What is not done by then is left out.")] = 9.5,
     only: Annotated[str, typer.Option(help="Run only the parts whose heading matches this expression.")] = "",
-    dgl: Annotated[str | None, typer.Option(help="A Python interpreter that has DGL; else this one, if so.")] = None,
-    pyg: Annotated[str | None, typer.Option(help="The same, for pyg-lib and torch_sparse.")] = None,
+    dgl: Dgl = None,
+    pyg: Pyg = None,
     rehearse: Annotated[bool, typer.Option("--rehearse", help="Run what can be run on the CPU.")] = False,
 ) -> None:
     """Test and time the GPU path beside its peers, and write one report."""
     from sagehop.bench.gpu_check import check
+    from sagehop.bench.process import find_peers
 
-    peers = {library: python for library, python in (("dgl", dgl), ("pyg", pyg)) if python}
+    peers = find_peers(dgl, pyg)
     failures = check(out, tests, data_root, scale, 60 * minutes, only, peers, "cpu" if rehearse else "cuda")
     raise typer.Exit(1 if failures else 0)

@@ -5,6 +5,8 @@ then by community; each draws neighbours, in proportion to their degree, from it
 class or anywhere. The ids are then shuffled, so that the cache gains nothing from that order.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
@@ -26,18 +28,25 @@ IN_COMMUNITY, IN_CLASS = 0.93, 0.945  # shares of edges; the second includes the
 RANK_NOISE = 0.48  # blurs the order of log degree that gives the split
 STRAY_LABELS = 0.08  # nodes labelled at random, which caps accuracy near 93%
 SIGNAL = 0.16  # a class mean's deviation in each feature, beside noise of 1
+WORDS, TOPICAL = 56, 0.05  # draws for each node, of which about 50 differ; the share that tell its class
 
+MAX_VOCABULARY = 1_000_000
 MIN_SCALE = 0.001
 BYTES_AT_SCALE_ONE = 1_900_000_000
 CHUNK = 1 << 21
 
 
-def generate(scale: float = 1.0, seed: int = 0) -> Graph:
-    """A graph with `scale` times the nodes and edges of ogbn-products. Its labels need its edges."""
+def generate(scale: float = 1.0, seed: int = 0, vocabulary: int = 0) -> Graph:
+    """A graph with `scale` times the nodes and edges of ogbn-products. Its labels need its edges.
+
+    With a `vocabulary`, each node's features are a bag of about 50 words out of that many.
+    """
     if not MIN_SCALE <= scale <= MAX_NODES / NODES:
         raise InputError(f"The scale must be between {MIN_SCALE} and {MAX_NODES // NODES}, not {scale}.")
     if seed < 0:
         raise InputError(f"The seed must not be negative, but is {seed}.")
+    if not 0 <= vocabulary <= MAX_VOCABULARY:
+        raise InputError(f"The vocabulary must be between 0 and {MAX_VOCABULARY:,}, not {vocabulary}.")
     if (needed := scale * BYTES_AT_SCALE_ONE) > (free := free_memory()):
         raise InputError(f"Scale {scale} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free.")
     rng = np.random.default_rng(seed)
@@ -53,16 +62,34 @@ def generate(scale: float = 1.0, seed: int = 0) -> Graph:
 
     y = np.empty(count, np.int64)
     y[ids] = np.where(rng.random(count) < STRAY_LABELS, rng.permutation(home), home)
-    means = SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)
-    x = rng.standard_normal((count, FEATURES), np.float32)
-    for start in range(0, count, rows := CHUNK // FEATURES):
-        x[start : start + rows] += means[y[start : start + rows]]
+    x = _words(rng, y, vocabulary) if vocabulary else _measurements(rng, y)
 
     # The real split is by sales rank, which follows degree loosely.
     rank = np.argsort(-np.log1p(np.diff(indptr)) + rng.normal(0, RANK_NOISE, count), kind="stable")
     cuts = [round(TRAIN * scale), round((TRAIN + VALID) * scale)]
     train, valid, test = map(np.sort, np.split(rank, cuts))
     return Graph.from_csr(indptr, indices, x=x, y=y, train=train, valid=valid, test=test)
+
+
+def _measurements(rng: Generator, y: np.ndarray) -> np.ndarray:
+    means = SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)
+    x = rng.standard_normal((len(y), FEATURES), np.float32)
+    for start in range(0, len(y), rows := CHUNK // FEATURES):
+        x[start : start + rows] += means[y[start : start + rows]]
+    return x
+
+
+def _words(rng: Generator, y: np.ndarray, vocabulary: int) -> Any:
+    """Words follow Zipf's law, which a few of each node's do in an order that is its class's own."""
+    import scipy.sparse
+
+    pieces = []
+    for classes in np.array_split(y, len(y) * WORDS // CHUNK + 1):
+        ranks = ((vocabulary + 1) ** rng.random((len(classes), WORDS))).astype(np.int32) - 1
+        words = (ranks + (rng.random(ranks.shape) < TOPICAL) * (classes[:, None] + 1) * 997) % vocabulary
+        cells = np.arange(len(classes), dtype=np.int32).repeat(WORDS), words.astype(np.int32).ravel()
+        pieces.append(scipy.sparse.csr_array((np.ones(words.size, bool), cells), (len(classes), vocabulary)))
+    return scipy.sparse.vstack(pieces, "csr", np.float32)
 
 
 def _draw_edges(rng: Generator, home: np.ndarray, ids: np.ndarray, pairs: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from sagehop.runtime.errors import InputError
 
 PathLike = str | os.PathLike[str]
+LOCK = ".sagehop.lock"
 
 
 def cache_folder() -> Path:
@@ -50,6 +51,21 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Hold the folder, which is made if need be. The lock dies with its process."""
+    import filelock  # it is slow to import, and `--help` comes through this module
+
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(folder / LOCK, timeout=0).acquire()
+        except filelock.Timeout:
+            raise InputError(f"{refusal} in {folder}.") from None
+    with lock:
+        yield
 
 
 @contextmanager

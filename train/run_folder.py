@@ -12,13 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
 from torch import Tensor
 
 from sagehop.graph.encoding import write_encoding
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
-from sagehop.runtime.files import as_path, atomic, writing
+from sagehop.runtime.files import LOCK, as_path, atomic, locked, writing
 from sagehop.runtime.manifest import Manifest
 from sagehop.train import weights
 from sagehop.train.checkpoints import Checkpoints
@@ -31,7 +30,6 @@ log = logging.getLogger(__name__)
 MANIFEST = Manifest("run", "run.json", version=1)
 # The drafts of a job that was killed, and the curves, which are drawn again from the history.
 STALE = ".*.????????.partial", "checkpoints/.*.partial", "tensorboard/events.out.tfevents.*"
-LOCK = ".sagehop.lock"
 
 
 @dataclass(frozen=True)
@@ -92,12 +90,7 @@ class RunFolder:
         self.check()
         with ExitStack() as held:
             if not self.finished:
-                with writing(self.path):
-                    self.path.mkdir(parents=True, exist_ok=True)
-                    try:
-                        held.enter_context(filelock.FileLock(self.path / LOCK, timeout=0))
-                    except filelock.Timeout:
-                        raise InputError(f"Another job is training in {self.path}.") from None
+                held.enter_context(locked(self.path, "Another job is training"))
                 self.check()  # another job may have come and gone before the lock
             yield
 

@@ -1,9 +1,12 @@
 """What every worker shares: the job, the clock and the line protocol.
 
 A worker is started with its job as JSON. For each line `N` on standard input it does N units of
-work, and answers with a line of JSON: each unit's value, and its own peak memory.
+work, and answers with a line of JSON: each unit's value, and its own peak memory. `N WORK` first turns to
+another work.
 """
 
+import contextlib
+import gc
 import importlib
 import json
 import os
@@ -36,10 +39,13 @@ class Job:
     input_dropout: float = 0.0
     device: str = "cpu"
     placement: str = "auto"
+    aggr: str = "mean"
+    norm: str = "none"
+    threads: int = 0
     inputs: str = ""  # a folder with the store's graph in another form
 
 
-Work = Callable[[Job], Iterator[float | str | None]]
+Work = Callable[[Job], Iterator[Any]]
 """Sets up, then yields once to say so, then yields after each unit: a value of its own, or None to be timed."""
 
 
@@ -52,10 +58,13 @@ def serve(*works: Work) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints stays out of the protocol
     job = Job(**json.loads(sys.argv[1]))
-    units = {work.__name__: work for work in works}[job.work](job)
+    with contextlib.suppress(OSError):  # if memory runs out, it is this process that the kernel should end
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    named = {work.__name__: work for work in works}
+    units = named[job.work](job)
     cuda = importlib.import_module("torch.cuda") if job.device == "cuda" else None
 
-    def advance() -> float | str | None:
+    def advance() -> Any:
         value = next(units)
         if cuda:
             cuda.synchronize()  # so that a unit's time includes all that it queued
@@ -63,8 +72,12 @@ def serve(*works: Work) -> None:
 
     advance()
     for line in sys.stdin:
-        values = []
-        for _ in range(int(line)):
+        values, (count, *other) = [], line.split()
+        if other:
+            units = named[other[0]](job)
+            gc.collect()
+            advance()
+        for _ in range(int(count)):
             started = time.perf_counter()
             score = advance()
             values.append(time.perf_counter() - started if score is None else score)

@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import trim_to_layer
 
 from sagehop.bench.workers.protocol import Job, Work, forever
-from sagehop.bench.workers.shared import Learner, adam, descend, read
+from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model, read
 
 CONV_EDGES = 5_000_000  # the most that a layer is given; PyG holds a row of features for each
 TINY = 10, 30, 16  # nodes, edges and channels
@@ -64,13 +64,14 @@ class Script:
     def model_script(self, job: Job) -> Iterator[None]:
         """The same with the library's `GraphSAGE`, which trims by itself."""
         data, y = _topology(job), read(job, "y")
-        data.x = read(job, "x")
-        model = self.GraphSAGE(data.x.size(1), job.hidden, len(job.fanouts), int(y.max()) + 1, job.dropout)
+        data.x, data.edge_index = read(job, "x"), data.edge_index.to(job.device)
+        model = new_model(self.GraphSAGE, job, data.x.size(1), int(y.max()) + 1)
         optimizer, loader = adam(job, model), self._loader(job, data)
         yield None
         for batch in forever(loader):
             counts = {f"{name}_per_hop": batch[name] for name in ("num_sampled_nodes", "num_sampled_edges")}
-            logits = model(batch.x, batch.edge_index, **counts)
+            with autocast(job):
+                logits = model(batch.x, batch.edge_index, **counts)
             descend(optimizer, logits[: batch.batch_size], y[batch.n_id[: batch.batch_size]])
             yield None
 

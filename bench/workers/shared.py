@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job
+from sagehop.train import Config
 
 
 def read(job: Job, name: str) -> Tensor:
@@ -28,7 +29,9 @@ class Learner:
         self.x = x.bfloat16() if job.precision == "bf16" else x
         widths = [x.size(1), *[job.hidden] * (len(job.fanouts) - 1), int(y.max()) + 1]
         self.layers = nn.ModuleList(itertools.starmap(layer, itertools.pairwise(widths))).to(job.device)
-        self.optimizer = adam(job, self.layers)
+        norm = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}[job.norm]
+        self.norms = nn.ModuleList(map(norm, widths[1:-1])).to(job.device)
+        self.optimizer = adam(job, nn.ModuleList([self.layers, self.norms]))
 
     def forward(self, h: Tensor, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any) -> Tensor:
         """`apply(layer, h, graph)` for each layer, with ReLU between, and dropout if gradients are on."""
@@ -38,7 +41,7 @@ class Learner:
             for index, (layer, graph) in enumerate(zip(self.layers, graphs, strict=False)):
                 h = apply(layer, h, graph)
                 if index < len(self.layers) - 1:
-                    h = nn.functional.dropout(h.relu_(), self.job.dropout, torch.is_grad_enabled())
+                    h = nn.functional.dropout(self.norms[index](h).relu_(), self.job.dropout, torch.is_grad_enabled())
         return h
 
     def learn(self, logits: Tensor, nodes: Tensor) -> None:
@@ -52,6 +55,17 @@ class Learner:
 
     def accuracy(self, logits: Tensor, nodes: Tensor) -> float:
         return float((logits.argmax(1)[nodes] == self.y[nodes]).double().mean())
+
+
+def aggregator(job: Job) -> dict[str, Any]:
+    """The arguments of PyG's `SAGEConv`, and of ours."""
+    return Config(aggr=job.aggr).aggregator()
+
+
+def new_model(kind: Any, job: Job, inputs: int, outputs: int) -> nn.Module:
+    """PyG's `GraphSAGE`, or ours."""
+    options = {"norm": None if job.norm == "none" else f"{job.norm}_norm", **aggregator(job)}
+    return kind(inputs, job.hidden, len(job.fanouts), outputs, job.dropout, **options).to(job.device)
 
 
 def adam(job: Job, model: nn.Module) -> torch.optim.Adam:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import dgl
@@ -65,7 +66,20 @@ def _loader(job: Job, graph: Any) -> Any:
 
 
 def _learner(job: Job) -> Learner:
-    return Learner(job, read(job, "x"), read(job, "y"), lambda inputs, outputs: SAGEConv(inputs, outputs, "mean"))
+    layer = partial(_Reducing, job.aggr) if job.aggr in ("max", "sum") else partial(SAGEConv, aggregator_type=job.aggr)
+    return Learner(job, read(job, "x"), read(job, "y"), layer)
+
+
+class _Reducing(torch.nn.Module):
+    """The aggregators that DGL's `SAGEConv` lacks, on its fused kernel."""
+
+    def __init__(self, aggr: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.reduce = getattr(dgl.ops, f"copy_u_{aggr}")
+        self.neighbours, self.own = torch.nn.Linear(inputs, outputs), torch.nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, graph: Any, h: Tensor) -> Tensor:
+        return self.neighbours(self.reduce(graph, h)) + self.own(h[: graph.num_dst_nodes()])
 
 
 def _apply(layer: Any, h: Tensor, graph: Any) -> Tensor:

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch_geometric
@@ -17,7 +18,7 @@ from torch_sparse import SparseTensor
 
 from sagehop.bench.workers.protocol import Job, forever, serve
 from sagehop.bench.workers.pyg_script import Script
-from sagehop.bench.workers.shared import Learner, read
+from sagehop.bench.workers.shared import Learner, aggregator, read
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -100,7 +101,7 @@ def _trimmed(batch: Any) -> Iterator[Any]:
 
 
 def _learner(job: Job) -> Learner:
-    return Learner(job, read(job, "x"), read(job, "y"), SAGEConv)
+    return Learner(job, read(job, "x"), read(job, "y"), partial(SAGEConv, **aggregator(job)))
 
 
 def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:

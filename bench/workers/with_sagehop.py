@@ -5,17 +5,28 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+import torch
+
+from sagehop.bench.scaling import ceiling
+from sagehop.bench.scaling.measuring import PHASES
 from sagehop.bench.workers.protocol import Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
-from sagehop.bench.workers.shared import Learner, adam, autocast, descend
+from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv
+from sagehop.model.inference import infer
+from sagehop.runtime.rendezvous import joined
 from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
 from sagehop.train import Config, fit, predict, weights
 from sagehop.train.trainer import Trainer
+
+_for_ever = ExitStack()
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -31,14 +42,47 @@ def step(job: Job) -> Iterator[None]:
     trainer = _trainer(job)
     yield None
     for number in itertools.count():
-        for _ in trainer.steps(number):
+        for done, _ in enumerate(trainer.steps(number)):
+            if done % trainer.stride == 0:
+                trainer.ranks.meet()
             yield None
+
+
+def phases(job: Job) -> Iterator[dict[str, float] | None]:
+    """The same steps uncaptured, with a clock between their phases, and what each had to do."""
+    trainer, marks, batches = _trainer(job, capture=False), [], []
+
+    def mark(*_: object) -> None:
+        if job.device == "cuda":
+            torch.cuda.synchronize()
+        marks.append(time.perf_counter())
+
+    trainer.model.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[1]) or mark())  # type: ignore[func-returns-value]
+    trainer.model.register_forward_hook(mark)
+    trainer.optimizer.register_step_pre_hook(mark)
+    graph = dataclasses.replace(trainer.graph, x=trainer.x)
+    yield None
+    for number in itertools.count():
+        steps = trainer.steps(number)
+        for _ in range(len(trainer.loader)):
+            marks.clear()
+            mark(), next(steps), mark()  # type: ignore[func-returns-value]
+            batch = batches.pop()
+            sizes = {"seeds": len(batch.seeds), "edges": sum(block.num_edges for block in batch.blocks)}
+            everyones = trainer.ranks.gather(sizes | ceiling.work(graph, trainer.config, batch))
+            times = dict(zip(PHASES, (after - before for before, after in itertools.pairwise(marks)), strict=True))
+            yield times | {name: sum(theirs[name] for theirs in everyones) for name in everyones[0]}
+
+
+def machine_speeds(job: Job) -> Iterator[dict[str, float] | None]:
+    yield None
+    yield ceiling.speeds(job.device, job.precision)
 
 
 def own_loop(job: Job) -> Iterator[None]:
     """The README's loop, on a mapped store."""
-    graph = Graph.open(job.store)
-    model = GraphSAGE(graph.num_features, job.hidden, len(job.fanouts), graph.num_classes, job.dropout)
+    graph = Graph.open(job.store).to(job.device)
+    model = new_model(GraphSAGE, job, graph.num_features, graph.num_classes)
     optimizer, loader = adam(job, model), _loader(job, graph)
     x = graph.x.bfloat16() if job.precision == "bf16" else graph.x
     yield None
@@ -68,8 +112,8 @@ def epochs_then_inference(job: Job) -> Iterator[None]:
         trainer.add_losses(0, list(trainer.steps(number)), number)
     while True:
         yield None
-        with autocast(job):
-            trainer.model.inference(trainer.graph, x=trainer.x)
+        with autocast(job), torch.no_grad():
+            infer(trainer.model.eval(), trainer.graph, None, trainer.x, ranks=trainer.ranks)
 
 
 def epoch(job: Job) -> Iterator[None]:
@@ -147,28 +191,18 @@ def _config(job: Job) -> Config:
     )
 
 
-def _trainer(job: Job) -> Trainer:
-    return Trainer(load_dataset(job.store), _config(dataclasses.replace(job, epochs=1)))  # it counts no epochs
+def _trainer(job: Job, **settings: Any) -> Trainer:
+    config = dataclasses.replace(_config(dataclasses.replace(job, epochs=1)), **settings)  # it counts no epochs
+    ranks = _for_ever.enter_context(joined(True, job.device, job.threads, config.rank_timeout))
+    return Trainer(load_dataset(job.store), config, ranks)
 
 
 def _loader(job: Job, graph: Graph) -> BlockLoader:
     return BlockLoader(graph, job.fanouts, graph.train, job.batch_size, shuffle=True, seed=job.seed)
 
 
-WORKS: list[Work] = [
-    sample,
-    step,
-    own_loop,
-    own_model,
-    epochs_then_inference,
-    epoch,
-    inference,
-    kernels,
-    best_score,
-    accuracy,
-    show_help,
-]
-WORKS += [from_ogb, from_tables, to_parquet]
+WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
+WORKS += [machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
 WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 
 if __name__ == "__main__":

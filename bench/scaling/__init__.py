@@ -1,0 +1,1 @@
+"""Sweeps of one thing at a time, their results and their report."""
