@@ -1,6 +1,9 @@
 """`sagehop train`."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,7 +33,7 @@ def train(
     leads = is_first_rank(settings.distributed)
     try:
         with stopping(settings.time_budget, every_signal=True) as stopper, log_lines(leads):
-            with stopper.abrupt():
+            with stopper.abrupt(), _uncollected():
                 from sagehop.graph import load_dataset
                 from sagehop.train import fit
             graph = load_dataset(str(settings.dataset), settings.data_root)
@@ -44,6 +47,17 @@ def train(
         return
     test = "" if result.test is None else f", test {result.test:.4f}"
     print(f"{result.metric}: valid {result.valid:.4f}{test} (epoch {result.best_epoch})\nRun folder: {result.folder}")
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports. The collector would search their million objects again and again, and find no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _print_needs(settings: Config) -> None:

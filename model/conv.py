@@ -22,7 +22,7 @@ from sagehop.sampler.adjacency import as_block
 FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
 PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
 PYG_HOOKS = [f"_{stage}_forward{when}_hooks" for stage in ("propagate", *PYG_METHODS[:3]) for when in ("", "_pre")]
-GATHER_COST = 12  # multiply-adds that a core does in the time it gathers one number from memory
+GATHER_COST = 24  # multiply-adds that a core does in the time it reads one number from memory
 TINY = 300_000  # (edges + sources) x channels
 
 _methods, _hooks = operator.attrgetter(*PYG_METHODS), operator.itemgetter(*PYG_HOOKS)
@@ -175,7 +175,10 @@ class SAGEConv(pyg.SAGEConv):
     def _multiplies_first(self, num_src: int, num_dst: int, num_edges: int) -> bool:
         narrow, wide = self.lin_l.weight.shape
         aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
-        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow + num_src * wide) * narrow
+        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow) * narrow + num_src * wide * (
+            narrow + GATHER_COST
+        )
+        multiplying_first *= 1 + torch.is_grad_enabled()  # only this order has a gradient for each source's message
         return self._is_linear and multiplying_first < aggregating_first
 
     def _update(

@@ -221,7 +221,7 @@ class GraphSAGE(nn.Module):
         if isinstance(h, SparseRows):
             targets = torch.arange(block.num_dst, dtype=torch.int32, device=h.device) if rows is None else rows
             out = sparse.convolve(conv, h, block, targets, messages, by_id=rows is not None)
-            out = ops.activate(norms.apply(norm, out, None), activation) if hidden else out
+            out = norms.activated(norm, out, activation, padded=False) if hidden else out
             return out if self.residual is None else out + sparse.linear(h, targets, self.residual.weight)
         fused = messages is not None or self._fused(index, h)
         if rows is not None and messages is None:
@@ -238,13 +238,13 @@ class GraphSAGE(nn.Module):
         else:
             out = conv((h, h[: block.num_dst]), block if edge_index is None else edge_index)
         if hidden and not activated:
-            out = ops.activate(norms.apply(norm, out, None if block._room is None else activation.nodes), activation)
+            out = norms.activated(norm, out, activation, padded=block._room is not None)
         if hidden and self.residual is not None:
-            own = (h[: block.num_dst] if rows is None else ops.take(h, rows)).to(out.dtype)
+            own = (ops.prefix(h, block.num_dst) if rows is None else ops.take(h, rows)).to(out.dtype)
             if index == 0:
                 plain = fused and is_plain_linear(self.residual, own)
                 own = ops.linear(own, self.residual.weight) if plain else self.residual(own)
-            out = out + own
+            out = ops.add(out, own)
         return out
 
 

@@ -6,6 +6,10 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
+from sagehop.model import ops
+from sagehop.model.conv import being_traced, has_hooks
+from sagehop.model.kernels import Activation, cpu_norm
+from sagehop.runtime import backends
 from sagehop.runtime.ranks import Ranks, total
 
 NORMS = {
@@ -31,6 +35,17 @@ def share(model: nn.Module, ranks: Ranks) -> None:
             vars(norm)["ranks"] = ranks
 
 
+def activated(norm: Any, x: Tensor, activation: Activation, padded: bool) -> Tensor:
+    """`activation(norm(x))`. On the CPU, a plain norm takes one pass for both."""
+    inner = norm.module if type(norm) is pyg.BatchNorm else norm
+    weights = getattr(inner, "weight", None), getattr(inner, "bias", None)
+    plain = takes_padding(norm) and not (has_hooks(norm) or has_hooks(inner) or being_traced(x))
+    fitting = all(w is not None and w.is_cpu and w.dtype == torch.float32 and w.shape == x.shape[1:] for w in weights)
+    if plain and fitting and backends.on_numba(x):
+        return _Fused.apply(x.contiguous(), *weights, inner, activation, vars(norm).get("ranks") or Ranks())
+    return ops.activate(apply(norm, x, activation.nodes if padded else None), activation)
+
+
 def apply(norm: Any, x: Tensor, nodes: Tensor | None) -> Tensor:
     """`norm(x)` in `x`'s dtype. Rows whose entry in `nodes` is -1 are padding, and enter no statistic."""
     ranks = vars(norm).get("ranks")
@@ -50,9 +65,45 @@ def _batch_norm(norm: Any, x: Tensor, real: Tensor, ranks: Ranks | None) -> Tens
     centred = torch.where(real, x - mean, 0)
     squares = total(centred.square().sum(0), ranks)
     variance = torch.where(several, squares / count.clamp(min=1), norm.running_var)
-    with torch.no_grad():
-        rate = (several * norm.momentum).to(norm.running_mean.dtype)
-        norm.running_mean += rate * (mean - norm.running_mean)
-        norm.running_var += rate * (squares / (count - 1).clamp(min=1) - norm.running_var)
-        norm.num_batches_tracked += several
+    _track(norm, mean.detach(), squares.detach(), count)
     return torch.addcmul(norm.bias, centred, norm.weight * (variance + norm.eps).rsqrt())
+
+
+def _track(norm: Any, mean: Tensor, squares: Tensor, count: Tensor) -> None:
+    """Move the running statistics toward those of `count` rows, whose squared deviations add up to `squares`."""
+    rate = ((count > 1) * norm.momentum).to(norm.running_mean.dtype)
+    norm.running_mean += rate * (mean - norm.running_mean)
+    norm.running_var += rate * (squares / (count - 1).clamp(min=1) - norm.running_var)
+    norm.num_batches_tracked += count > 1
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, activation: Activation, ranks: Ranks
+    ) -> Tensor:
+        columns, ctx.count = None, 0
+        if isinstance(norm, nn.BatchNorm1d):
+            mean: Any = norm.running_mean
+            variance: Any = norm.running_var
+            if norm.training:
+                counts, sums, squares = ranks.add_up_in_step(cpu_norm.moments(x))
+                if (count := counts[0]) > 1:
+                    mean, squares, ctx.count = sums / count, (squares - sums * sums / count).clamp(min=0), int(count)
+                    variance = squares / count
+                    _track(norm, mean, squares, count)
+            columns = torch.stack([mean, (variance + norm.eps).rsqrt()]).float()
+        out, rows = cpu_norm.normalise(x, columns, norm.eps, weight, bias, activation)
+        ctx.save_for_backward(x, out, rows, columns, weight)
+        ctx.scale, ctx.ranks = activation.scale, ranks
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, out, rows, columns, weight = ops.saved(ctx)
+        grad, tensors, pull = grad.contiguous(), (x, out, rows, columns, weight), None
+        if ctx.count:  # the batch's statistics depend on every row
+            sums = cpu_norm.backward(grad, ctx.scale, *tensors, pull=None, for_x=False)[1]
+            pull = ctx.ranks.add_up_in_step(sums.clone()) / ctx.count
+        grad_x, (grad_bias, grad_weight) = cpu_norm.backward(grad, ctx.scale, *tensors, pull=pull, for_x=True)
+        return grad_x, grad_weight, grad_bias, None, None, None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation, kernels_for
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, pool
 from sagehop.sampler import Block
 
 
@@ -23,7 +23,7 @@ def aggregate(
     if shared or x_dst is None:
         x_dst = None
     elif rows is None and len(x_dst) > block.num_dst:
-        x_dst = x_dst[: block.num_dst]
+        x_dst = prefix(x_dst, block.num_dst)
     return _Aggregate.apply(_dense(x_src), None if x_dst is None else _dense(x_dst), shared, block, reduce, rows, dtype)
 
 
@@ -45,6 +45,20 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     if x.requires_grad or not x.is_contiguous():
         return x.index_select(0, rows.clamp(min=0))
     return kernels_for(x).take(x, rows)
+
+
+def add(one: Tensor, other: Tensor) -> Tensor:
+    """`one + other` for two of one shape and type, in pooled memory."""
+    return (
+        _Add.apply(one, other)
+        if one.is_cpu and one.dtype == other.dtype and one.nbytes > pool.SMALLEST
+        else one + other
+    )
+
+
+def prefix(x: Tensor, count: int) -> Tensor:
+    """`x[:count]`, with the gradient of `x` in pooled memory."""
+    return _Prefix.apply(x, count) if x.requires_grad and x.is_cpu and x.nbytes > pool.SMALLEST else x[:count]
 
 
 def compute_dtype(x: Any) -> torch.dtype:
@@ -127,3 +141,26 @@ class _Activate(torch.autograd.Function):
         if activated is None:  # dropout alone is its own transpose
             return kernels_for(grad).activate(grad.contiguous(), ctx.activation), None
         return kernels_for(grad).activate_backward(grad.contiguous(), activated, ctx.activation.scale), None
+
+
+class _Prefix(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, count: int) -> Tensor:
+        ctx.shape = x.shape
+        return x[:count]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        out = pool.empty(*ctx.shape, dtype=grad.dtype)
+        out[: len(grad)], out[len(grad) :] = grad, 0
+        return out, None
+
+
+class _Add(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, one: Tensor, other: Tensor) -> Tensor:
+        return torch.add(one, other, out=pool.empty(*one.shape, dtype=one.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad, grad

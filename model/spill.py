@@ -103,7 +103,7 @@ class Spilled:
 
     def strips(self) -> Iterator[Tensor]:
         """Each in turn, in one buffer."""
-        buffer = pool.empty(len(self) * min(self._strip, self.size(1)), dtype=self.dtype)
+        buffer = pool.table(len(self) * min(self._strip, self.size(1)), dtype=self.dtype)
         for file, width in zip(self._files, self._widths(), strict=True):
             file.seek(0)
             for part in buffer[: len(self) * width].split(1 << 25):

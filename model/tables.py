@@ -102,8 +102,8 @@ class Space:
     def _table(self, count: int, like: Tensor, on_disk: bool) -> Tensor | Spilled:
         if on_disk:
             return Spilled(self._folder, count, like, int(STRIP_SHARE * self._budget))
-        home = pool if fits(count * like.size(1) * like.itemsize, like.device, self.elements) else pinned
-        return home.empty(count, like.size(1), dtype=like.dtype, device=like.device)
+        make = pool.table if fits(count * like.size(1) * like.itemsize, like.device, self.elements) else pinned.empty
+        return make(count, like.size(1), dtype=like.dtype, device=like.device)
 
 
 def fits(size: int, device: torch.device, elements: int | None = None) -> bool:

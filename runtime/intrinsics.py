@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 
@@ -26,6 +26,21 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         builder.call(function, [builder.bitcast(address, I8.as_pointer()), I32(0), I32(3), I32(1)])
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def per_line(_: Any, array: Any) -> Any:
+    """The array's elements in a cache line, as a constant."""
+    return types.int64(array), lambda context, builder, signature, args: I64(512 // array.dtype.bitwidth)
+
+
+@register_jitable(_nrt=False)
+def fetch(array: Any, start: int, stop: int) -> None:
+    """Start loading `array.flat[start:stop]`."""
+    if start < stop:
+        for position in range(start, stop - 1, per_line(array)):
+            prefetch(array, position)
+        prefetch(array, stop - 1)
 
 
 @intrinsic

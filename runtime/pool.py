@@ -14,12 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sagehop.runtime.limits import free_memory
+
 SMALLEST = 1 << 17  # glibc recycles smaller blocks by itself
-IDLE_LIMIT = 1 << 30  # bytes kept for reuse; the reference job needs about half
+IDLE_LIMIT = 1 << 30  # bytes that are always kept for reuse; the reference job needs about half
 HEADROOM = 1.125  # so that a slightly larger batch fits the same buffer
 LINE = 64
 
 _idle: list[np.ndarray] = []  # oldest first
+_limit = _dropped = 0  # bytes kept once `IDLE_LIMIT` has proved too few, and those dropped for it
 _lock = threading.RLock()  # re-entrant, as the garbage collector may return a buffer at any point
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -29,9 +32,7 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST or torch.device(device).type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
-    # `set_`, because autograd forbids in-place edits of a custom function's output if that is a view.
-    storage = torch.from_numpy(_lend(size)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)  # type: ignore[call-overload]
+    return _tensor(_lend(size), dtype, shape)
 
 
 def array(*shape: int, dtype: type[np.generic]) -> np.ndarray:
@@ -47,33 +48,58 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
     return torch.index_select(table, 0, rows, out=out)
 
 
+def table(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
+    """An uninitialised tensor that is made once, and so is not kept for reuse."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALLEST or torch.device(device).type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    return _tensor(_aligned(np.empty(size + LINE, np.uint8), size), dtype, shape)
+
+
 def release() -> None:
     """Hand the idle buffers back to the system."""
+    global _limit, _dropped
     with _lock:
         _idle.clear()
+        _limit = _dropped = 0
+
+
+def _tensor(memory: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    # `data` is no view. Autograd forbids in-place edits of a custom function's view, and adds gradients into none.
+    return torch.frombuffer(memory, dtype=dtype).view(shape).data
+
+
+def _aligned(buffer: np.ndarray, size: int) -> np.ndarray:
+    start = -buffer.ctypes.data % LINE
+    return buffer[start : start + size]
 
 
 def _lend(size: int) -> np.ndarray:
-    buffer = _take(size + LINE)
-    start = -buffer.ctypes.data % LINE
-    loan = buffer[start : start + size]
+    loan = _aligned(buffer := _take(size + LINE), size)
     weakref.finalize(loan, _give_back, buffer).atexit = False
     return loan
 
 
 def _take(size: int) -> np.ndarray:
+    global _limit, _dropped
     with _lock:
         fitting = [buffer for buffer in _idle if size <= buffer.size <= 2 * size]
         if fitting:
             best = min(fitting, key=len)
             _idle[:] = [buffer for buffer in _idle if buffer is not best]
             return best
+        # It is about to allocate after it has dropped: a step needs more than is kept.
+        if _dropped:
+            _limit, _dropped = (
+                max(_limit, IDLE_LIMIT) + max(0, min(_dropped, size, free_memory() // 4)),
+                max(0, _dropped - size),
+            )
     return np.empty(int(size * HEADROOM), np.uint8)  # NumPy asks for huge pages
 
 
 def _give_back(buffer: np.ndarray) -> None:
-    if buffer.size <= IDLE_LIMIT:
-        with _lock:
-            _idle.append(buffer)
-            while sum(map(len, _idle)) > IDLE_LIMIT:
-                del _idle[0]
+    global _dropped
+    with _lock:
+        _idle.append(buffer)
+        while sum(map(len, _idle)) > max(_limit, IDLE_LIMIT):
+            _dropped += len(_idle.pop(0))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, pinned
+from sagehop.runtime import InputError, pinned, pool
 
 DESCRIPTIONS = {  # fastest first
     "device": "everything on the GPU",
@@ -87,7 +87,7 @@ def moved(table: Any, device: torch.device, in_host: bool, dtype: torch.dtype | 
         return table if table.device == device and not in_host else SparseRows(*parts, table.width)  # type: ignore[call-arg]
     dtype = dtype or table.dtype
     if not in_host and table.device == device:
-        return table.to(dtype)
+        return table if dtype == table.dtype else pool.table(*table.shape, dtype=dtype, device=device).copy_(table)
     out = (pinned if in_host else torch).empty(*table.shape, dtype=dtype, device=device)
     rows = max(1, SLICE // max(1, table.shape[1:].numel()))
     for part, values in zip(out.split(rows), table.split(rows), strict=True):

@@ -61,7 +61,7 @@ def finish_rows(
     nodes: ndarray,
 ) -> None:
     """Write `dropout(max(tile + bias, floor))` to the rows of `out` from `start` on."""
-    width = tile.shape[1]
+    width = out.shape[1]
     words = np.zeros(-(-width // LANES), np.uint64)
     lanes = words.view(np.uint16)
     for i in range(len(tile)):

@@ -1,7 +1,7 @@
 """Products with a dense matrix that is mostly zeros, on the CPU.
 
 Behind ReLU and dropout at 0.5, three quarters of a gradient are zero, as are 99% of bag-of-words
-features, and BLAS would multiply them all. Here a tile of 64 rows is read once, its nonzeros are
+features, and a dense product would multiply them all. Here a tile of 64 rows is read once, its nonzeros are
 noted in bit masks, and each mask drives a sum that stays in registers.
 """
 
@@ -12,14 +12,15 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
+from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, pack, panel_rows
 from sagehop.runtime import pool, simd
-from sagehop.runtime.intrinsics import narrow, widen
+from sagehop.runtime.intrinsics import narrow
 from sagehop.runtime.jit import Kernel, thread_count
 
 TILE = 64  # rows; one bit each in a mask
 # Columns summed at once, as vectors of 64, 32 and LAST. That is 13 of AVX2's 16 registers, enough to
 # hide the latency of a multiply-add, and a tile of them (26 KB) fits the first-level cache.
-LAST = 16 if "avx512f" in simd.CPU_FEATURES else 8
+LAST = 16 if simd.AVX512 else 8
 PANEL = 96 + LAST
 MIN_TILES = 4  # for each partial sum, so that adding them up stays cheap
 
@@ -39,10 +40,7 @@ def products(
     panels = -(-columns // PANEL)
     parts = max(1, min(thread_count(), rows // (TILE * MIN_TILES)))
     out = pool.empty(0 if right is None else rows, columns, dtype=s.dtype)
-    packed = pool.empty(0 if right is None else panels, inner, PANEL, dtype=torch.float32)
-    if right is not None:
-        transposed = not right.is_contiguous()
-        _pack(inner, 4 * TILE, (right.T if transposed else right).float().contiguous(), transposed, packed)
+    packed = pack(right, PANEL)
     outer = pool.empty(parts, 0 if paired is None else panels, inner, PANEL, dtype=torch.float32).zero_()
     sums = outer.new_zeros(parts, inner)
     gate, paired = s[:0] if gate is None else gate, s[:0] if paired is None else paired
@@ -50,18 +48,6 @@ def products(
     for part in outer[1:]:
         outer[0].add_(part)
     return out, outer[0].transpose(0, 1).flatten(1)[:, :columns], sums.sum(0)
-
-
-@Kernel
-def _pack(start: int, stop: int, matrix: ndarray, transposed: bool, packed: ndarray) -> None:
-    """Lay rows of `matrix`, or of its transpose, out as (panel, row, PANEL), padded with zeros."""
-    columns = matrix.shape[0 if transposed else 1]
-    for panel in range(len(packed)):
-        left = panel * PANEL
-        for j in range(start, stop):
-            for c in range(PANEL):
-                inside = left + c < columns
-                packed[panel, j, c] = (matrix[left + c, j] if transposed else matrix[j, left + c]) if inside else 0
 
 
 @register_jitable(_nrt=False)  # counting references to its arrays would cost a fifth of its time
@@ -83,14 +69,6 @@ def _accumulate(
     simd.store(out, at + 96, c)
 
 
-@register_jitable
-def _aligned_zeros(count: int) -> ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    buffer = np.zeros(count + 16, np.float32)
-    start = np.int64(buffer.ctypes.data) * -1 % 64 // 4
-    return buffer[start : start + count]
-
-
 @Kernel
 def _products(
     part: int,
@@ -104,11 +82,11 @@ def _products(
     outer: ndarray,
     sums: ndarray,
 ) -> None:
-    """One share of the rows. `right` and `outer[part]` are laid out as `_pack` does it."""
+    """One share of the rows. `right` and `outer[part]` are laid out as `pack` does it."""
     parts, panels, inner = outer.shape[:3]
-    groups = -(-inner // TILE)
+    groups, fours = -(-inner // TILE), -(-inner // 4)
     stride = groups * TILE + 16  # an odd number of cache lines, so that a column spreads over the cache's sets
-    gated, tile = _aligned_zeros(TILE * stride), _aligned_zeros(TILE * PANEL)
+    gated, tile = aligned_zeros(TILE * stride), aligned_zeros(TILE * PANEL)
     by_column, by_row = np.empty(inner, np.uint64), np.empty((groups, TILE), np.uint64)
     total, stop = np.zeros(inner, np.float32), len(s) * (part + 1) // parts
 
@@ -117,14 +95,8 @@ def _products(
         for j in range(inner):
             by_column[j] = 0
         for i in range(rows):
-            row, own = np.uint64(top + i), gated[i * stride :]
-            if len(gate):
-                for j in range(inner):
-                    value = widen(s[row, j]) * scale
-                    own[j] = value if widen(gate[row, j]) > 0 else np.float32(0)
-            else:
-                for j in range(inner):
-                    own[j] = widen(s[row, j])
+            own = gated[i * stride :]
+            gated_row(s, gate, scale, top + i, gated, i * stride)
             for j in range(inner if panels else 0):
                 total[j] += own[j]
                 by_column[j] |= np.uint64(own[j] != 0) << np.uint64(i)
@@ -132,11 +104,13 @@ def _products(
                 by_row[group, i] = simd.nonzero_bits(simd.load(own, group * TILE, TILE))
 
         for panel in range(panels):  # outer += S.T @ paired; past its last column, leftovers are summed and dropped
-            for i in range(rows):
-                source, packed = paired[top + i, panel * PANEL :], tile[i * PANEL :]
-                for c in range(min(PANEL, len(source))):
-                    packed[c] = widen(source[c])
+            panel_rows(paired, top, rows, panel * PANEL, PANEL, tile)
             for j in range(inner):
+                if j % 4 == 0:
+                    turn, turns = panel * fours + j // 4, panels * fours
+                    fetch_rows(s, top + TILE, TILE, turn, turns)
+                    fetch_rows(gate, top + TILE, TILE, turn, turns)
+                    fetch_rows(paired, top + TILE, TILE, turn, turns)
                 if by_column[j]:
                     _accumulate(outer, (part * panels + panel) * inner + j, by_column[j], gated, j, stride, tile, 0)
 
@@ -144,6 +118,7 @@ def _products(
             for c in range(len(tile)):
                 tile[c] = 0
             for group in range(groups):
+                fetch_rows(out, top, TILE, panel * groups + group, len(right) * groups)
                 for i in range(rows):
                     first, below = i * stride + group * TILE, panel * inner + group * TILE
                     if by_row[group, i]:

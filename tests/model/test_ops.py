@@ -25,7 +25,7 @@ ALPHA = 1e-4
     threads=st.sampled_from([1, 3]),
 )
 def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtype, density, native, threads):
-    monkeypatch.setattr(cpu_linear, "NATIVE_BF16", native)
+    monkeypatch.setattr(cpu_linear, "AMX", native)
     set_threads(threads)
     torch.manual_seed(rows)
     x, grad = torch.randn(rows, widths[0]).to(dtype), torch.randn(rows, widths[1]).to(dtype)
