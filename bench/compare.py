@@ -14,7 +14,7 @@ from sagehop.bench.inputs import WRITERS
 from sagehop.bench.process import WorkerError, check_interpreters, worker
 from sagehop.bench.tasks import TASKS, Task
 from sagehop.bench.workers.protocol import Job
-from sagehop.graph import Graph, generate, load_dataset
+from sagehop.graph import Graph, SparseRows, generate, load_dataset
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.errors import did_you_mean
@@ -61,7 +61,9 @@ def compare(
         if any(TASKS[name].on_cora for name in tasks):
             load_dataset("cora", data_root).save(cora)
         if store is not None:
-            Graph.open(store).check()  # the peers read its arrays unchecked
+            (graph := Graph.open(store)).check()  # the peers read its arrays unchecked
+            if isinstance(graph.x, SparseRows):
+                raise InputError(f"{store} has sparse features, which the peers lack. Time it with bench scaling.")
         elif any(not TASKS[name].on_cora and name != "help" for name in tasks):
             log.info(f"Generating a graph at scale {scale}.")
             generate(scale).save(store := Path(scratch, "generated"))

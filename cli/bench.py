@@ -11,6 +11,7 @@ from sagehop.bench.tasks import DEFAULT_TASKS, TASKS
 from sagehop.cli.progress import log_lines
 from sagehop.cli.scaling import Dgl, Pyg
 from sagehop.cli.settings import HELP
+from sagehop.runtime import InputError
 
 if TYPE_CHECKING:
     from sagehop.bench.compare import Row
@@ -32,6 +33,8 @@ def bench(
 ) -> None:
     """Time sagehop beside DGL and PyG on the CPU, in interleaved rounds."""
     if context.invoked_subcommand:
+        if any(getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in context.params):
+            raise InputError(f"Put the options after '{context.invoked_subcommand}'.")
         return
     import torch
 

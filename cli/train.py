@@ -1,5 +1,6 @@
 """`sagehop train`."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -57,6 +58,7 @@ def _uncollected() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # or Triton would report its own objects as leaks
         gc.enable()
 
 

@@ -1,6 +1,7 @@
 """From a dataset's name or a store's path to a `Graph`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from sagehop.graph import ogb, planetoid, store
@@ -36,7 +37,10 @@ def load_dataset(
     path = ogb.cached_store(name, downloads(data_root)) if name in ogb.DATASETS else as_path(dataset)
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
-    mmap = bool(find_launch()) or store.size(path) > free_memory() / 2 if mmap is None else mmap
+    if mmap is None:
+        mmap = store.size(path) > free_memory() / 2
+        with suppress(InputError):  # whoever joins the job reports its variables
+            mmap |= find_launch() is not None
     return Graph.open(path, mmap=mmap, verify=verify)
 
 

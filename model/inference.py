@@ -45,7 +45,7 @@ def infer(
         needed = [torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.device)] * model.num_layers
     else:
         needed = needed_nodes(graph, checks.as_nodes(nodes, graph.num_nodes, "nodes"), model.num_layers)
-    h: Any = x.to_dense() if isinstance(x, SparseRows) and not sparse.serves(model, x) else x
+    h: Any = x
     plans = plan_layers(model, graph, needed, h, with_hidden)
     space = tables.Space([plan.sizes for plan in plans], graph, h, ranks or Ranks(), scratch)
 
@@ -91,11 +91,12 @@ def plan_layers(
     convs: Any = model.convs
     widths, sources = [x.size(1), *(conv.out_channels for conv in convs)], [len(x), *map(len, needed)]
     fused = [model._fused(i, torch.empty(0, widths[i], dtype=x.dtype, device=x.device)) for i in range(len(convs))]
+    fused[0] = sparse.serves(model, x) if isinstance(x, SparseRows) else fused[0]
     last, size = convs[-1], ops.compute_dtype(x).itemsize
     shrinks = fused[-1] and last._is_linear and last.root_weight and not (last.project or with_hidden)
     for index, targets in enumerate(needed):
         conv, edges, width = convs[index], int(_degree(graph, targets).sum()), widths[index]
-        narrowed = bool(plans and plans[-1].shrinks) or (index == 0 and isinstance(x, SparseRows))
+        narrowed = bool(plans and plans[-1].shrinks) or (index == 0 and fused[0] and isinstance(x, SparseRows))
         if narrowed or (fused[index] and conv._multiplies_first(sources[index], len(targets), edges)):
             width = conv.out_channels
         makes_messages = fused[index] and (conv.project or width != widths[index] or narrowed)
@@ -122,13 +123,13 @@ class _Layer:
     space: tables.Space
 
     def messages(self, plan: LayerPlan, on_disk: bool) -> Messages | None:
-        """None if the layer takes PyG's path."""
+        """None if the layer must be given each chunk's sources as dense rows."""
         conv: Any = self.model.convs[self.index]
 
         def rowwise(function: Callable[[Any], Tensor], x: Any) -> Any:
             return self.space.rowwise(function, x, on_disk)
 
-        if isinstance(self.h, SparseRows):
+        if isinstance(self.h, SparseRows) and plan.fused:
             return Messages(rowwise(lambda x: sparse.linear(x, None, conv.lin_l.weight), self.h), True)
         return conv._messages(self.h, len(self.targets), plan.edges, rowwise) if plan.fused else None
 
@@ -148,7 +149,7 @@ class _Layer:
             if given and isinstance(own := h if given.own is None else given.own, Spilled):
                 h, rows = own[rows], None
                 given = given if given.own is None else given._replace(own=h)
-            elif not given and isinstance(h, Spilled):
+            elif not given and not isinstance(h, Tensor):
                 block, sources = relabel(Hop(block, rows))
                 h, rows = h[sources], None
             out = self.model._layer(self.index, h, block, rows, Activation(), given)
@@ -172,7 +173,7 @@ class _Layer:
     def _chunks(self, edge_width: int | None) -> list[Tensor]:
         """Runs of places in `targets`."""
         conv: Any = self.model.convs[self.index]
-        width = conv.out_channels if isinstance(self.h, SparseRows) else self.h.size(1)
+        width = conv.out_channels if isinstance(self.h, SparseRows) and not edge_width else self.h.size(1)
         # The fused kernels hold an id for each edge, and on a GPU partial sums; PyG's path holds a row of features.
         edge_width = edge_width or 2 + (width // 64 if backends.is_gpu(self.h.device) else 0)
         sizes = _degree(self.graph, self.targets) * edge_width + max(2 * width, conv.out_channels)

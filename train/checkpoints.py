@@ -57,7 +57,7 @@ class Checkpoints:
     def save(self, progress: Progress, state: State) -> None:
         """Older ones are removed only once this one is whole and on disk."""
         tensors = {
-            f"{group}/{name}": tensor.detach().to("cpu", copy=True).contiguous()
+            f"{group}/{name}": tensor.detach().cpu().contiguous()
             for group, named in state.items()
             for name, tensor in named.items()
         }

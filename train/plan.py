@@ -73,7 +73,7 @@ def gpu_work(
 def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
     """A bound on the buffers of one training step."""
     size = 2 if config.precision == "bf16" else 4
-    features = 3 * config.hidden if isinstance(graph.x, SparseRows) else graph.num_features  # products, and gradients
+    features = 3 * config.hidden if multiplies_sparse(graph, config) else graph.num_features  # products, and gradients
     widths = [features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
     copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
     total = rooms[-1].sources * features * copies
@@ -84,6 +84,11 @@ def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
         total += room.edges * (40 + inputs // 16 + LSTM_BYTES * inputs * (config.aggr == "lstm"))
         total += room.sources * inputs * 3 * size * (config.aggr == "pool")
     return total + rooms[0].targets * graph.num_outputs * 16
+
+
+def multiplies_sparse(graph: Graph, config: Config) -> bool:
+    """Other aggregators get a batch's sparse features as dense rows."""
+    return isinstance(graph.x, SparseRows) and config.aggr in ("mean", "sum")
 
 
 def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str | None:

@@ -4,25 +4,24 @@ import itertools
 import math
 from dataclasses import dataclass
 
-import psutil
 import torch
 
 from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE, tables
 from sagehop.model.inference import needed_nodes, plan_layers
 from sagehop.model.spill import lay_out
-from sagehop.runtime import InputError, backends, cards, pool
+from sagehop.runtime import InputError, backends, cards
 from sagehop.runtime.ranks import Ranks
 from sagehop.sampler.room import Room
 from sagehop.train.config import Config
 from sagehop.train.placement import DESCRIPTIONS, gigabytes, host_bytes, on_device
-from sagehop.train.plan import LSTM_BYTES, gpu_needs, gpu_work, make_plan, measured_rooms
+from sagehop.train.plan import LSTM_BYTES, gpu_needs, gpu_work, make_plan, measured_rooms, multiplies_sparse
 from sagehop.train.run_folder import RunFolder
 from sagehop.train.setup import new_model, resolved, validates_exactly
 
 # Resident bytes, measured with torch 2.13 on Linux; a CUDA context's is an estimate.
 PROGRAM, CUDA_CONTEXT = 620_000_000, 1_000_000_000
-WEIGHT_COPIES = 5, 8  # with gradients, Adam's moments and the best; and those that a checkpoint adds
+WEIGHT_COPIES = 5, 5  # with gradients, Adam's moments and the best; and those that a checkpoint adds
 STRIP_COLUMNS = 32
 
 
@@ -53,15 +52,13 @@ def dry_run(graph: Graph, config: Config) -> Sizing:
     training += step + WEIGHT_COPIES[1] * weights
     layers = [plan.sizes for plan in plan_layers(model, graph, needed, graph.x)]
     whole, least = lay_out(layers, math.inf), lay_out(layers, 0)
-    scoring = base + WEIGHT_COPIES[0] * weights + graph.x.nbytes * config.normalize_features
+    scoring = base + 2 * weights + graph.x.nbytes * config.normalize_features
     scoring += min(tables.node_bytes(graph), 2 * whole.memory)
     peak = max(base + training, scoring + whole.memory)
     notes += ["Placement: everything in host memory, on the CPU", f"Memory needed: {gigabytes(peak)}"]
     smallest = max(base + training, scoring + least.memory + 4 * STRIP_COLUMNS * len(needed[0]))
     if smallest < 0.8 * peak:
         notes.append(f"It can do with {gigabytes(smallest)}, and up to {gigabytes(least.disk)} of disk in --scratch")
-    if smallest > (total := psutil.virtual_memory().total):
-        notes.append(f"This machine has only {gigabytes(total)}")
     return Sizing(config, peak, notes)
 
 
@@ -88,20 +85,18 @@ def _on_gpu(graph: Graph, model: GraphSAGE, config: Config, rows: list[int], bas
 
 
 def _step_bytes(graph: Graph, config: Config, rooms: list[Room]) -> int:
-    """The buffers of one step on the CPU, with the pool's headroom."""
+    """The buffers of one step on the CPU: all of the forward pass's, and the largest gradient."""
     size, pooling = 2 if config.precision == "bf16" else 4, config.aggr == "pool"
     widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
-    total = 0
-    if isinstance(graph.x, SparseRows):
-        cells = rooms[-1].sources * len(graph.x.values) // graph.num_nodes
-        total += 48 * cells * bool(config.normalize_features or config.input_dropout)
-        widths[0], total = widths[1] // 2, total + 2 * rooms[-1].sources * widths[1] * size
-    elif config.normalize_features or config.input_dropout:
-        total += 8 * rooms[-1].sources * widths[0]
+    edits, sources, total, gradients = config.normalize_features or config.input_dropout, rooms[-1].sources, 0, [0]
+    if multiplies_sparse(graph, config):
+        total += 48 * sources * len(graph.x.values) // graph.num_nodes * bool(edits) + 2 * sources * widths[1] * size
+        widths[0] = widths[1] // 2
+    elif edits or isinstance(graph.x, SparseRows):
+        total += 8 * sources * widths[0]
     for index, (room, (inputs, outputs)) in enumerate(zip(rooms[::-1], itertools.pairwise(widths), strict=True)):
-        gradient = index > 0 or pooling
-        per_output = size * (2 + 3 * config.residual) + {"none": 0, "layer": 12, "batch": 12}[config.norm]
-        per_input = 2 * size * (1 + gradient) + 4 * gradient * (config.aggr in ("max", "pool"))
-        total += room.targets * (inputs * per_input + outputs * per_output) + room.edges * 16
+        copies, winners = 1 + 2 * config.residual + 2 * (config.norm != "none"), pooling or config.aggr == "max"
+        total += room.targets * (size * (2 * inputs + copies * outputs) + 4 * inputs * winners) + room.edges * 16
         total += room.sources * inputs * 3 * size * pooling + room.edges * inputs * LSTM_BYTES * (config.aggr == "lstm")
-    return int(pool.HEADROOM * total)
+        gradients += [room.targets * size * outputs, room.targets * size * 2 * inputs * (index > 0)]
+    return total + max(gradients)

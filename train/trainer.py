@@ -124,6 +124,7 @@ class Trainer:
         while self._sweeps:
             self._sweeps.popitem()[1].close()
         self.optimizer.zero_grad()
+        self.optimizer.state.clear()
         if self.x.dtype != torch.float32:
             self.x = self.x.new_empty(0)
         pool.release()

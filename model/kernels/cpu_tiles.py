@@ -20,7 +20,7 @@ def pack(right: Tensor | None, panel: int, pairs: bool = False) -> ndarray:
     (rows, columns), transposed = right.shape, not right.is_contiguous()
     packed = pool.empty(-(-columns // panel), -(-rows // (1 + pairs)), panel, dtype=torch.float32).numpy()
     matrix = (right.T if transposed else right).float().contiguous()
-    _pack(packed.shape[1] * (1 + pairs), max(16, (1 << 16) // columns), matrix, transposed, pairs, packed)
+    _pack(packed.shape[1] * (1 + pairs), max(16, (1 << 16) // max(1, columns)), matrix, transposed, pairs, packed)
     return packed
 
 

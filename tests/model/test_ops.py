@@ -53,6 +53,12 @@ def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtyp
     assert_close(tuple(g.double() for g in got), wanted[1:], **tolerance)
 
 
+def test_a_layer_with_no_inputs_is_its_bias():
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((3, 0), (56, 0), (56,)))
+    (out := ops.linear(x, weight, bias)).sum().backward()
+    assert torch.equal(out, bias.expand(3, 56)) and (bias.grad == 3).all()
+
+
 def test_bf16_rounds_as_torch_does():
     x = torch.cat([torch.randn(4000), 1 + torch.arange(8) * 2.0**-8, torch.tensor([torch.inf, torch.nan, 3.4e38, 0])])
     ours = cpu.linear(torch.ones(1, 1).bfloat16(), torch.zeros(len(x), 1), x, None)

@@ -69,6 +69,16 @@ def test_a_store_a_run_and_predictions(words):
     assert_close(half.history[-1]["loss"], runs[0].history[-1]["loss"], atol=0, rtol=0.05)
 
 
+def test_no_aggregator_makes_the_whole_table_dense(words, monkeypatch):
+    monkeypatch.setattr("sagehop.model.tables.CPU_CHUNK", 1000)
+    monkeypatch.setattr("sagehop.graph.sparse.LARGE", 0)
+    monkeypatch.setattr("sagehop.graph.sparse.free_memory", lambda: 4 * 55 * 150)
+    model = GraphSAGE(150, 8, 2, aggr="max")
+    assert_close(*(model.inference(graph) for graph in words))
+    with pytest.raises(InputError, match="dense, which is not free"):
+        words[1].to_pyg()
+
+
 def test_on_a_gpu(words, gpu):
     gpu.hurry(4096)
     settings = {"norm": "none", "epochs": 2, "input_dropout": 0.2, "normalize_features": True}

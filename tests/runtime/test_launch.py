@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from sagehop.graph import load_dataset
 from sagehop.runtime import InputError
 from sagehop.runtime.launch import Launch, find_launch, first_host
 
@@ -56,3 +57,10 @@ with ranks.watched():
 """
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert ended.returncode == 1 and "Lost a rank" in ended.stderr and "No step has ended for 0.1 s" in ended.stderr
+
+
+def test_a_store_loads_whatever_the_variables(awkward, monkeypatch):
+    awkward.save("store")
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert load_dataset("store").num_nodes == 60

@@ -21,6 +21,16 @@ def test_memory_is_reused_only_once_nothing_refers_to_it():
     assert pool.empty(1000, 101, dtype=torch.float32).data_ptr() == address
 
 
+def test_the_limit_grows_to_what_a_step_needs_again(monkeypatch):
+    pool.release()
+    monkeypatch.setattr(pool, "IDLE_LIMIT", 3 << 20)
+    for _ in range(3):
+        tensors = [pool.empty(1 << 20, dtype=torch.uint8) for _ in range(10)]
+        del tensors
+    assert len(pool._idle) == 10
+    pool.release()
+
+
 def test_idle_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(pool, "IDLE_LIMIT", 3 << 20)
     tensors = [pool.empty(1 << 20, dtype=torch.uint8) for _ in range(10)]

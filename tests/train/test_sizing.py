@@ -37,7 +37,9 @@ def test_the_estimate_is_within_a_quarter_of_the_peak():
     (graph := generate(0.04)).save("store")
     code = "import sagehop.cli as c; c.app(standalone_mode=False); print(open('/proc/self/status').read())"
     words = ["train", "store", "--hidden", "1024", "--fanouts", "10,10", "--epochs", "1", "--batch-size", "4096"]
-    status = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, check=True).stdout
+    ended = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, check=True)
+    assert ended.stderr.endswith("with every neighbour.\n")
+    status = ended.stdout
     peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
     assert dry_run(graph, Config(hidden=1024, fanouts=(10, 10), batch_size=4096)).memory == pytest.approx(
         peak, rel=0.25
