@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # Targets are reordered from this many edges in the first layer, in all and for each node of the graph.
 REORDER_EDGES, REORDER_DEGREE = 4_000_000, 10
+REORDER_BYTES = 512  # that an edge reads over all the layers; less costs no more than finding the order
 
 
 def infer(
@@ -53,7 +54,7 @@ def infer(
     h, places, own, hidden = h.contiguous() if isinstance(h, Tensor) else h, None, None, None
     if model.normalize_features:
         h = model._normalized(h) if isinstance(h, SparseRows) else space.rowwise(model._normalized, h, False)
-    orders = _cache_friendly_orders(graph, needed, plans[0].edges)
+    orders = _cache_friendly_orders(graph, needed, plans)
     for index, (targets, plan) in enumerate(zip(needed, plans, strict=True)):
         messages_on_disk, *on_disk = space.spilled[index]
         order, last = orders.pop(0), index == model.num_layers - 1
@@ -189,9 +190,11 @@ class _Layer:
         return nodes if self.places is None else take(self.places, nodes)
 
 
-def _cache_friendly_orders(graph: Graph, needed: list[Tensor], edges: int) -> list[Tensor | None]:
+def _cache_friendly_orders(graph: Graph, needed: list[Tensor], plans: list[LayerPlan]) -> list[Tensor | None]:
     """For each layer, a permutation of its targets, if finding one costs less than it saves."""
-    if not backends.on_numba(graph.indices) or edges < max(REORDER_EDGES, REORDER_DEGREE * graph.num_nodes):
+    read = sum(plan.sizes.aggregated // max(1, len(targets)) for plan, targets in zip(plans, needed, strict=True))
+    large = plans[0].edges >= max(REORDER_EDGES, REORDER_DEGREE * graph.num_nodes) and read >= REORDER_BYTES
+    if not (large and backends.on_numba(graph.indices)):
         return [None] * len(needed)
     labels = community_labels(graph)
     return [labels[targets].argsort(stable=True) for targets in needed]

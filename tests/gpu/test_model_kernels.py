@@ -29,6 +29,19 @@ def block_of(shape, num_src=90):
     return Block._trusted(indptr, indices, num_src, 5 if shape == "short" else -1)
 
 
+def test_rows_past_two_to_the_31(gpu):
+    """The rows before them are never read, so on the CPU they take no memory."""
+    gpu.hurry(1024)
+    count, near = 2**23 + 3, torch.randn(3, 256)
+    x = torch.ones(1, device=gpu.device).new_empty(count, 256)
+    x[-3:] = near.to(gpu.device)
+    rows = torch.arange(count - 3, count, dtype=torch.int32, device=gpu.device)
+    block = Block._trusted(torch.tensor([0, 2, 2, 3], device=gpu.device), rows, count)
+    out = kernels_for(x).aggregate(x, block, "sum", x, rows, torch.float32, False)[0].cpu()
+    assert_close(out, torch.cat([torch.stack([near[0] + near[1], 0 * near[0], near[2]]), near], 1))
+    assert_close(kernels_for(x).take(x, rows).cpu(), near)
+
+
 @pytest.mark.parametrize("reduce", ["mean", "sum", "max"])
 @pytest.mark.parametrize(
     ("shape", "width", "stored", "dtype"),

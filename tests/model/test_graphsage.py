@@ -54,6 +54,7 @@ def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeyp
     assert_close(gradients(batched, ours), gradients(expected[SEEDS], theirs), atol=1e-2, rtol=1e-2)
 
     monkeypatch.setattr(inference, "REORDER_DEGREE", 0)
+    monkeypatch.setattr(inference, "REORDER_BYTES", 0)
     for elements, reorder_from in ((10**6, 10**6), (100, 10**6), (10**6, 0), (100, 0)):
         monkeypatch.setattr(inference, "REORDER_EDGES", reorder_from)
         monkeypatch.setattr(tables, "CPU_CHUNK", elements)

@@ -22,8 +22,8 @@ def cramp(monkeypatch, budget):
     for name, value in {"ALWAYS_FITS": 0, "USABLE": 1, "CPU_CHUNK": 2000, "node_bytes": lambda graph: 0}.items():
         monkeypatch.setattr(tables, name, value)
     monkeypatch.setattr(limits, "free_memory", lambda: budget)
-    monkeypatch.setattr("sagehop.model.inference.REORDER_EDGES", 0)
-    monkeypatch.setattr("sagehop.model.inference.REORDER_DEGREE", 0)
+    for name in ("EDGES", "DEGREE", "BYTES"):
+        monkeypatch.setattr(f"sagehop.model.inference.REORDER_{name}", 0)
     return made
 
 
