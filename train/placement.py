@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, pinned, pool
+from sagehop.runtime import InputError, limits, pinned, pool
 
 DESCRIPTIONS = {  # fastest first
     "device": "everything on the GPU",
@@ -98,3 +98,11 @@ def moved(table: Any, device: torch.device, in_host: bool, dtype: torch.dtype | 
 def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
     indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
     return dataclasses.replace(graph, indptr=indptr, indices=indices, x=torch.empty(graph.num_nodes, 0)).to(device)
+
+
+def with_edges_in_memory(graph: Graph) -> Graph:
+    """A copy of mapped edges has huge pages, which sample several times as fast. It must leave the features room."""
+    size = limits.mapped_bytes(graph.indices)
+    if not 0 < size < limits.free_memory() / 4:
+        return graph
+    return dataclasses.replace(graph, indices=pool.table(graph.num_edges, dtype=torch.int32).copy_(graph.indices))

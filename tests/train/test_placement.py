@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagehop.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.train.placement import DESCRIPTIONS, Needs, place
+from sagehop.train.placement import DESCRIPTIONS, Needs, place, with_edges_in_memory
 
 GB = 10**9
 NEEDS = Needs(work=2 * GB, topology=3 * GB, features=5 * GB)
@@ -59,3 +60,12 @@ def test_a_choice_fits_and_more_memory_is_never_slower(sizes):
     else:
         with pytest.raises(InputError):
             place(Needs(work, topology, features), device, host)
+
+
+def test_mapped_edges_are_copied_if_they_take_little_of_the_memory(awkward, monkeypatch):
+    awkward.save("store")
+    mapped = Graph.open("store")
+    copied = with_edges_in_memory(mapped)
+    assert copied.digest() == mapped.digest() and copied is not mapped and with_edges_in_memory(copied) is copied
+    monkeypatch.setattr("sagehop.runtime.limits.free_memory", lambda: 3 * mapped.indices.nbytes)
+    assert with_edges_in_memory(mapped) is mapped
