@@ -101,7 +101,7 @@ def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph
 
 
 def with_edges_in_memory(graph: Graph) -> Graph:
-    """A copy of mapped edges has huge pages, which sample several times as fast. It must leave the features room."""
+    """A copy of mapped edges has huge pages, which make sampling faster. It must leave the features room."""
     size = limits.mapped_bytes(graph.indices)
     if not 0 < size < limits.free_memory() / 4:
         return graph

@@ -66,9 +66,7 @@ def draw(sweep: str, points: list[Record]) -> bytes:
         ours, below = point["entrants"][OURS], 0.0
         if ratio := results.against_peers(point):
             spot = at, 1e3 * ours["step_seconds"]
-            steps.annotate(
-                f"{ratio:.1f}x", spot, (0, -15), textcoords="offset points", ha="center", color=COLOURS[OURS]
-            )
+            steps.annotate(f"{ratio:.1f}x", spot, (10, -12), textcoords="offset points", color=COLOURS[OURS])
         if "phase_seconds" not in ours:
             phases.text(at, 50, ours["status"], rotation=90, ha="center", va="center")
             continue
@@ -80,7 +78,7 @@ def draw(sweep: str, points: list[Record]) -> bytes:
     steps.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     steps.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     phases.set(title="sagehop's step, %", ylim=(0, 100))
-    memory.set(title="Peak memory of the steps, GB", ylim=(0, None))
+    memory.set(title="Peak memory of the steps, GB", ylim=(0, 1.1 * memory.get_ylim()[1]))
     for axes in (steps, phases, memory):
         axes.set(xlabel=TITLES.get(sweep, sweep), xlim=(-0.5, len(points) - 0.5), axisbelow=True)
         axes.set_xticks(range(len(points)), [point["value"] for point in points])

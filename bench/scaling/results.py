@@ -45,7 +45,9 @@ def rows(point: Record) -> Iterator[tuple[str, ...]]:
             ", ".join(peaks),
             f"{share:.0%}" if share else "",
             f"{ratio:.2f}x" if (ratio := against_peers(point, label)) else "",
-            "" if record["status"] == "ok" else f"{record['status']}: {record['error']}",
+            ""
+            if record["status"] == "ok"
+            else f"{record['status']}: {record['error'].removeprefix(record['status']).strip()}",
         )
 
 
