@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation, kernels_for
-from sagehop.runtime import InputError, pool
+from sagehop.runtime import InputError, backends, pool
 from sagehop.sampler import Block
 
 
@@ -51,14 +51,16 @@ def add(one: Tensor, other: Tensor) -> Tensor:
     """`one + other` for two of one shape and type, in pooled memory."""
     return (
         _Add.apply(one, other)
-        if one.is_cpu and one.dtype == other.dtype and one.nbytes > pool.SMALLEST
+        if backends.on_numba(one) and one.dtype == other.dtype and one.nbytes > pool.SMALLEST
         else one + other
     )
 
 
 def prefix(x: Tensor, count: int) -> Tensor:
     """`x[:count]`, with the gradient of `x` in pooled memory."""
-    return _Prefix.apply(x, count) if x.requires_grad and x.is_cpu and x.nbytes > pool.SMALLEST else x[:count]
+    return (
+        _Prefix.apply(x, count) if x.requires_grad and backends.on_numba(x) and x.nbytes > pool.SMALLEST else x[:count]
+    )
 
 
 def compute_dtype(x: Any) -> torch.dtype:
