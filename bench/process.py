@@ -118,7 +118,9 @@ def run_side_by_side(
         for words in commands:
             output = living.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
             command = [sys.executable, "-u", "-m", *words]
-            process = living.enter_context(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
+            process = living.enter_context(
+                subprocess.Popen(command, stdout=output, stderr=output, env=environment, preexec_fn=_heed_interrupts)
+            )
             living.callback(process.kill)
             running.append((words, process, output))
         meanwhile()
@@ -133,6 +135,11 @@ def run_side_by_side(
     if failed:
         raise WorkerError(f"{failed} of {len(commands)} failed", "\n\n".join(texts), keep=None)
     return "```\n" + "\n\n".join(texts) + "\n```"
+
+
+def _heed_interrupts() -> None:
+    """A shell's background job ignores SIGINT, and its children would too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _still_running(processes: list[subprocess.Popen[bytes]], deadline: float) -> list[subprocess.Popen[bytes]]:

@@ -47,9 +47,11 @@ def _root(
 
 def main() -> None:
     # A container's first process would ignore it, and an exit removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="sagehop")
     except (SagehopError, RankLostError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SagehopError) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

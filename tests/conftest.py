@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 # Before Numba loads, so that four threads can be tested on a smaller machine.
@@ -18,7 +19,7 @@ import pytest
 from torch_geometric.data import Data
 
 from sagehop.graph import Graph, generate, load_dataset
-from sagehop.runtime import backends, jit, pinned
+from sagehop.runtime import backends, jit, pinned, stopping
 from tests.standin import Card, StandIn, poison
 
 # Test processes that run side by side share the cores: OpenMP's threads spin while they wait.
@@ -36,8 +37,31 @@ hypothesis.settings.load_profile("seeded")
 DATA = Path(os.environ.get("SAGEHOP_TEST_DATA", Path(__file__).parents[2] / "shared/data")).absolute()
 
 
+for number in stopping.SIGNALS:  # a shell's background job inherits an ignored SIGINT
+    signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+
+def process_state():
+    return {
+        "signals": [signal.getsignal(number) for number in stopping.SIGNALS],
+        "threads": torch.get_num_threads(),
+        "gradients": torch.is_grad_enabled(),
+        "products": torch.get_float32_matmul_precision(),
+        "process group": torch.distributed.is_initialized(),
+        "collector": gc.isenabled(),
+    }
+
+
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, monkeypatch):
+def _leaves_the_process_as_it_was():
+    """Else a later test would fail, and only when it is dealt to the same process."""
+    before = process_state()
+    yield
+    assert process_state() == before
+
+
+@pytest.fixture(autouse=True)
+def _isolated(_leaves_the_process_as_it_was, tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))

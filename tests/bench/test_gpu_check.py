@@ -1,3 +1,4 @@
+import signal
 import time
 import types
 from collections import Counter
@@ -35,7 +36,9 @@ def test_what_there_is_no_time_for_is_named():
     assert failures == 2 == report.count("no time left")
 
 
-def test_a_program_that_takes_too_long_says_how_far_it_got():
+def test_a_program_that_takes_too_long_says_how_far_it_got(request):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a shell's background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     Path("test_slow.py").write_text(
         "import time\ndef test_a():\n    assert 1 == 2\ndef test_b():\n    open('started', 'w')\n    time.sleep(999)\n"
     )
