@@ -175,7 +175,9 @@ def nonzero_bits(_: Any, vector: Any) -> Any:
     """A uint64 whose bit i says that element i of a vector of 64 is not zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None)), I64)
+        words = ir.VectorType(I32, 64)  # as floats, a pair of bfloat16 could be a denormal, and be flushed
+        sizes = builder.and_(builder.bitcast(args[0], words), ir.Constant(words, [0x7FFFFFFF] * 64))
+        return builder.bitcast(builder.icmp_unsigned("!=", sizes, ir.Constant(words, None)), I64)
 
     return types.uint64(vector), generate
 

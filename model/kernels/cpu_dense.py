@@ -14,7 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.model.kernels.cpu_activation import Epilogue, finish_rows
-from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, pack, panel_rows
+from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, leading_zeros, pack, panel_rows
 from sagehop.runtime import pool, simd
 from sagehop.runtime.jit import Kernel, thread_count
 
@@ -76,7 +76,14 @@ def _block(width: int, add: Callable[..., Any]) -> Callable[..., None]:
     return block
 
 
-_wide, _narrow, _paired = _block(WIDE, simd.add_scaled), _block(NARROW, simd.add_scaled), _block(WIDE, simd.add_pairs)
+wide_block = _block(WIDE, simd.add_scaled)
+_narrow_block, _paired_block = _block(NARROW, simd.add_scaled), _block(WIDE, simd.add_pairs)
+
+
+@register_jitable(_nrt=False)
+def tile_pitch(width: int) -> int:
+    """Room for a row and a block's overhang, in an odd number of cache lines."""
+    return (width + ROWS) // 32 * 32 + 48
 
 
 @Kernel
@@ -102,7 +109,7 @@ def _products(
 ) -> None:
     """One share of the rows. A block that runs past the last row or column works on leftovers, which are dropped."""
     inner, height, stop = s.shape[1], DEEP_TILE if len(outer) else TILE, len(s) * (part + 1) // len(sums)
-    pitch, panels = (inner + ROWS) // 32 * 32 + 48, -(-out.shape[1] // panel)  # an odd number of cache lines
+    pitch, panels = tile_pitch(inner), -(-out.shape[1] // panel)
     tile, beside = aligned_zeros(height * pitch), aligned_zeros(height * panel)
     halves, total = tile.view(np.uint16), np.zeros(inner, np.float32)
     result = aligned_zeros(height * panels * panel).reshape(height, panels * panel)
@@ -124,29 +131,33 @@ def _products(
 
         blocks = -(-inner // ROWS)
         for p in range(panels if len(outer) else 0):  # outer += S.T @ paired
-            panel_rows(paired, top, rows, p * panel, panel, beside)
+            columns = min(panel, out.shape[1] - p * panel)
+            width = WIDE if columns > NARROW else NARROW
+            panel_rows(paired, top, rows, p * panel, width, beside)
+            depth = rows * (leading_zeros(beside, rows, width, columns) < columns)
             for j in range(blocks):
                 fetch_rows(s, top + height, height, p * blocks + j, panels * blocks)
                 fetch_rows(gate, top + height, height, p * blocks + j, panels * blocks)
                 fetch_rows(paired, top + height, height, p * blocks + j, panels * blocks)
-                sum_at = j * ROWS * own.shape[1] + p * panel
-                if panel == WIDE:
-                    _wide(tile, j * ROWS, np.int64(1), pitch, beside, np.int64(0), rows, own, sum_at, len(outer) > 0)
-                else:
-                    _narrow(tile, j * ROWS, np.int64(1), pitch, beside, np.int64(0), rows, own, sum_at, len(outer) > 0)
+                at, to = j * ROWS, j * ROWS * own.shape[1] + p * panel
+                if depth and width == WIDE:
+                    wide_block(tile, at, np.int64(1), pitch, beside, np.int64(0), depth, own, to, depth > 0)
+                elif depth:
+                    _narrow_block(tile, at, np.int64(1), pitch, beside, np.int64(0), depth, own, to, depth > 0)
 
-        blocks, depth = -(-rows // ROWS), right.shape[1]
+        blocks, skipped = -(-rows // ROWS), leading_zeros(tile, rows, pitch, right.shape[1])
         for p in range(len(right)):  # out = S @ right
+            below, depth = p * right.shape[1] + skipped, right.shape[1] - skipped
             for i in range(blocks):
                 fetch_rows(s, top + height, height, p * blocks + i, panels * blocks)
                 fetch_rows(out, top, height, p * blocks + i, panels * blocks)
-                at, to = i * ROWS * pitch, i * ROWS * result.shape[1] + p * panel
+                at, to = i * ROWS * pitch + skipped, i * ROWS * result.shape[1] + p * panel
                 if pairs:
-                    _paired(tile, at, pitch, np.int64(1), right, p * depth, depth, result, to, False)
+                    _paired_block(tile, at, pitch, np.int64(1), right, below, depth, result, to, False)
                 elif panel == WIDE:
-                    _wide(tile, at, pitch, np.int64(1), right, p * depth, depth, result, to, False)
+                    wide_block(tile, at, pitch, np.int64(1), right, below, depth, result, to, False)
                 else:
-                    _narrow(tile, at, pitch, np.int64(1), right, p * depth, depth, result, to, False)
+                    _narrow_block(tile, at, pitch, np.int64(1), right, below, depth, result, to, False)
         if len(right):
             finish_rows(result[:rows], out, top, bias, floor, threshold, scale, key, nodes)
     for j in range(inner):

@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, pack, panel_rows
+from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, leading_zeros, pack, panel_rows
 from sagehop.runtime import pool, simd
 from sagehop.runtime.intrinsics import narrow
 from sagehop.runtime.jit import Kernel, thread_count
@@ -103,7 +103,8 @@ def _products(
             for group in range(groups if len(right) else 0):
                 by_row[group, i] = simd.nonzero_bits(simd.load(own, group * TILE, TILE))
 
-        for panel in range(panels):  # outer += S.T @ paired; past its last column, leftovers are summed and dropped
+        # outer += S.T @ paired; past its last column, leftovers are summed and dropped
+        for panel in range(panels if leading_zeros(gated, rows, stride, inner) < inner else 0):
             panel_rows(paired, top, rows, panel * PANEL, PANEL, tile)
             for j in range(inner):
                 if j % 4 == 0:

@@ -2,11 +2,12 @@
 
 import numpy as np
 import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.runtime import pool
+from sagehop.runtime import pool, simd
 from sagehop.runtime.intrinsics import fetch, narrow, widen
 from sagehop.runtime.jit import Kernel
 
@@ -45,8 +46,8 @@ def _pack(start: int, stop: int, matrix: ndarray, transposed: bool, pairs: bool,
 
 @register_jitable
 def aligned_zeros(count: int) -> ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    buffer = np.zeros(count + 16, np.float32)
+    """Zeros that start on a cache line, so that no vector straddles two. One may be read past their end."""
+    buffer = np.zeros(count + 16 + 64, np.float32)
     start = np.int64(buffer.ctypes.data) * -1 % 64 // 4
     return buffer[start : start + count]
 
@@ -71,6 +72,23 @@ def panel_rows(matrix: ndarray, top: int, rows: int, left: int, width: int, tile
     for i in range(rows):
         for c in range(count):
             tile[np.uint64(i * width + c)] = widen(matrix[np.uint64(top + i), np.uint64(left + c)])
+
+
+@register_jitable(_nrt=False)
+def leading_zeros(tile: ndarray, rows: int, pitch: int, columns: int) -> int:
+    """How many columns are zero in every row before one is not.
+
+    Most nodes of a `NeighborLoader`'s batch have no edges, so the first half of their `[aggregate | root]` is zero.
+    """
+    for left in range(0, columns, 64):
+        bits = np.uint64(0)
+        for i in range(rows):
+            bits |= simd.nonzero_bits(simd.load(tile, i * pitch + left, 64))
+            if bits & np.uint64(1):
+                return left
+        if bits:
+            return min(columns, left + int(np.int64(trailing_zeros(bits))))
+    return columns
 
 
 @register_jitable(_nrt=False)

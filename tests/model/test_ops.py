@@ -53,6 +53,32 @@ def test_linear_matches_torch(monkeypatch, set_threads, rows, widths, rate, dtyp
     assert_close(tuple(g.double() for g in got), wanted[1:], **tolerance)
 
 
+@settings(max_examples=100)
+@given(
+    width=st.sampled_from([10, 66, 141, 200]),
+    outputs=st.sampled_from([5, 47, 130]),
+    zeros=st.floats(0, 1),
+    full=st.integers(0, 400),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+    dense=st.booleans(),
+)
+def test_rows_that_start_with_zeros_or_have_no_gradient(monkeypatch, width, outputs, zeros, full, dtype, dense):
+    """Small whole numbers, so that the sums are exact."""
+    monkeypatch.setattr(cpu_linear, "SPARSE_BELOW", 0)
+    monkeypatch.setattr(cpu_linear, "DENSE_ABOVE", -1 if dense else 1)
+    x, weight, grad = (torch.randint(-1, 2, size).float() for size in ((400, width), (outputs, width), (400, outputs)))
+    x[full:, : round(zeros * width)], grad[100:330] = 0, 0
+    x[377, width // 3 & ~1] = grad[222, -1] = 1
+    torch.set_flush_denormal(True)
+    try:
+        out = cpu.linear(x.to(dtype), weight, None, None)
+        grads = cpu.linear_backward(grad.to(dtype), x.to(dtype), weight, None, 1.0, True)
+    finally:
+        torch.set_flush_denormal(False)
+    expected = x @ weight.T, grad @ weight, grad.T @ x, grad.sum(0)
+    assert_close((out, *grads), expected, atol=0, rtol=0, check_dtype=False)
+
+
 def test_a_layer_with_no_inputs_is_its_bias():
     x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((3, 0), (56, 0), (56,)))
     (out := ops.linear(x, weight, bias)).sum().backward()
