@@ -181,15 +181,15 @@ class SAGEConv(pyg.SAGEConv):
         multiplying_first *= 1 + torch.is_grad_enabled()  # only this order has a gradient for each source's message
         return self._is_linear and multiplying_first < aggregating_first
 
-    def _update(
-        self,
-        messages: Messages,
-        block: Block,
-        x_dst: Tensor | None,
-        rows: Tensor | None = None,
-        activation: Activation | None = None,
-    ) -> Tensor:
+    def _update(self, messages: Messages, block: Block, x_dst: Tensor | None, rows: Tensor | None = None) -> Tensor:
         """The output for the block's targets, whose own features are `x_dst[rows]` or its first rows."""
+        out = ops.linear(*self._operands(messages, block, x_dst, rows))
+        return normalize(out, dim=-1).to(out.dtype) if self.normalize else out
+
+    def _operands(
+        self, messages: Messages, block: Block, x_dst: Tensor | None, rows: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The input, weight and bias of the one product that `_update` ends with."""
         if block.indptr.device != messages.rows.device:
             raise InputError(f"The graph is on {block.indptr.device}, but the features on {messages.rows.device}.")
         weight = self.lin_l.weight
@@ -202,11 +202,7 @@ class SAGEConv(pyg.SAGEConv):
         elif x_dst is not None:
             weight = torch.cat([weight, self.lin_r.weight], 1)
         reduce, dtype = FUSED[type(self.aggr_module)], ops.compute_dtype(messages.rows)
-        both = ops.aggregate(messages.rows, block, reduce, x_dst, rows, dtype)
-        if not self.normalize:
-            return ops.linear(both, weight, self.lin_l.bias, activation)
-        out = normalize(ops.linear(both, weight, self.lin_l.bias), dim=-1).to(dtype)
-        return out if activation is None else ops.activate(out, activation)
+        return ops.aggregate(messages.rows, block, reduce, x_dst, rows, dtype), weight, self.lin_l.bias
 
 
 def is_plain_linear(lin: Any, x: Tensor) -> bool:

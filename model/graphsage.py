@@ -131,7 +131,8 @@ class GraphSAGE(nn.Module):
         for index, (block, nodes) in enumerate(hops):
             activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
             h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
-            h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index), None
+            wanted = hops[index + 1][0].num_src if nodes is None and index + 1 < len(hops) else None
+            h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index, wanted=wanted), None
         return h
 
     def inference(
@@ -211,10 +212,12 @@ class GraphSAGE(nn.Module):
         activation: Activation,
         messages: Messages | None = None,
         edge_index: Tensor | None = None,
+        wanted: int | None = None,
     ) -> Tensor:
         """One layer. The targets are `rows` of `h`, or else its first rows.
 
-        `edge_index` is the block in the user's order, which PyG's edge masks and hooks follow.
+        `edge_index` is the block in the user's order, which PyG's edge masks and hooks follow. If only the
+        first `wanted` rows will be read, the others may be missing.
         """
         conv: Any = self.convs[index]
         norm, hidden = self.norms[index], index < self.num_layers - 1
@@ -231,16 +234,18 @@ class GraphSAGE(nn.Module):
                 block, sources = relabel(Hop(block, rows))
                 h, rows = ops.take(h, sources), None
 
-        activated = fused and hidden and type(norm) is nn.Identity
-        if fused:
-            messages = messages or conv._messages(h, block.num_dst, block.num_edges)
-            out = conv._update(messages, block, h, rows, activation if activated else None)
+        padded = block._room is not None
+        if fused and messages is None:
+            messages = conv._messages(h, block.num_dst, block.num_edges)
+        if fused and hidden and not conv.normalize:
+            both, weight, bias = conv._operands(messages, block, h, rows)
+            out = norms.after_linear(norm, both, weight, bias, activation, padded, wanted)
         else:
-            out = conv((h, h[: block.num_dst]), block if edge_index is None else edge_index)
-        if hidden and not activated:
-            out = norms.activated(norm, out, activation, padded=block._room is not None)
+            edges = block if edge_index is None else edge_index
+            out = conv._update(messages, block, h, rows) if fused else conv((h, h[: block.num_dst]), edges)
+            out = norms.activated(norm, out, activation, padded) if hidden else out
         if hidden and self.residual is not None:
-            own = (ops.prefix(h, block.num_dst) if rows is None else ops.take(h, rows)).to(out.dtype)
+            own = (ops.prefix(h, len(out)) if rows is None else ops.take(h, rows)).to(out.dtype)
             if index == 0:
                 plain = fused and is_plain_linear(self.residual, own)
                 own = ops.linear(own, self.residual.weight) if plain else self.residual(own)

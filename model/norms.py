@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sagehop.model import ops
 from sagehop.model.conv import being_traced, has_hooks
-from sagehop.model.kernels import Activation, cpu_norm
+from sagehop.model.kernels import Activation, cpu_gram, cpu_norm
 from sagehop.runtime import backends
 from sagehop.runtime.ranks import Ranks, total
 
@@ -17,6 +17,9 @@ NORMS = {
     "layer": lambda width: pyg.LayerNorm(width, mode="node"),
     "batch": lambda width: pyg.BatchNorm(width, allow_single_element=True),
 }
+# The least rows for each input, and the most inputs for each output, at which folding is faster.
+FOLD_ROWS, FOLD_WIDTH = 24, 2
+CANCELLATION = 100  # by how much a variance's terms may exceed it; they are right to about 1e-6
 
 
 def takes_padding(norm: Any) -> bool:
@@ -35,15 +38,58 @@ def share(model: nn.Module, ranks: Ranks) -> None:
             vars(norm)["ranks"] = ranks
 
 
+def after_linear(
+    norm: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation, padded: bool, wanted: int | None
+) -> Tensor:
+    """`activation(norm(x @ weight.T + bias))`, or at least its first `wanted` rows."""
+    if type(norm) is nn.Identity:
+        return ops.linear(x, weight, bias, activation)
+    foldable = type(norm) is pyg.BatchNorm and x.dtype == torch.float32 and _is_plain(norm, x, len(weight))
+    if foldable and (folded := _folded(norm, x, weight, bias)):
+        return ops.linear(x[:wanted], *folded, activation)
+    return activated(norm, ops.linear(x, weight, bias), activation, padded)
+
+
 def activated(norm: Any, x: Tensor, activation: Activation, padded: bool) -> Tensor:
     """`activation(norm(x))`. On the CPU, a plain norm takes one pass for both."""
+    if _is_plain(norm, x, x.size(-1)):
+        inner, ranks = getattr(norm, "module", norm), vars(norm).get("ranks") or Ranks()
+        return _Fused.apply(x.contiguous(), inner.weight, inner.bias, inner, activation, ranks)
+    return ops.activate(apply(norm, x, activation.nodes if padded else None), activation)
+
+
+def _is_plain(norm: Any, x: Tensor, width: int) -> bool:
+    """Whether the CPU's kernels can stand in for this norm."""
     inner = norm.module if type(norm) is pyg.BatchNorm else norm
     weights = getattr(inner, "weight", None), getattr(inner, "bias", None)
     plain = takes_padding(norm) and not (has_hooks(norm) or has_hooks(inner) or being_traced(x))
-    fitting = all(w is not None and w.is_cpu and w.dtype == torch.float32 and w.shape == x.shape[1:] for w in weights)
-    if plain and fitting and backends.on_numba(x):
-        return _Fused.apply(x.contiguous(), *weights, inner, activation, vars(norm).get("ranks") or Ranks())
-    return ops.activate(apply(norm, x, activation.nodes if padded else None), activation)
+    fitting = all(w is not None and w.is_cpu and w.dtype == torch.float32 and w.shape == (width,) for w in weights)
+    return plain and fitting and x.dim() == 2 and backends.on_numba(x)
+
+
+def _folded(norm: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor] | None:
+    """A weight and bias that have the batch norm in them, if that is faster and as exact. Every rank decides alike.
+
+    A product's mean and variance follow from those of its input. The norm then takes no pass over the output, and
+    the gradient keeps the activation's zeros.
+    """
+    inner, ranks = norm.module, vars(norm).get("ranks") or Ranks()
+    bias = inner.bias.new_zeros(len(weight)) if bias is None else bias
+    mean, variance = inner.running_mean, inner.running_var
+    if norm.training:
+        unfit = x.requires_grad or x.size(1) > FOLD_WIDTH * len(weight)  # a rank may have multiplied first
+        count, objections = ranks.add_up_in_step(torch.tensor([len(x), unfit]))
+        if objections or count < FOLD_ROWS * max(1, x.size(1)):
+            return None
+        moments, exact = ranks.add_up_in_step(cpu_gram.gram(x)) / count, weight.double()
+        covariance = torch.addr(moments[:-1], moments[-1], moments[-1], alpha=-1)
+        mean, variance = exact @ moments[-1] + bias, (exact @ covariance * exact).sum(1)
+        with torch.no_grad():
+            if not (exact.square() @ moments.diagonal() < CANCELLATION * (variance + inner.eps)).all():
+                return None
+            _track(inner, mean, variance * count, count)
+    gain = inner.weight * (variance + inner.eps).rsqrt()
+    return gain.float()[:, None] * weight, (inner.bias + gain * (bias - mean)).float()
 
 
 def apply(norm: Any, x: Tensor, nodes: Tensor | None) -> Tensor:

@@ -151,7 +151,10 @@ def test_trim_to_layer_gives_the_whole_graphs_output(awkward):
 
 @pytest.mark.parametrize("hops", [[2, 2], [2, 1, 2], [2, 0, 1, 1]], ids=str)
 @pytest.mark.parametrize("options", [{}, {"norm": "batch_norm"}, {"aggr": "min"}], ids=str)
-def test_graphsage_trims_as_pygs_does(awkward, hops, options):
+@pytest.mark.parametrize("fold_rows", [1, 99])
+def test_graphsage_trims_as_pygs_does(awkward, monkeypatch, hops, options, fold_rows):
+    monkeypatch.setattr("sagehop.model.norms.FOLD_ROWS", fold_rows / 9)
+    monkeypatch.setattr("sagehop.model.norms.FOLD_WIDTH", 3)
     ours, theirs = GraphSAGE(9, 8, 3, 4, **options), pyg.GraphSAGE(9, 8, 3, 4, **options)
     theirs.load_state_dict(ours.state_dict())
     (batch,) = NeighborLoader(awkward.to_pyg(), hops, [12, 55, 7, 0], batch_size=4)

@@ -18,6 +18,7 @@ from torch.testing import assert_close
 
 from sagehop.graph import load_dataset
 from sagehop.model import norms
+from sagehop.model.kernels import Activation
 from sagehop.runtime.rendezvous import joined
 from sagehop.train import Config, fit, predict
 from sagehop.train.checkpoints import Checkpoints
@@ -76,6 +77,31 @@ def test_batch_norm_is_torchs_over_the_real_rows_of_every_rank():
     (out * weights).sum().backward()
     assert_close([torch.cat(parts[0]), torch.cat(parts[1])], [out, x.grad])
     assert_close(parts[2:], [[oracle.weight.grad] * 3, [oracle.running_var] * 3])
+
+
+def fold(rank, x, weight, weights):
+    with joined(True, "cpu", 0, 60) as ranks:
+        answers, rows = [], [slice(0, 150), slice(150, 150), slice(150, 200)][rank]
+        for objector in (None, 2):
+            norms.share(norm := norms.NORMS["batch"](4), ranks)
+            own, leaf = x[rows].clone().requires_grad_(rank == objector), weight.clone().requires_grad_()
+            out = norms.after_linear(norm, own, leaf, None, Activation(), False, None)
+            (out * weights[rows]).sum().backward()
+            tensors = out, ranks.add_up(leaf.grad.contiguous()), norm.module.running_var
+            answers.append([out.grad_fn.name(), *(tensor.detach().numpy() for tensor in tensors)])
+        return answers
+
+
+def test_every_rank_folds_a_batch_norm_or_none_does():
+    x, weight, weights, oracle = torch.randn(200, 5), torch.randn(4, 5), torch.randn(200, 4), torch.nn.BatchNorm1d(4)
+    answers = zip(*as_ranks(3, fold, x, weight, weights), strict=True)
+    out = oracle(x @ weight.requires_grad_().T).relu()
+    (out * weights).sum().backward()
+    for answer, function in zip(answers, ["_LinearBackward", "_FusedBackward"], strict=True):
+        names, *parts = zip(*answer, strict=True)
+        outs, *shared = (list(map(torch.from_numpy, each)) for each in parts)
+        assert set(names) == {function}
+        assert_close([torch.cat(outs), *shared], [out, [weight.grad] * 3, [oracle.running_var] * 3], atol=1e-4, rtol=0)
 
 
 def train(rank, graph, config, victim=None, step=None, number=signal.SIGTERM):
