@@ -38,6 +38,7 @@ _STEPPERS = (
     ("sagehop, fit", "sagehop", "step"),
     ("sagehop, own loop", "sagehop", "own_loop"),
     ("sagehop, own model", "sagehop", "own_model"),
+    ("sagehop, own model, our dropout", "sagehop", "own_model_our_dropout"),
     *_each("step", "dgl", "pyg"),
 )
 _TUTORIAL = {"fanouts": (-1, -1), "hidden": 128, "lr": 0.001, "dropout": 0.0}

@@ -20,6 +20,8 @@ def read(job: Job, name: str) -> Tensor:
 class Learner:
     """Features, labels, a stack of layers and Adam. In bf16 the features are stored so, under autocast."""
 
+    dropout: Callable[..., Tensor] = staticmethod(nn.functional.dropout)
+
     def __init__(
         self, job: Job, x: Tensor, y: Tensor, layer: Callable[[int, int], nn.Module], seed: int | None = None
     ) -> None:
@@ -36,12 +38,12 @@ class Learner:
     def forward(self, h: Tensor, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any) -> Tensor:
         """`apply(layer, h, graph)` for each layer, with ReLU between, and dropout if gradients are on."""
         if self.job.input_dropout:
-            h = nn.functional.dropout(h, self.job.input_dropout, torch.is_grad_enabled())
+            h = self.dropout(h, self.job.input_dropout, torch.is_grad_enabled())
         with autocast(self.job):
             for index, (layer, graph) in enumerate(zip(self.layers, graphs, strict=False)):
                 h = apply(layer, h, graph)
                 if index < len(self.layers) - 1:
-                    h = nn.functional.dropout(self.norms[index](h).relu_(), self.job.dropout, torch.is_grad_enabled())
+                    h = self.dropout(self.norms[index](h).relu_(), self.job.dropout, torch.is_grad_enabled())
         return h
 
     def learn(self, logits: Tensor, nodes: Tensor) -> None:

@@ -6,12 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sagehop.bench.scaling import ceiling
 from sagehop.bench.scaling.measuring import PHASES
@@ -19,7 +20,7 @@ from sagehop.bench.workers.protocol import Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
-from sagehop.model import GraphSAGE, SAGEConv
+from sagehop.model import GraphSAGE, SAGEConv, dropout
 from sagehop.model.inference import infer
 from sagehop.runtime.rendezvous import joined
 from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
@@ -93,15 +94,20 @@ def own_loop(job: Job) -> Iterator[None]:
         yield None
 
 
-def own_model(job: Job) -> Iterator[None]:
+def own_model(job: Job, dropout: Callable[..., Tensor] = Learner.dropout) -> Iterator[None]:
     """A model of one's own: `SAGEConv` on pairs, with torch's gather, ReLU and dropout."""
     graph = Graph.open(job.store)
     learner, loader = Learner(job, graph.x, graph.y, SAGEConv), _loader(job, graph)
+    learner.dropout = dropout
     yield None
     for batch in forever(loader):
-        h = learner.x[batch.n_id]
+        h = learner.x.index_select(0, batch.n_id)
         learner.learn(learner.forward(h, lambda conv, h, b: conv((h, h[: b.num_dst]), b), batch.blocks), batch.seeds)
         yield None
+
+
+def own_model_our_dropout(job: Job) -> Iterator[None]:
+    return own_model(job, dropout)
 
 
 def epochs_then_inference(job: Job) -> Iterator[None]:
@@ -202,7 +208,7 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 
 
 WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
-WORKS += [machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
+WORKS += [own_model_our_dropout, machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
 WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 
 if __name__ == "__main__":
