@@ -6,9 +6,11 @@ pages in again at every step. That can be half of the step. `pool` spares only o
 
 import ctypes
 import functools
+import math
 import os
 import platform
 import threading
+import time
 from types import TracebackType
 
 import psutil
@@ -20,6 +22,7 @@ KEEPING = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
 # What glibc's self-tuning reaches in a program with large blocks. Any `mallopt` ends the self-tuning.
 USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 32 << 20, M_TRIM_THRESHOLD: 64 << 20}
 LARGE_BATCH = 10_000  # nodes, from which a step's temporaries are too large for glibc to keep by itself
+RECHECK_SECONDS = 0.1  # reading the limits takes a twentieth of a small step
 
 _keepers: set[int] = set()
 _lock = threading.RLock()  # re-entrant, as the garbage collector may end a loop at any point
@@ -29,7 +32,7 @@ class Recycler:
     """From `start` until the `with` block ends, or until memory gets short, freed memory is kept for reuse."""
 
     def __init__(self) -> None:
-        self._given_up = False
+        self._given_up, self._checked = False, -math.inf
 
     def __enter__(self) -> "Recycler":
         return self
@@ -39,8 +42,9 @@ class Recycler:
 
     def start(self) -> None:
         """Call it for each large batch. Gaps in the heap cost memory, so it wants as much free as is in use."""
-        if self._given_up or not (libc := _glibc()):
+        if self._given_up or not (libc := _glibc()) or time.monotonic() - self._checked < RECHECK_SECONDS:
             return
+        self._checked = time.monotonic()
         if free_memory() < psutil.Process().memory_info().rss:
             self._given_up = True
             self._stop()

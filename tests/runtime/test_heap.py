@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import psutil, sys, torch
+import psutil, sys, time, torch
 from sagehop.runtime import heap
 
 def kept():
@@ -24,6 +24,7 @@ seen += [psutil.Process().memory_info().rss - start > 150e6, kept()]
 with heap.Recycler() as short:
     short.start()
     heap.free_memory = lambda: 0
+    time.sleep(heap.RECHECK_SECONDS)
     short.start()
     seen.append(kept())
 print(seen)
