@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, limits, pinned, pool
+from sagehop.runtime import InputError, huge_pages, limits, pinned, pool
 
 DESCRIPTIONS = {  # fastest first
     "device": "everything on the GPU",
@@ -100,9 +100,14 @@ def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph
     return dataclasses.replace(graph, indptr=indptr, indices=indices, x=torch.empty(graph.num_nodes, 0)).to(device)
 
 
-def with_edges_in_memory(graph: Graph) -> Graph:
-    """A copy of mapped edges has huge pages, which make sampling faster. It must leave the features room."""
-    size = limits.mapped_bytes(graph.indices)
-    if not 0 < size < limits.free_memory() / 4:
+def for_sampling(graph: Graph, x: Any, shared: bool) -> Graph:
+    """`graph`, after its mapped tables and `x` have been given huge pages, if all of them fit in memory.
+
+    Where the system cannot do that, edges that are not `shared` are copied, if that leaves the features room.
+    """
+    tables = [graph.indices, graph.indptr, *((x.indices, x.values) if isinstance(x, SparseRows) else (x,))]
+    sizes, free = list(map(limits.mapped_bytes, tables)), limits.free_memory()
+    huge = sum(sizes) < free and all(huge_pages.collapse(t) for t, size in zip(tables, sizes, strict=True) if size)
+    if huge or shared or not 0 < sizes[0] < free / 4:
         return graph
     return dataclasses.replace(graph, indices=pool.table(graph.num_edges, dtype=torch.int32).copy_(graph.indices))

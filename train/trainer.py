@@ -20,7 +20,7 @@ from sagehop.train.checkpoints import State
 from sagehop.train.config import Config
 from sagehop.train.metrics import METRICS
 from sagehop.train.objective import loss_of, meaning_of
-from sagehop.train.placement import moved, with_edges_in_memory, without_features
+from sagehop.train.placement import for_sampling, moved, without_features
 from sagehop.train.plan import Plan, make_plan
 from sagehop.train.setup import new_model, resolved, validates_exactly
 from sagehop.train.sweep import Sweep
@@ -64,7 +64,7 @@ class Trainer:
             fused=True,
             capturable=plan.training is not None,
         )
-        graph = graph if on_gpu or ranks.size > 1 else with_edges_in_memory(graph)
+        graph = graph if on_gpu else for_sampling(graph, self.x, shared=mapped)
         kind = PygLibLoader if config.sampler == "pyg-lib" else BlockLoader
         self.loader = kind(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
         self._sweeps = {"train": Sweep(self.loader, ranks.part, self._learn, plan.training)}

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.train.placement import DESCRIPTIONS, Needs, place, with_edges_in_memory
+from sagehop.train.placement import DESCRIPTIONS, Needs, for_sampling, place
 
 GB = 10**9
 NEEDS = Needs(work=2 * GB, topology=3 * GB, features=5 * GB)
@@ -62,10 +62,22 @@ def test_a_choice_fits_and_more_memory_is_never_slower(sizes):
             place(Needs(work, topology, features), device, host)
 
 
-def test_mapped_edges_are_copied_if_they_take_little_of_the_memory(awkward, monkeypatch):
+@pytest.mark.parametrize(
+    ("able", "free", "shared", "asked", "copied"),
+    [
+        (True, 100, False, 3, False),
+        (True, 3, False, 0, False),
+        (False, 100, False, 1, True),
+        (False, 100, True, 1, False),
+    ],
+)
+def test_a_mapped_store_gets_huge_pages_or_else_its_edges_are_copied(
+    awkward, monkeypatch, able, free, shared, asked, copied
+):
     awkward.save("store")
-    mapped = Graph.open("store")
-    copied = with_edges_in_memory(mapped)
-    assert copied.digest() == mapped.digest() and copied is not mapped and with_edges_in_memory(copied) is copied
-    monkeypatch.setattr("sagehop.runtime.limits.free_memory", lambda: 3 * mapped.indices.nbytes)
-    assert with_edges_in_memory(mapped) is mapped
+    mapped, calls = Graph.open("store"), []
+    monkeypatch.setattr("sagehop.runtime.limits.free_memory", lambda: free * mapped.indices.nbytes)
+    monkeypatch.setattr("sagehop.runtime.huge_pages.collapse", lambda table: calls.append(table) or able)
+    graph = for_sampling(mapped, mapped.x, shared)
+    assert for_sampling(awkward, awkward.x, shared) is awkward
+    assert (len(calls), graph is not mapped, graph.digest()) == (asked, copied, mapped.digest())
