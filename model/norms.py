@@ -19,7 +19,8 @@ NORMS = {
 }
 # The least rows for each input, and the most inputs for each output, at which folding is faster.
 FOLD_ROWS, FOLD_WIDTH = 24, 2
-CANCELLATION = 100  # by how much a variance's terms may exceed it; they are right to about 1e-6
+CANCELLATION = 1000  # by how much the sizes of a variance's terms may exceed it. Independent inputs give their number.
+PROBE_ROWS = 64
 
 
 def takes_padding(norm: Any) -> bool:
@@ -68,28 +69,39 @@ def _is_plain(norm: Any, x: Tensor, width: int) -> bool:
 
 
 def _folded(norm: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor] | None:
-    """A weight and bias that have the batch norm in them, if that is faster and as exact. Every rank decides alike.
+    """A weight and bias that have the batch norm in them, or None if that would be slower or less exact.
 
-    A product's mean and variance follow from those of its input. The norm then takes no pass over the output, and
-    the gradient keeps the activation's zeros.
+    The norm then takes no pass over the output, and the gradient keeps the activation's zeros.
     """
     inner, ranks = norm.module, vars(norm).get("ranks") or Ranks()
     bias = inner.bias.new_zeros(len(weight)) if bias is None else bias
     mean, variance = inner.running_mean, inner.running_var
     if norm.training:
-        unfit = x.requires_grad or x.size(1) > FOLD_WIDTH * len(weight)  # a rank may have multiplied first
-        count, objections = ranks.add_up_in_step(torch.tensor([len(x), unfit]))
-        if objections or count < FOLD_ROWS * max(1, x.size(1)):
+        if (statistics := _product_statistics(x, weight, inner.eps, ranks)) is None:
             return None
-        moments, exact = ranks.add_up_in_step(cpu_gram.gram(x)) / count, weight.double()
-        covariance = torch.addr(moments[:-1], moments[-1], moments[-1], alpha=-1)
-        mean, variance = exact @ moments[-1] + bias, (exact @ covariance * exact).sum(1)
-        with torch.no_grad():
-            if not (exact.square() @ moments.diagonal() < CANCELLATION * (variance + inner.eps)).all():
-                return None
-            _track(inner, mean, variance * count, count)
+        count, mean, variance = statistics
+        mean = mean + bias
+        _track(inner, mean.detach(), variance.detach() * count, count)
     gain = inner.weight * (variance + inner.eps).rsqrt()
     return gain.float()[:, None] * weight, (inner.bias + gain * (bias - mean)).float()
+
+
+def _product_statistics(x: Tensor, weight: Tensor, eps: float, ranks: Ranks) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The count, mean and variance of `x @ weight.T`, from the covariance of `x`. Every rank declines, or none."""
+    wide = x.size(1) > min(FOLD_WIDTH * len(weight), CANCELLATION)
+    unfit = wide or x.requires_grad or not weight.requires_grad  # as on a rank that has multiplied first
+    count, objections = ranks.add_up_in_step(torch.tensor([len(x), unfit]))
+    if objections or count < FOLD_ROWS * max(1, x.size(1)):
+        return None
+    # Around the median, a value that most rows share is exactly zero.
+    median = x[:: len(x) // PROBE_ROWS + 1].median(0).values if len(x) else x.new_zeros(x.size(1))
+    centre = (ranks.add_up_in_step(median.double() * len(x)) / count).float()
+    moments, exact = ranks.add_up_in_step(cpu_gram.gram(x, centre)) / count, weight.double()
+    variance = (exact @ torch.addr(moments[:-1], moments[-1], moments[-1], alpha=-1) * exact).sum(1)
+    terms = (exact.detach().abs() @ moments.diagonal().sqrt()).square()
+    return (
+        (count, exact @ (moments[-1] + centre), variance) if (terms < CANCELLATION * (variance + eps)).all() else None
+    )
 
 
 def apply(norm: Any, x: Tensor, nodes: Tensor | None) -> Tensor:

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from sagehop.model import Dropout, dropout
+from sagehop.model import dropout
 
 
 @pytest.mark.parametrize("shape", [(50_000,), (500, 100), (50, 10, 100), (50_000, 1)], ids=str)
@@ -11,7 +11,7 @@ from sagehop.model import Dropout, dropout
 def test_the_rate_the_scale_and_the_gradient(shape, dtype):
     x = torch.randn(shape[::-1], dtype=dtype, requires_grad=True)
     strided, grad = x.permute(*reversed(range(x.dim()))), torch.randn(shape, dtype=dtype)
-    out = Dropout(0.75)(strided)
+    out = dropout(strided, 0.75)
     factors = (out != 0) * 4
     assert out.dtype == dtype and factors.float().mean() == pytest.approx(1, abs=0.04)  # 5 deviations
     assert_close(out, strided * factors)
@@ -35,7 +35,7 @@ def test_a_checkpointed_call_repeats_its_mask(reentrant):
 
 def test_the_rest_is_torchs():
     x = torch.ones(100, 100)
-    assert Dropout().eval()(x) is x and dropout(x, 0) is x and not dropout(x, 1).any()
+    assert dropout(x, training=False) is x and dropout(x, 0.0) is x and not dropout(x, 1.0).any()
     assert torch.compile(dropout, backend="eager", fullgraph=True)(x).unique().tolist() == [0, 2]
     assert dropout(x, inplace=True) is x and x.unique().tolist() == [0, 2]
     with pytest.raises(ValueError, match="between 0 and 1"):

@@ -45,15 +45,19 @@ def test_the_gram_matrix(set_threads, rows, width, threads):
     set_threads(threads)
     x = torch.randint(-9, 10, (rows, width)).double()
     x[rows // 3 :, : width * 2 // 3] = 0
-    assert torch.equal(cpu_gram.gram(x.float()), torch.cat([x.T @ x, x.sum(0, keepdim=True)]))
+    centre = torch.randint(-99, 99, (width,)).float()
+    assert torch.equal(cpu_gram.gram(x.float() + centre, centre), torch.cat([x.T @ x, x.sum(0, keepdim=True)]))
 
 
 INPUTS = {  # and whether a norm in training is folded
     "plain": (lambda x: x, True),
-    "positive, of all sizes": (lambda x: x.abs() * torch.logspace(-3, 3, 20), True),
+    "positive, of all sizes": (lambda x: x.abs() * torch.logspace(-3, 3, x.size(1)), True),
     "two values": (lambda x: (x > 0) * 0.1, True),
     "zeros": (lambda x: 0 * x, True),
-    "far from zero": (lambda x: x + 300, False),
+    "far from zero": (lambda x: x + 300, True),
+    "constant columns": (lambda x: torch.where(torch.arange(x.size(1)) < 8, x, 1.1), True),
+    "imputed rows": (lambda x: torch.where(torch.rand(len(x), 1) < 0.05, x, 0.7), True),
+    "rows of two kinds": (lambda x: x / 10 + torch.where(x[:, :1] > 0, 0.1, 0.7), False),
     "all nearly equal": (lambda x: x + 300 * x[:, :1], False),
     "few rows": (lambda x: x[:50], False),
     "learned": (lambda x: x.requires_grad_(), False),
@@ -63,26 +67,29 @@ INPUTS = {  # and whether a norm in training is folded
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("biased", [True, False])
 @pytest.mark.parametrize("name", INPUTS)
-def test_batch_norm_folded_into_a_product_is_torchs_in_float64(name, biased, training):
+def test_batch_norm_folded_into_a_product_is_as_exact_as_torchs(name, biased, training):
     make, folds = INPUTS[name]
-    x, linear = make(torch.randn(30_000, 20)), torch.nn.Linear(20, 33, bias=biased)
-    norm, activation = norms.NORMS["batch"](33).train(training), Activation(0.3, 5)
+    x, linear = make(torch.randn(10_000, 130)), torch.nn.Linear(130, 70, bias=biased)
+    norm, activation = norms.NORMS["batch"](70).train(training), Activation(0.3, 5)
     with torch.no_grad():
         linear.weight[0] -= linear.weight[0].mean()  # this output sees only the differences between inputs
+        linear.weight[1].abs_()  # and in this one, their rounding errors add up
         for tensor in (*norm.parameters(), norm.module.running_mean, norm.module.running_var):
             tensor.uniform_(0.5, 2)
-    ours = torch.nn.Sequential(linear, norm)
-    oracle, exact = copy.deepcopy(ours).double(), x.detach().double().requires_grad_(x.requires_grad)
+    ours, grad = torch.nn.Sequential(linear, norm), torch.randn(40, 70)
+    single, double = copy.deepcopy(ours), copy.deepcopy(ours).double()
     out = norms.after_linear(norm, x, linear.weight, linear.bias, activation, False, 40)
     assert len(out) == (40 if folds or not training else len(x))
 
-    out, expected, grad = out[:40], oracle(exact)[:40], torch.randn(40, 33)
-    got = torch.autograd.grad(out, [x] * x.requires_grad + [*ours.parameters()], grad)
-    leaves = [exact] * x.requires_grad + [*oracle.parameters()]
-    wanted = torch.autograd.grad(expected * (out > 0) * activation.scale, leaves, grad.double())
-    share = 1e-5 if folds else 1e-2  # float32 loses that much on such inputs, in torch too
-    largest = expected.abs().max().item()
-    assert_close(out.double(), norms.ops.activate(expected, activation), atol=share * largest, rtol=0)
-    largest = max(gradient.abs().max().item() for gradient in wanted)
-    assert_close(got, wanted, atol=share * largest, rtol=0, check_dtype=False)
-    assert_close(norm.state_dict(), oracle[1].state_dict(), atol=1e-4, rtol=1e-4, check_dtype=False)
+    def results(model, x, result):
+        grads = torch.autograd.grad(result, [x] * x.requires_grad + [*model.parameters()], grad.to(x.dtype))
+        return result, torch.cat([each.flatten() for each in grads]), *model[1].buffers()
+
+    def torchs(model, x):
+        return results(model, x, model(x)[:40] * (out[:40] > 0) * activation.scale)
+
+    exact = torchs(double, x.detach().double().requires_grad_(x.requires_grad))
+    kept = norms.ops.activate(torch.ones(40, 70), activation) > 0
+    assert ((out[:40] > 0) != (kept & (copy.deepcopy(double)(x.double())[:40] > 0))).sum() <= 2
+    for got, rounded, wanted in zip(results(ours, x, out[:40]), torchs(single, x), exact, strict=True):
+        assert (got - wanted).abs().max() <= 4 * (rounded - wanted).abs().max() + 2e-6 * wanted.abs().max()
