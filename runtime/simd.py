@@ -2,11 +2,12 @@
 
 Numba's vectoriser keeps a running sum in memory. A `Vector` of any fixed length is one LLVM value,
 which the compiler splits over the registers that the machine has. Positions count elements from
-the start of a contiguous float32 or bfloat16 array, and are not checked.
+the start of a contiguous float32 or bfloat16 array, and are not checked. A `length` is a constant, or from `lanes`.
 """
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
@@ -17,6 +18,11 @@ from sagehop.runtime.intrinsics import F32, I32, I64, data_pointer, from_float, 
 _FLAGS = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 CPU_FEATURES = {flag[1:] for flag in _FLAGS.split(",") if flag.startswith("+")}  # those that Numba compiles for
 AVX512 = "avx512f" in CPU_FEATURES
+
+
+def lanes(length: int) -> np.ndarray:
+    """A power of two as an argument's type, so that a kernel is compiled for each. It is `1 << ndim`."""
+    return np.empty((0,) * (length.bit_length() - 1), np.uint8)
 
 
 class Vector(types.Type):
@@ -33,15 +39,15 @@ class _VectorModel(models.PrimitiveModel):
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, position: Any, length: Any) -> Any:
-    """`array.flat[position : position + length]`, where `length` is a constant."""
-    if not isinstance(length, types.IntegerLiteral):
+    """`array.flat[position : position + length]`."""
+    if not (size := _constant(length)):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], length.literal_value)
+        address = _address(context, builder, array, args[0], args[1], size)
         return to_float(builder, builder.load(address, align=1))
 
-    return Vector(length.literal_value)(array, types.int64, length), generate
+    return Vector(size)(array, types.int64, length), generate
 
 
 @intrinsic
@@ -58,11 +64,11 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def load_some(_: Any, array: Any, position: Any, length: Any, count: Any) -> Any:
     """The same, but only the first `count` elements are read, and the others are zero."""
-    if not isinstance(length, types.IntegerLiteral):
+    if not (size := _constant(length)):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], size := length.literal_value)
+        address = _address(context, builder, array, args[0], args[1], size)
         kind = ir.VectorType(context.get_value_type(array.dtype), size)
         loaded = cgutils.alloca_once(builder, kind)
         with builder.if_else(builder.icmp_signed(">=", args[3], I64(size))) as (whole, partly):
@@ -73,7 +79,7 @@ def load_some(_: Any, array: Any, position: Any, length: Any, count: Any) -> Any
                 builder.store(_call(builder, f"llvm.masked.load.{_name(kind)}.p0", kind, operands), loaded)
         return to_float(builder, builder.load(loaded))
 
-    return Vector(length.literal_value)(array, types.int64, length, types.int64), generate
+    return Vector(size)(array, types.int64, length, types.int64), generate
 
 
 @intrinsic
@@ -96,24 +102,24 @@ def store_some(_: Any, array: Any, position: Any, vector: Any, count: Any) -> An
 @intrinsic(prefer_literal=True)
 def filled(_: Any, length: Any, value: Any) -> Any:
     """Every element is the float32 `value`, or has the bits of an int32 one."""
-    if not isinstance(length, types.IntegerLiteral) or value not in (types.float32, types.int32):
+    if not (size := _constant(length)) or value not in (types.float32, types.int32):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _spread(builder, builder.bitcast(args[1], F32), length.literal_value)
+        return _spread(builder, builder.bitcast(args[1], F32), size)
 
-    return Vector(length.literal_value)(length, value), generate
+    return Vector(size)(length, value), generate
 
 
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, length: Any) -> Any:
-    if not isinstance(length, types.IntegerLiteral):
+    if not (size := _constant(length)):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return ir.Constant(ir.VectorType(F32, length.literal_value), None)
+        return ir.Constant(ir.VectorType(F32, size), None)
 
-    return Vector(length.literal_value)(length), generate
+    return Vector(size)(length), generate
 
 
 @intrinsic
@@ -180,6 +186,12 @@ def nonzero_bits(_: Any, vector: Any) -> Any:
         return builder.bitcast(builder.icmp_unsigned("!=", sizes, ir.Constant(words, None)), I64)
 
     return types.uint64(vector), generate
+
+
+def _constant(length: Any) -> int:
+    if isinstance(length, types.Array):
+        return int(1 << length.ndim)
+    return int(length.literal_value) if isinstance(length, types.IntegerLiteral) else 0
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, length: int) -> Any:

@@ -8,8 +8,9 @@ from scipy.stats import chi2
 from torch.testing import assert_close
 
 from sagehop.model import ops
-from sagehop.model.kernels import Activation, cpu, cpu_linear, plain
+from sagehop.model.kernels import Activation, cpu, cpu_aggregate, cpu_linear, plain
 from sagehop.runtime.hashing import Purpose, derive
+from sagehop.sampler import Block
 
 ALPHA = 1e-4
 
@@ -77,6 +78,27 @@ def test_rows_that_start_with_zeros_or_have_no_gradient(monkeypatch, width, outp
         torch.set_flush_denormal(False)
     expected = x @ weight.T, grad @ weight, grad.T @ x, grad.sum(0)
     assert_close((out, *grads), expected, atol=0, rtol=0, check_dtype=False)
+
+
+@settings(max_examples=100)
+@given(
+    width=st.integers(1, 31),
+    own=st.sampled_from([None, 3, 8, 50]),
+    reduce=st.sampled_from(["sum", "mean", "max"]),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+)
+def test_narrow_strips_aggregate_as_plain_torch_does(monkeypatch, width, own, reduce, dtype):
+    monkeypatch.setattr(cpu_aggregate, "NARROW_EDGES", 0)
+    block = Block.from_edge_index(torch.stack([torch.randint(50, (300,)), (torch.rand(300) ** 3 * 38).long()]), 50, 40)
+    x = (torch.rand(50, width).argsort(0) / 16 - 1).to(dtype).requires_grad_()  # no ties
+    root, grad = torch.randn(40, own or 1).to(dtype), torch.randn(40, width + (own or width)).to(dtype)
+
+    def results(x):
+        out = ops.aggregate(x, block, reduce, root.to(x.dtype) if own else x, None, x.dtype)
+        return out, *torch.autograd.grad(out, x, grad.to(x.dtype))
+
+    tolerance = 1e-5 if dtype == torch.float32 else 1e-2
+    assert_close(results(x), results(x.double()), atol=tolerance, rtol=tolerance, check_dtype=False)
 
 
 def test_a_layer_with_no_inputs_is_its_bias():
