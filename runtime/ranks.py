@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from sagehop.runtime import messages
 from sagehop.runtime.errors import RankLostError, SagehopError
 from sagehop.runtime.stopping import Stopped, Stopper
 
@@ -63,19 +64,24 @@ class Ranks:
             self._stopper.check()
 
     def gather(self, value: T) -> list[T]:
-        """Each rank's `value`."""
+        """Each rank's `value`, which is of the types that `messages` carries."""
         if self.alone:
             return [value]
         with self._meeting():
-            return self._gather(value)
+            return gather_over(self._control, value)
 
     def from_lead(self, value: Any) -> Any:
-        """The first rank's `value`."""
-        box = [value]
-        if not self.alone:
-            with self._meeting():
-                dist.broadcast_object_list(box, 0, self._control)
-        return box[0]
+        """The first rank's `value`, which is of the types that `messages` carries."""
+        if self.alone:
+            return value
+        with self._meeting():
+            message = _pack(value if self.leads else None)
+            length = torch.tensor([len(message)])
+            dist.broadcast(length, 0, self._control)
+            if not self.leads:
+                message = message.new_empty(int(length))
+            dist.broadcast(message, 0, self._control)
+        return value if self.leads else _unpack(message)
 
     def add_up(self, tensor: Tensor) -> Tensor:
         """The sum over the ranks, in place."""
@@ -148,12 +154,7 @@ class Ranks:
         with self._connected():
             dist.all_reduce(leaving := torch.tensor([int(own is not None)]), group=self._control)
             self._met, self._agreed = time.monotonic(), bool(leaving)
-            return next(filter(None, self._gather(own))) if self._agreed else None
-
-    def _gather(self, value: T) -> list[T]:
-        values = [value] * self.size
-        dist.all_gather_object(values, value, self._control)
-        return values
+            return next(filter(None, gather_over(self._control, own))) if self._agreed else None
 
     @contextmanager
     def _meeting(self) -> Iterator[None]:
@@ -173,6 +174,26 @@ class Ranks:
             if self._on_nccl and not self._stopper.reason:
                 _abandon(str(error))
             raise RankLostError(str(error).splitlines()[0]) from error
+
+
+def gather_over(group: dist.ProcessGroup, value: T) -> list[T]:
+    """The `value` of each rank in a Gloo group, with no meeting. torch's own `all_gather_object` would pickle it."""
+    own = _pack(value)
+    lengths = torch.zeros(group.size(), dtype=torch.long)
+    lengths[group.rank()] = len(own)
+    dist.all_reduce(lengths, group=group)
+    padded = own.new_zeros(group.size(), int(lengths.max()))
+    sent = torch.nn.functional.pad(own, (0, padded.size(1) - len(own)))
+    dist.all_gather(list(padded), sent, group)
+    return [_unpack(row[:length]) for row, length in zip(padded, lengths.tolist(), strict=True)]
+
+
+def _pack(value: object) -> Tensor:
+    return torch.frombuffer(bytearray(messages.encode(value)), dtype=torch.uint8)
+
+
+def _unpack(message: Tensor) -> Any:
+    return messages.decode(message.numpy().tobytes())
 
 
 class _Total(torch.autograd.Function):

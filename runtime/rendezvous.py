@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import hashlib
 import os
 import secrets
 import socket
@@ -19,7 +20,7 @@ from sagehop.runtime import cards
 from sagehop.runtime.errors import InputError, RankLostError
 from sagehop.runtime.launch import Launch, find_launch
 from sagehop.runtime.limits import cpu_limit
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.ranks import Ranks, gather_over
 from sagehop.runtime.stopping import Stopper
 
 POLL = 0.01
@@ -35,11 +36,10 @@ def joined(
     if launch:
         try:
             control = _group(launch, "gloo", timeout, "control")
-            kinds: list[Any] = [None] * launch.size
-            dist.all_gather_object(kinds, device != "cpu" and torch.cuda.is_available(), control)
-            if all(kinds):
+            on_gpus = all(gather_over(control, device != "cpu" and torch.cuda.is_available()))
+            if on_gpus:
                 torch.cuda.set_device(launch.local_rank % torch.cuda.device_count())  # srun may show it only its own
-            ranks = Ranks(control, _group(launch, "nccl" if all(kinds) else "gloo", timeout, "data"), stopper, timeout)
+            ranks = Ranks(control, _group(launch, "nccl" if on_gpus else "gloo", timeout, "data"), stopper, timeout)
         except RuntimeError as error:
             raise RankLostError(f"The ranks did not all meet at {launch.host}:{launch.port}: {error}") from error
     try:
@@ -54,8 +54,9 @@ def joined(
 
 
 def require_same(ranks: Ranks, facts: dict[str, Any]) -> None:
-    """Refuse a job whose ranks were asked for different things."""
-    everyones = ranks.gather(facts)
+    """Refuse a job whose ranks were asked for different things. Bytes are compared by their hash."""
+    hashes = {name: hashlib.sha256(value).hexdigest() for name, value in facts.items() if isinstance(value, bytes)}
+    everyones = ranks.gather(facts | hashes)
     for rank, theirs in enumerate(everyones):
         if names := [name for name, value in everyones[0].items() if theirs.get(name) != value]:
             raise InputError(
@@ -69,7 +70,7 @@ def _divide_machine(ranks: Ranks, device: str) -> int:
     chosen = cards.choose(device, torch.device("cpu"))
     require_same(ranks, {"whether they have a GPU": chosen.type})
     card = str(torch.cuda.get_device_properties(chosen).uuid) if chosen.type == "cuda" else None
-    host, cores = socket.gethostname(), os.sched_getaffinity(0)
+    host, cores = socket.gethostname(), sorted(os.sched_getaffinity(0))
     everyones = ranks.gather((host, cores, card))
     if card and len({theirs[2] for theirs in everyones}) < ranks.size:
         raise InputError("Two ranks have the same GPU, which NCCL refuses. Start one rank for each GPU.")

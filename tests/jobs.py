@@ -6,9 +6,11 @@ import os
 import socket
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import safetensors.torch
 import torch
+from torch.distributed import distributed_c10d
 
 from sagehop.train import Config
 from sagehop.train.checkpoints import Checkpoints
@@ -47,6 +49,9 @@ def _run(rank, folder, environment, writer):
     os.chdir(folder)
     os.environ.update(environment)
     function, args = torch.load("job.pt", weights_only=False)
+    # Every job of the tests shows that ranks exchange no pickles: each of torch's object collectives calls these.
+    refusal = mock.Mock(side_effect=AssertionError("a pickle would have passed between ranks"))
+    mock.patch.multiple(distributed_c10d, _object_to_tensor=refusal, _tensor_to_object=refusal).start()
     try:
         writer.send(function(rank, *args))
     except BaseException as error:

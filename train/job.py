@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, messages
 from sagehop.runtime.files import as_path
 from sagehop.runtime.jit import thread_count
 from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.runtime.stopping import stopping
+from sagehop.train.checkpoints import Progress
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, OnStep
 from sagehop.train.placement import LOWER
@@ -20,6 +21,8 @@ from sagehop.train.run_folder import Result, RunFolder
 from sagehop.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+messages.allow(Progress, Result)  # the first rank reads them from the run folder, and sends them to the others
 
 
 def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = None, **settings: Any) -> Result:

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 from sagehop.graph import load_dataset
 from sagehop.model import norms
 from sagehop.model.kernels import Activation
-from sagehop.runtime.rendezvous import joined
+from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.train import Config, fit, predict
 from sagehop.train.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
@@ -179,6 +179,21 @@ def test_one_ranks_error_is_every_ranks(awkward):
     for rank, (differing, taken, own, full, done, again) in enumerate(answers):
         assert "differ in seed" in differing and "not a sagehop run" in taken and "No space left" in full
         assert (own, done, again) == (f"own{rank}", "run", "run")
+
+
+def exchange(rank):
+    with joined(True, "cpu", 0, 60) as ranks:
+        gathered = ranks.gather((rank, "é" * 1000 * rank))
+        sent = ranks.from_lead({"weight": torch.arange(6).view(2, 3).T} if rank == 0 else None)
+        require_same(ranks, {"model": b"same"})
+        with pytest.raises(ValueError, match="Ranks 0 and 2 of this job differ in model"):
+            require_same(ranks, {"model": bytes([rank // 2]), "nodes": None})
+        return gathered, sent["weight"].tolist()
+
+
+def test_values_of_any_length_reach_every_rank():
+    gathered = [(0, ""), (1, "é" * 1000), (2, "é" * 2000)]
+    assert as_ranks(3, exchange) == [(gathered, [[0, 3], [1, 4], [2, 5]])] * 3
 
 
 def resources(rank):
