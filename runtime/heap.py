@@ -9,12 +9,12 @@ import functools
 import math
 import os
 import platform
-import threading
 import time
 from types import TracebackType
 
 import psutil
 
+from sagehop.runtime import forking
 from sagehop.runtime.limits import free_memory
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
@@ -25,7 +25,7 @@ LARGE_BATCH = 10_000  # nodes, from which a step's temporaries are too large for
 RECHECK_SECONDS = 0.1  # reading the limits takes a twentieth of a small step
 
 _keepers: set[int] = set()
-_lock = threading.RLock()  # re-entrant, as the garbage collector may end a loop at any point
+_lock = forking.new_lock()  # re-entrant, as the garbage collector may end a loop at any point
 
 
 class Recycler:

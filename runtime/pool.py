@@ -6,14 +6,13 @@ made from it has died, so tensors that a user keeps stay intact.
 """
 
 import math
-import os
-import threading
 import weakref
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sagehop.runtime import forking
 from sagehop.runtime.limits import free_memory
 
 SMALLEST = 1 << 17  # glibc recycles smaller blocks by itself
@@ -23,8 +22,7 @@ LINE = 64
 
 _idle: list[np.ndarray] = []  # oldest first
 _limit = _dropped = 0  # bytes kept once `IDLE_LIMIT` has proved too few, and those dropped for it
-_lock = threading.RLock()  # re-entrant, as the garbage collector may return a buffer at any point
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = forking.new_lock()  # re-entrant, as the garbage collector may return a buffer at any point
 
 
 def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:

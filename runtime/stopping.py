@@ -4,15 +4,19 @@ import _thread
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 from sagehop.runtime.errors import RankLostError
 from sagehop.runtime.launch import spent_by_launcher
 
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
+UNHANDLED = signal.SIG_DFL, signal.default_int_handler
 RESUMABLE = 75  # EX_TEMPFAIL
+
+Handler = Callable[[int, FrameType | None], object] | int | None
 
 
 class Stopped(SystemExit, KeyboardInterrupt):
@@ -68,6 +72,17 @@ class Stopper:
 
 
 _active: list[Stopper] = []  # of the main thread
+_replaced: dict[int, Handler] = {}  # the handlers that it took the place of
+
+
+def _give_signals_back() -> None:
+    for number, handler in _replaced.items():
+        signal.signal(number, handler)
+    _replaced.clear()
+    _active.clear()
+
+
+os.register_at_fork(after_in_child=_give_signals_back)  # a child is no part of its parent's job
 
 
 @contextmanager
@@ -83,13 +98,13 @@ def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stop
     stopper = Stopper()
     with ExitStack() as undo:
         taken = []
-        for number in SIGNALS if main else ():
-            if every_signal or signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                undo.callback(signal.signal, number, signal.signal(number, stopper._on_signal))
-                taken.append(number)
         if main:
+            undo.callback(_give_signals_back)
             _active.append(stopper)
-            undo.callback(_active.clear)
+            taken = [number for number in SIGNALS if every_signal or signal.getsignal(number) in UNHANDLED]
+        for number in taken:
+            _replaced[number] = signal.getsignal(number)
+            signal.signal(number, stopper._on_signal)
 
         def time_is_up() -> None:
             stopper.ask("the time budget")

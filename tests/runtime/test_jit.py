@@ -23,17 +23,6 @@ def test_kernels_run_with_no_writable_cache_and_leave_torchs_threads(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", SAMPLE], env=environment, text=True) == "4000 2\n"
 
 
-def test_kernels_run_in_forked_workers(small, set_threads):
-    set_threads(2)
-
-    def sample(_):
-        return next(iter(BlockLoader(small, [5, 5], batch_size=4000, seed=1))).n_id
-
-    expected = sample(None)
-    workers = torch.utils.data.DataLoader([0, 1], num_workers=2, collate_fn=sample, multiprocessing_context="fork")
-    assert [torch.equal(n_id, expected) for n_id in workers] == [True, True]
-
-
 def test_kernels_run_from_several_threads_at_once(small):
     model = GraphSAGE(100, 64, 2)
 

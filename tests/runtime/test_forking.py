@@ -1,0 +1,122 @@
+"""Each child is forked from a parent that has used its threads. One that hangs is killed, and fails its test."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from numba.core.compiler_lock import global_compiler_lock
+
+from sagehop.model import GraphSAGE
+from sagehop.runtime import heap, jit, pool
+from sagehop.runtime.stopping import stopping
+from sagehop.sampler import BlockLoader
+from sagehop.train import Config, fit, predict
+
+PATIENCE = 120
+FORK = multiprocessing.get_context("fork")
+WITH_AN_OLD_OPENMP = """
+import ctypes, os, runpy, signal, sys, torch, numba
+from unittest import mock
+torch.set_num_threads(2)
+with mock.patch.object(ctypes, "CDLL", lambda path: object()):
+    runpy.run_path(sys.argv[1])
+total = lambda: int(torch.ones(1 << 20).sum())
+total()
+if os.fork() == 0:
+    signal.alarm(60)
+    os.write(1, f"{total()} {torch.get_num_threads()}".encode())
+    os._exit(0)
+os.wait()
+"""
+
+
+def in_a_child(work):
+    reader, writer = FORK.Pipe(duplex=False)
+    child = FORK.Process(target=lambda: writer.send(work()))
+    child.start()
+    writer.close()
+    try:
+        assert reader.poll(PATIENCE), "the child hangs"
+        return reader.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def test_a_child_trains_and_predicts_as_its_parent_does(small, set_threads):
+    set_threads(2)
+    config = Config(fanouts=(3, 3), hidden=32, epochs=2, threads=2, device="cpu")
+
+    def job(out):
+        result = fit(small, config, out=out)
+        probabilities = predict(result, small, device="cpu")["probability"].to_pylist()
+        return [line["loss"] for line in result.history] + probabilities
+
+    expected = job("parent")
+    assert in_a_child(lambda: job("child")) == pytest.approx(expected, rel=1e-3)
+    assert job("parent again") == expected
+
+
+def test_a_child_and_its_own_child_keep_torchs_threads(set_threads):
+    set_threads(2)
+
+    def multiply():
+        return float((torch.ones(512, 512) @ torch.ones(512, 512)).mean()), torch.get_num_threads()
+
+    assert multiply() == (512, 2)
+    assert in_a_child(lambda: [multiply(), in_a_child(multiply)]) == [(512, 2)] * 2
+
+
+def test_with_an_openmp_that_cannot_pause_a_child_has_one_thread():
+    source = Path(jit.__file__).with_name("forking.py")
+    assert subprocess.check_output([sys.executable, "-c", WITH_AN_OLD_OPENMP, source], text=True) == f"{1 << 20} 1"
+
+
+def test_a_data_loaders_workers_sample_and_run_the_model(small, set_threads):
+    set_threads(2)
+    model = GraphSAGE(100, 32, 2)
+
+    def outputs(_):
+        return model(small.x, next(iter(BlockLoader(small, [5, 5], batch_size=4000, seed=1)))).detach()
+
+    expected = outputs(None)
+    workers = torch.utils.data.DataLoader(
+        [0, 1], num_workers=2, collate_fn=outputs, multiprocessing_context=FORK, timeout=PATIENCE
+    )
+    torch.testing.assert_close(list(workers), [expected, expected])
+
+
+@pytest.mark.parametrize("lock", [pool._lock, heap._lock, global_compiler_lock], ids=["pool", "heap", "compiler"])
+def test_a_lock_that_another_thread_holds_is_free_in_the_child(lock):
+    held, forked = threading.Event(), threading.Event()
+
+    def hold():
+        with lock:
+            held.set()
+            forked.wait(0.3)  # a fork may wait for the lock
+
+    def take():
+        with lock:
+            return "taken"
+
+    holder = threading.Thread(target=hold)
+    holder.start()
+    held.wait()
+    assert in_a_child(take) == "taken"
+    forked.set()
+    holder.join()
+
+
+def test_a_child_is_no_part_of_its_parents_job():
+    def look():
+        handler = signal.getsignal(signal.SIGTERM)
+        with stopping() as own:
+            return handler, own is parents
+
+    with stopping() as parents, parents.held():
+        assert in_a_child(look) == (signal.SIG_DFL, False)
