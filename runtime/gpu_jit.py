@@ -1,10 +1,6 @@
-"""Compiling, caching and launching Triton kernels. Only code that has a GPU's tensor imports this."""
+"""Compiling and launching Triton kernels. Only code that has a GPU's tensor imports this."""
 
-import atexit
 import inspect
-import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime.files import cache_folder, is_writable
+from sagehop.runtime import gpu_code_cache
 
 TILE = 1024  # elements that a program of four warps holds at once: 16 bytes of bf16 for each thread
 MAX_COLUMNS = 256  # so that one warp can hold a whole row of a tile
@@ -72,15 +68,4 @@ def count_at_most(rising: tl.tensor, length: tl.tensor, values: tl.tensor) -> tl
     return low + (tl.load(rising + low) <= values).to(tl.int64)
 
 
-def _choose_cache() -> None:
-    """Triton cannot work without a writable cache, and its default needs a home folder."""
-    if "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ:
-        return
-    folder = str(cache_folder() / "triton")
-    if not is_writable(cache_folder() / "triton"):
-        folder = tempfile.mkdtemp(prefix="sagehop-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    os.environ["TRITON_CACHE_DIR"] = folder
-
-
-_choose_cache()
+gpu_code_cache.set_up()

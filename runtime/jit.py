@@ -1,39 +1,34 @@
-"""Compiling, caching and launching Numba kernels.
+"""Compiling and launching Numba kernels.
 
 A kernel is a serial function `body(start, stop, *args)` over a range of items. `Kernel` spreads
 chunks of the range over torch's OpenMP threads, so there is one pool and `torch.set_num_threads`
-governs it. Small jobs and forked children, where OpenMP is unusable, call the body directly.
+governs it. Small jobs and forked children, where Numba refuses OpenMP, call the body directly.
 """
 
-import contextlib
 import functools
-import hashlib
-import os
 import threading
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import filelock
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.runtime.files import cache_folder, is_writable
+from sagehop.runtime import forking
+from sagehop.runtime.code_cache import cache_for
 from sagehop.runtime.intrinsics import take_ticket
 from sagehop.runtime.limits import cpu_limit
 
 PLAIN = {np.ndarray, int, bool, np.uint64, np.float32}  # `isinstance` is slow to say that these are no tensors
 
 _launching = threading.Lock()  # Numba's `workqueue` layer aborts when two threads enter it
-_owner = os.getpid()
 
 
 def thread_count() -> int:
     """The threads that a kernel launched now would use."""
-    if os.getpid() != _owner:
+    if forking.is_child():
         return 1
     return min(torch.get_num_threads(), cpu_limit(), numba.config.NUMBA_NUM_THREADS)
 
@@ -42,13 +37,7 @@ def compiled(function: Callable[..., Any], *, parallel: bool = False) -> Callabl
     """Compile on first use, and keep the machine code on disk if there is anywhere to keep it."""
     # Of the fast-math licences only fused multiply-add: NaN must survive, and sums keep their order.
     dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, parallel=parallel)(function)
-    if folder := _code_cache():
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            dispatcher.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = users_folder
-        dispatcher._cache.save_overload = functools.partial(_save, dispatcher._cache.save_overload, folder)
+    dispatcher._cache = cache_for(function)
     return dispatcher
 
 
@@ -90,12 +79,6 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def _save(save: Callable[..., None], folder: Path, *code: Any) -> None:
-    """Numba numbers its files with no lock, so one process's code could be filed as another's."""
-    with contextlib.suppress(OSError), filelock.FileLock(folder / "lock", timeout=10):  # a full disk stops no job
-        save(*code)
-
-
 def _spread(threads: int, count: int, chunk: int, tickets: np.ndarray, args: tuple[Any, ...]) -> None:
     for _ in numba.prange(threads):
         start = take_ticket(tickets) * chunk
@@ -111,13 +94,3 @@ def _start_threads() -> None:
     numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
     numba.get_num_threads()
     torch.set_num_threads(threads)
-
-
-@functools.cache
-def _code_cache() -> Path | None:
-    # Numba notices edits to a kernel's own file only, so all that a kernel can call names the cache.
-    package = Path(__file__).parents[1]
-    files = sorted([*package.glob("runtime/*.py"), *package.glob("*/kernels/*.py")])
-    sources = b"".join(file.read_bytes() for file in files)
-    folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
-    return folder if is_writable(folder) else None
