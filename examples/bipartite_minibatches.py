@@ -33,7 +33,8 @@ for _ in range(10):
         for index, adj in enumerate(adjs):
             h = layer(index, h, adj, dropout=0.5)
         optimizer.zero_grad()
-        F.cross_entropy(h, y[n_id[:batch_size]]).backward()
+        loss = F.cross_entropy(h, y[n_id[:batch_size]], reduction="sum")
+        (loss / training.batch_size).backward()  # a seed counts the same in a short last batch
         optimizer.step()
 
 with torch.no_grad():  # one layer for all nodes, then the next

@@ -60,7 +60,8 @@ for way in ("full batch", "blocks"):
             else:
                 logits, nodes = model.on_blocks(graph.x[batch.n_id], batch.blocks), batch.seeds
             optimizer.zero_grad()
-            F.cross_entropy(logits, graph.y[nodes]).backward()
+            full_size = len(graph.train) if batch is None else loader.full_batch_size
+            (F.cross_entropy(logits, graph.y[nodes], reduction="sum") / full_size).backward()
             optimizer.step()
     right = model.on_the_whole(graph.x, edge_index).argmax(1) == graph.y
     print(f"{way}: test accuracy {right[graph.test].float().mean():.3f}")

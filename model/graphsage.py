@@ -128,11 +128,13 @@ class GraphSAGE(nn.Module):
             h, dropout = h.to_dense() if densify else h, Activation(input_rate, key, sources, relu=False)
             h = self._normalized(h) if self.normalize_features else h
             h = sparse.dropped(h, dropout) if isinstance(h, SparseRows) else ops.activate(h, dropout)
-        for index, (block, nodes) in enumerate(hops):
-            activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
-            h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
-            wanted = hops[index + 1][0].num_src if nodes is None and index + 1 < len(hops) else None
-            h, rows = self._layer(index, h, block, rows, activation, edge_index=edge_index, wanted=wanted), None
+        with norms.tracking_in_proportion(self.norms, batch.fullness if isinstance(batch, Batch) else 1):
+            for index, (block, nodes) in enumerate(hops):
+                activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
+                h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
+                wanted = hops[index + 1][0].num_src if nodes is None and index + 1 < len(hops) else None
+                h = self._layer(index, h, block, rows, activation, edge_index=edge_index, wanted=wanted)
+                rows = None
         return h
 
     def inference(

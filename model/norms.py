@@ -1,5 +1,7 @@
 """The norms between layers, on rows that may end with padding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -37,6 +39,24 @@ def share(model: nn.Module, ranks: Ranks) -> None:
     for norm in model.modules():
         if type(norm) is pyg.BatchNorm and not ranks.alone:
             vars(norm)["ranks"] = ranks
+
+
+@contextmanager
+def tracking_in_proportion(layers: nn.Module, fullness: float | Tensor) -> Iterator[None]:
+    """Inside, the batch norms among `layers` move their running statistics only `fullness` of the usual way.
+
+    Otherwise the few rows of a short batch would weigh as much as a full one's, and just before validation.
+    """
+    if not isinstance(fullness, Tensor) and fullness == 1:
+        yield
+        return
+    training = [norm for norm in layers.modules() if isinstance(norm, nn.BatchNorm1d) and norm.training]
+    statistics = [each for norm in training for each in (norm.running_mean, norm.running_var) if each is not None]
+    earlier = [each.clone() for each in statistics]
+    yield
+    for before, after in zip(earlier, statistics, strict=True):
+        # Through `data`, as torch's batch norm saves them for a backward pass that does not read them.
+        after.data.copy_(before.lerp(after, fullness))
 
 
 def after_linear(

@@ -29,6 +29,7 @@ class Batch:
         blocks: One block for each layer, outermost first. Each one's targets are the next one's sources.
         n_id: int64. The graph's ids of `blocks[0]`'s sources. Every block's sources and targets are a
             prefix of it, and so are the seeds.
+        fullness: Its seeds as a share of a full batch's, so below 1 only for an epoch's short last batch.
 
     `blocks` and `n_id` are made on first use. `GraphSAGE` needs neither: it reads `_hops`, whose
     outermost block still has the whole graph as its sources, and which on a GPU may be padded.
@@ -36,6 +37,7 @@ class Batch:
 
     def __init__(self, seeds: Tensor, hops: Sequence[Hop]) -> None:
         self.seeds = seeds
+        self.fullness: float | Tensor = 1.0
         self._hops = tuple(hops)
 
     @cached_property
@@ -68,7 +70,9 @@ class Batch:
         seeds = self.seeds.to(device)
         if seeds is self.seeds:
             return self
-        return Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._exact_hops])
+        moved = Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._exact_hops])
+        moved.fullness = self.fullness
+        return moved
 
     def __repr__(self) -> str:
         return f"Batch(seeds={len(self.seeds)}, hops={len(self._hops)})"

@@ -9,7 +9,7 @@ from torch import Tensor
 from sagehop.graph import Graph, checks
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
-from sagehop.runtime.hashing import Purpose, derive, draw_tensor, fresh_seed
+from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor, fresh_seed
 from sagehop.runtime.heap import LARGE_BATCH, Recycler
 from sagehop.sampler.batch import Batch, sample_batch
 from sagehop.sampler.room import rooms_for
@@ -63,6 +63,17 @@ class BlockLoader:
         """Make the next pass this epoch, counted from 0."""
         self.epoch = whole(epoch, "epoch")
 
+    @property
+    def full_batch_size(self) -> int:
+        """The seeds in every batch but a short last one. Divide a batch's summed loss by it."""
+        return min(self.batch_size, len(self.nodes))
+
+    def fullness(self, step: Key) -> float | Tensor:
+        """The `Batch.fullness` of a step. For a step that is a tensor, it is one too, and the host does not wait."""
+        full = self.full_batch_size
+        left = len(self.nodes) - step % len(self) * self.batch_size
+        return left[0].clamp(max=full) / full if isinstance(left, Tensor) else min(left, full) / full
+
     def __len__(self) -> int:
         batches, rest = divmod(len(self.nodes), self.batch_size)
         return batches + (rest > 0 and not self.drop_last)
@@ -79,6 +90,7 @@ class BlockLoader:
                 self.graph.check()
                 seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size][part].clone()
                 batch = self._sample(seeds, epoch * len(self) + number)
+                batch.fullness = self.fullness(number)
                 yield batch
                 if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
                     recycler.start()

@@ -76,9 +76,9 @@ class Trainer:
             )
 
     def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
-        """Train for an epoch from its step `first`, both counted from 0, yielding each step's mean loss.
+        """Train for an epoch from its step `first`, both counted from 0, yielding each step's loss.
 
-        On a GPU the host does not wait.
+        That is the sum over its seeds, divided by those of a full batch. On a GPU the host does not wait.
         """
         self.model.train()
         losses = self._sweeps["train"](epoch, first)
@@ -93,7 +93,7 @@ class Trainer:
         """`total` plus the loss of each seed node, from what `steps` yielded, in an order that a resume keeps."""
         for number, loss in enumerate(torch.stack(list(losses)).tolist(), first):
             self._check_loss(loss, epoch, number)
-            total += loss * int(self._seeds_in(number))
+            total += loss * self.loader.full_batch_size
         return total
 
     def state(self) -> State:
@@ -157,22 +157,19 @@ class Trainer:
         return self.ranks.add_up(logits)
 
     def _learn(self, batch: Batch, step: Key) -> Tensor:
-        """The one training step."""
+        """The one training step. A seed counts the same whichever batch it is in, and whichever rank has it."""
+        if isinstance(step, Tensor) and self.config.norm == "batch":  # a replayed batch is not the loader's
+            batch.fullness = self.loader.fullness(step)
         with self._products():
             with self._autocast():
                 logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
-            loss = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning) / self._seeds_in(step)
+            summed = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning)
+            loss = summed / self.loader.full_batch_size
             self.optimizer.zero_grad()
             loss.backward()
         loss = loss.detach() if self.ranks.alone else self._exchange(loss.detach())
         self.optimizer.step()
         return loss
-
-    def _seeds_in(self, step: Key) -> Key:
-        """Over all the ranks."""
-        size = self.config.batch_size
-        left = len(self.graph.train) - step % len(self.loader) * size
-        return left.clamp(max=size)[0] if isinstance(left, Tensor) else min(left, size)
 
     def _exchange(self, loss: Tensor) -> Tensor:
         """Add up the ranks' gradients and losses, in one message."""
