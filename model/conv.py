@@ -9,7 +9,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.functional import normalize
-from torch_geometric.typing import OptPairTensor  # noqa: F401  (PyG resolves the propagate_type comment here)
+from torch_geometric.typing import OptPairTensor
 
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
@@ -48,6 +48,8 @@ class SAGEConv(pyg.SAGEConv):
     fused kernels; under a tie in max, the first maximal neighbour takes the gradient. Other aggregators,
     a torch sparse tensor with weights, hooks, `explain`, another `flow` and overridden message passing
     take PyG's path. `aggr="lstm"` is PyG's, and `aggr="lstm-last"` is `LastNeighbourLSTM`.
+
+    Given a `BlockLoader`'s block, a sum is multiplied by `block.scale`, so that it estimates the exact one.
 
     Shapes:
         x: A pair `(x_src, x_dst)` of (num_src, in_src) and (num_dst, in_dst), where `x_dst` may be
@@ -91,7 +93,34 @@ class SAGEConv(pyg.SAGEConv):
         pair = (x_src, x_src[..., : block.num_dst, :] if prefix else x_dst)
         if self.flow != "source_to_target":
             raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
+        if any(self._sums()) and block.scale is not None:
+            return self._with_scaled_sums(pair, block, block.scale)
         return super().forward(pair, block.edge_index, block.size)
+
+    def _sums(self) -> list[bool]:
+        """For each of the layer's aggregators, whether it is a sum."""
+        several = isinstance(self.aggr_module, pyg.MultiAggregation)
+        aggregators = self.aggr_module.aggrs if several else [self.aggr_module]
+        return [isinstance(aggregator, pyg.SumAggregation) for aggregator in aggregators]
+
+    def _with_scaled_sums(self, x: OptPairTensor, block: Block, scale: Tensor) -> Tensor:
+        """PyG's forward pass, with `scale` applied to the columns that are sums."""
+        sums, (x_src, x_dst) = self._sums(), x
+        side_by_side = len(sums) == 1 or self.aggr_module.mode == "cat"
+        if not side_by_side or "update" in vars(self) or type(self).update is not pyg.SAGEConv.update:
+            raise InputError(
+                f"{self} changes a sum before it can be scaled by degree over sample size, in its update or in an "
+                "aggregator's mode other than 'cat'. Use fanouts of -1, or pass block.edge_index for unscaled sums."
+            )
+        if self.project:
+            x_src = self.lin(x_src).relu()
+        aggregated = self.propagate(block.edge_index, x=(x_src, x_dst), size=block.size)
+        parts = zip(aggregated.chunk(len(sums), dim=-1), sums, strict=True)
+        scaled = [part * scale[:, None] if is_sum else part for part, is_sum in parts]
+        out = self.lin_l(torch.cat(scaled, dim=-1).to(aggregated.dtype))
+        if self.root_weight and x_dst is not None:
+            out = out + self.lin_r(x_dst)
+        return normalize(out, dim=-1) if self.normalize else out
 
     def _is_tiny(self, x_src: Any, x_dst: Any, edge_index: Any, size: Any) -> bool:
         """Whether preparing the kernels would take longer than torch takes for a linear aggregator's whole work."""

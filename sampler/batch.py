@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.runtime.hashing import Key, Purpose, derive
-from sagehop.sampler.block import Block
+from sagehop.sampler.block import Block, Origin
 from sagehop.sampler.kernels import kernels_for
 from sagehop.sampler.room import Room
 
@@ -62,7 +62,9 @@ class Batch:
         for (block, nodes), (num_dst, num_edges) in zip(self._hops, sizes.view(-1, 2).tolist(), strict=True):
             # Copies, as nothing checks a padded block again if a user edits these.
             csr = block.indptr[: num_dst + 1].clone(), block.indices[:num_edges].clone()
-            hops.append(Hop(Block._trusted(*csr, num_src, block._fanout), nodes[:num_dst]))
+            targets = nodes[:num_dst]
+            origin = None if block._origin is None else block._origin._replace(targets=targets)
+            hops.append(Hop(Block._trusted(*csr, num_src, block._fanout, origin=origin), targets))
             num_src = num_dst
         return tuple(hops)
 
@@ -100,11 +102,12 @@ def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: Key = 0, ro
     """A block into the int32 `targets`, whose sources are all the graph's nodes."""
     edges, sources = (room.edges, room.sources) if room else (None, None)
     csr = kernels_for(targets).sample(graph.indptr, graph.indices, targets, fanout, key, edges)
-    return Hop(Block._trusted(*csr, graph.num_nodes, fanout, sources), targets)
+    origin = None if fanout < 0 else Origin(graph.indptr, targets)
+    return Hop(Block._trusted(*csr, graph.num_nodes, fanout, sources, origin), targets)
 
 
 def relabel(hop: Hop) -> tuple[Block, Tensor]:
     """The block with only the sources that it uses, targets first, and those sources' node ids."""
     block, targets = hop
     sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src, block._room)
-    return Block._trusted(block.indptr, local, len(sources), block._fanout, block._room), sources
+    return Block._trusted(block.indptr, local, len(sources), block._fanout, block._room, block._origin), sources

@@ -1,6 +1,6 @@
 """One hop's bipartite graph."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +8,22 @@ from torch import Tensor
 from sagehop.graph import checks, csr
 from sagehop.runtime.arguments import whole
 from sagehop.sampler.kernels import kernels_for
+
+
+class Origin(NamedTuple):
+    """What a block's edges are a sample of: the graph's `indptr`, and each target's node id, or -1 for padding."""
+
+    indptr: Tensor
+    targets: Tensor
+
+    def degrees(self) -> Tensor:
+        nodes = self.targets.clamp(min=0)
+        return self.indptr[1:].index_select(0, nodes) - self.indptr.index_select(0, nodes)
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor, Tensor]]:
+        """A saved or copied block takes its own targets' offsets with it, not the whole graph's."""
+        indptr = torch.nn.functional.pad(self.degrees().cumsum(0), (1, 0))
+        return Origin, (indptr, torch.arange(len(self.targets), device=indptr.device))
 
 
 class Block:
@@ -19,6 +35,8 @@ class Block:
         indptr: int64 (num_dst + 1,). The edges into target t are positions `indptr[t]` to `indptr[t + 1]`.
         indices: int32 (num_edges,). Each edge's source, as a row of the source features.
         num_src: The number of sources.
+        scale: float32 (num_dst,). Each target's degree in the graph over its edges here, which makes a sum over
+            them an estimate of the sum over all. None unless a `BlockLoader` sampled the block with a fanout.
     """
 
     def __init__(self, indptr: Any, indices: Any, num_src: int) -> None:
@@ -33,7 +51,13 @@ class Block:
 
     @classmethod
     def _trusted(
-        cls, indptr: Tensor, indices: Tensor, num_src: int, fanout: int = -1, room: int | None = None
+        cls,
+        indptr: Tensor,
+        indices: Tensor,
+        num_src: int,
+        fanout: int = -1,
+        room: int | None = None,
+        origin: Origin | None = None,
     ) -> "Block":
         """From arrays that are right by construction.
 
@@ -41,17 +65,27 @@ class Block:
             fanout: The most edges of a target, if known. It changes speed alone.
             room: Marks a padded block, which users never see, and bounds the sources that it uses. Its
                 last targets may have no edges, and its indices go on past `indptr[-1]` with -1.
+            origin: Given if the block may lack some of its targets' edges.
         """
         block = cls.__new__(cls)
-        block._adopt(indptr, indices, num_src, fanout, room)
+        block._adopt(indptr, indices, num_src, fanout, room, origin)
         return block
 
-    def _adopt(self, indptr: Tensor, indices: Tensor, num_src: int, fanout: int = -1, room: int | None = None) -> None:
+    def _adopt(
+        self,
+        indptr: Tensor,
+        indices: Tensor,
+        num_src: int,
+        fanout: int = -1,
+        room: int | None = None,
+        origin: Origin | None = None,
+    ) -> None:
         self._indptr, self._indices, self._num_src = indptr, indices, num_src
-        self._fanout, self._room = fanout, room
+        self._fanout, self._room, self._origin = fanout, room, origin
         self._receipt = checks.Receipt()
         self._receipt.sign(indptr, indices)
         self._transposed: Block | None = None
+        self._scale: Tensor | None = None
 
     @property
     def indptr(self) -> Tensor:
@@ -80,14 +114,25 @@ class Block:
 
     @property
     @torch.compiler.disable
+    def scale(self) -> Tensor | None:
+        """It is made on first use, so that only sums pay for it."""
+        if self._scale is None and self._origin is not None:
+            sampled = self.indptr.diff()
+            degrees = self._origin.degrees().to(sampled.device)
+            self._scale = torch.where(sampled > 0, degrees.float() / sampled, 1)
+        return self._scale
+
+    @property
+    @torch.compiler.disable
     def edge_index(self) -> Tensor:
-        """The edges as PyG's int64 (2, num_edges) pairs of source and target, sorted by target."""
+        """The edges as PyG's int64 (2, num_edges) pairs of source and target, sorted by target. It has no `scale`."""
         self.check()
         return kernels_for(self.indices).pairs(self.indptr, self.indices)
 
     def to(self, device: torch.device | str) -> "Block":
         self.check()
-        return Block._trusted(self.indptr.to(device), self.indices.to(device), self.num_src, self._fanout)
+        indptr, indices = self.indptr.to(device), self.indices.to(device)
+        return Block._trusted(indptr, indices, self.num_src, self._fanout, origin=self._origin)
 
     def transposed(self) -> "Block":
         """The block with every edge reversed. It is made once."""
@@ -101,7 +146,7 @@ class Block:
         """Check the indices again if they were edited in place."""
         if self._room is None and not self._receipt.covers(self.indptr, self.indices):
             checks.check_csr(self.indptr, self.indices, self.num_src)
-            self._adopt(self.indptr, self.indices, self.num_src)
+            self._adopt(self.indptr, self.indices, self.num_src, origin=self._origin)
 
     def __repr__(self) -> str:
         return f"Block(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges})"

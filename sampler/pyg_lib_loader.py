@@ -9,7 +9,7 @@ from torch import Tensor
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Purpose, derive
 from sagehop.sampler.batch import Batch, Hop
-from sagehop.sampler.block import Block
+from sagehop.sampler.block import Block, Origin
 from sagehop.sampler.loader import BlockLoader
 
 MISSING = (
@@ -51,5 +51,6 @@ class PygLibLoader(BlockLoader):
             indptr, indices = whole.indptr[: num_dst + 1], whole.indices[: int(whole.indptr[num_dst])]
             if len(hops) == len(self.fanouts) - 1:  # the outermost hop reads the features by node id
                 indices, num_src = nodes.index_select(0, indices), self.graph.num_nodes
-            hops.append(Hop(Block._trusted(indptr, indices, num_src), nodes[:num_dst]))
+            origin = Origin(self._rows[0], nodes[:num_dst])
+            hops.append(Hop(Block._trusted(indptr, indices, num_src, origin=origin), nodes[:num_dst]))
         return Batch(seeds.cpu(), hops[::-1]).to(seeds.device)

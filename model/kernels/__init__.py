@@ -30,8 +30,8 @@ class Kernels(Protocol):
     ) -> tuple[Tensor, Tensor | None]:
         """`[reduce(x_src over each target's edges) | x_dst[rows]]` in `dtype`, and max's winners.
 
-        With no `rows`, target t takes row t. A target with no edges aggregates to zero. The winners,
-        made only `for_backward`, name each output's first maximal source, or -1.
+        With no `rows`, target t takes row t. A target with no edges aggregates to zero, and a sum is multiplied
+        by `block.scale`. The winners, made only `for_backward`, name each output's first maximal source, or -1.
         """
 
     def aggregate_backward(

@@ -22,6 +22,7 @@ STRIP = 32  # columns summed in registers
 NARROW_STRIP, NARROW_EDGES = 8, 50_000
 SUM, MEAN, MAX = range(3)
 MODES = {"sum": SUM, "mean": MEAN, "max": MAX}
+NO_SCALES = np.empty(0, np.float32)
 
 
 def aggregate(
@@ -39,7 +40,9 @@ def aggregate(
     out = pool.empty(count, width + root.size(1), dtype=dtype)
     winners = pool.empty(count * (for_backward and reduce == "max"), width, dtype=torch.int32)
     graph, bits = (block.indptr, block.indices), winners.numpy().view(np.float32)
-    _reduce(count, _chunk(block, width), x_src, *graph, root, rows, MODES[reduce], out, bits, _lanes(block, width))
+    scales = block.scale if reduce == "sum" and block.scale is not None else NO_SCALES
+    chunk, lanes = _chunk(block, width), _lanes(block, width)
+    _reduce(count, chunk, x_src, *graph, root, rows, MODES[reduce], scales, out, bits, lanes)
     return out, winners if for_backward and reduce == "max" else None
 
 
@@ -48,12 +51,21 @@ def aggregate_backward(
 ) -> Tensor:
     reverse = block.transposed()
     out = pool.empty(block.num_src, width, dtype=grad.dtype)
-    shares = block.indptr.diff().float().reciprocal_() if reduce == "mean" else grad.new_ones(len(grad)).float()
+    shares = _shares(block, reduce)
     bits = np.empty((0, 0), np.float32) if winners is None else winners.numpy().view(np.float32)
     roots = block.num_dst if with_root else 0
     graph = reverse.indptr, reverse.indices
     _pull_back(len(out), _chunk(reverse, width), grad, *graph, shares, bits, roots, out, _lanes(block, width))
     return out
+
+
+def _shares(block: Block, reduce: str) -> Tensor:
+    """What each target's gradient is multiplied by on its way to a source."""
+    if reduce == "mean":
+        return block.indptr.diff().float().reciprocal_()
+    if reduce == "sum" and block.scale is not None:
+        return block.scale
+    return block.indptr.new_ones(block.num_dst, dtype=torch.float32)
 
 
 def _lanes(block: Block, width: int) -> ndarray:
@@ -81,6 +93,7 @@ def _reduce(
     root: ndarray,
     rows: ndarray,
     mode: int,
+    scales: ndarray,
     out: ndarray,
     winners: ndarray,
     lanes: ndarray,
@@ -94,6 +107,8 @@ def _reduce(
     for target in range(start, stop):
         first, end = indptr[target], indptr[target + 1]
         scale = np.float32(1) / np.float32(max(1, end - first) if mode == MEAN else 1)
+        if len(scales):
+            scale = scales[target]
         _fetch(root, rows[min(target + 3, len(rows) - 1)] if len(rows) else target + 3, own, LINES)
         _fetch(out, target + 2, pitch, LINES - 1)
         for low in range(first, max(end, first + 1), GROUP):

@@ -36,10 +36,11 @@ def aggregate(
     count, width, root_width = block.num_dst, x_src.size(1), 0 if x_dst is None else x_dst.size(1)
     out = empty(x_src, count, width + root_width, dtype=dtype)
     winners = empty(block.indices, count, width) if reduce == "max" and for_backward else None
+    scales = block.scale if reduce == "sum" else None
     walk = {"mode": (MAX if reduce == "max" else ADD).value, "width": width, "stride": width}
-    partials = _reduce_hubs(x_src, block, None, None, walk)
+    partials = _reduce_hubs(x_src, block, None, None, None, walk)
     grid, tile = _plan(block, max(width, root_width))
-    tensors = out, x_src, block.indptr, block.indices, *partials, x_dst, rows, winners
+    tensors = out, x_src, block.indptr, block.indices, *partials, x_dst, rows, winners, scales
     _forward(grid, *tensors, count, mean=reduce == "mean", root_width=root_width, **walk, **tile)
     return out, winners
 
@@ -49,10 +50,11 @@ def aggregate_backward(
 ) -> Tensor:
     reverse, out = block.transposed(), empty(grad, block.num_src, width)
     degrees = block.indptr if reduce == "mean" else None
+    scales = block.scale if reduce == "sum" else None
     walk = {"mode": (ADD if winners is None else ROUTE).value, "width": width, "stride": grad.size(1)}
-    partials, _ = _reduce_hubs(grad, reverse, degrees, winners, walk)
+    partials, _ = _reduce_hubs(grad, reverse, degrees, scales, winners, walk)
     grid, tile = _plan(reverse, width)
-    tensors = out, grad, reverse.indptr, reverse.indices, partials, degrees, winners
+    tensors = out, grad, reverse.indptr, reverse.indices, partials, degrees, scales, winners
     _backward(grid, *tensors, len(out), block.num_dst if with_root else 0, **walk, **tile)
     return out
 
@@ -80,7 +82,12 @@ def _one_warp_each(count: int, width: int) -> tuple[tuple[int, int], dict[str, i
 
 
 def _reduce_hubs(
-    table: Tensor, block: Block, degrees: Tensor | None, winners: Tensor | None, walk: dict[str, Any]
+    table: Tensor,
+    block: Block,
+    degrees: Tensor | None,
+    scales: Tensor | None,
+    winners: Tensor | None,
+    walk: dict[str, Any],
 ) -> tuple[Tensor | None, Tensor | None]:
     """A partial result for each segment, and for max its winners. Only those within one row are written."""
     shape = block.num_edges // SEGMENT.value, walk["width"]
@@ -89,7 +96,7 @@ def _reduce_hubs(
     partials = empty(table, *shape, dtype=torch.float32)
     leaders = empty(block.indices, *shape) if walk["mode"] == MAX.value else None
     grid, tile = _one_warp_each(*shape)
-    tensors = partials, leaders, table, block.indptr, block.indices, degrees, winners
+    tensors = partials, leaders, table, block.indptr, block.indices, degrees, scales, winners
     _segments(grid, *tensors, block.num_dst, **walk, **tile)
     return partials, leaders
 
@@ -105,6 +112,7 @@ def _forward(
     root: tl.tensor,
     rows: tl.tensor,
     winners: tl.tensor,
+    scales: tl.tensor,
     count: tl.int64,
     mean: tl.constexpr,
     root_width: tl.constexpr,
@@ -121,12 +129,14 @@ def _forward(
         row = target[:, None] if rows is None else tl.load(rows + target[:, None], mask=inside, other=-1).to(tl.int64)
         own = tl.load(root + row * root_width + column, mask=inside & (row >= 0) & (column < root_width), other=0)
     total, winner, degree = _reduce_rows(
-        x, indptr, indices, partials, leaders, None, None, target, count, column, mode, width, stride, unroll
+        x, indptr, indices, partials, leaders, None, None, None, target, count, column, mode, width, stride, unroll
     )
     if root is not None:  # only now, so that its load was in flight with the others
         tl.store(out + at + width, own.to(tl.float32), mask=inside & (column < root_width))
     if mean:
         total *= (1.0 / tl.maximum(degree, 1).to(tl.float32))[:, None]
+    if scales is not None:
+        total *= tl.load(scales + target[:, None], mask=inside, other=0)
     tl.store(out + at, total, mask=inside & (column < width))
     if winners is not None:
         tl.store(winners + target[:, None] * width + column, winner, mask=inside & (column < width))
@@ -140,6 +150,7 @@ def _backward(
     targets: tl.tensor,
     partials: tl.tensor,
     degrees: tl.tensor,
+    scales: tl.tensor,
     winners: tl.tensor,
     count: tl.int64,
     roots: tl.int64,
@@ -155,8 +166,9 @@ def _backward(
     row = source[:, None]
     own = tl.load(grad + row * stride + width + column, mask=(row < roots) & (column < width), other=0)
     total, _, _ = _reduce_rows(
-        grad, indptr, targets, partials, None, degrees, winners, source, count, column, mode, width, stride, unroll
-    )
+        grad, indptr, targets, partials, None, degrees, scales, winners,
+        source, count, column, mode, width, stride, unroll,
+    )  # fmt: skip
     tl.store(out + row * width + column, total + own.to(tl.float32), mask=(row < count) & (column < width))
 
 
@@ -168,6 +180,7 @@ def _segments(
     indptr: tl.tensor,
     indices: tl.tensor,
     degrees: tl.tensor,
+    scales: tl.tensor,
     winners: tl.tensor,
     count: tl.int64,
     mode: tl.constexpr,
@@ -184,7 +197,7 @@ def _segments(
     place = (row, tl.load(indptr + row), column)
     state = _walk(
         _nothing(row, column), place, first, tl.where(whole, SEGMENT, 0),
-        table, indices, degrees, winners, mode, width, stride, unroll,
+        table, indices, degrees, scales, winners, mode, width, stride, unroll,
     )  # fmt: skip
     at, mask = segment[:, None] * width + column, whole[:, None] & (column < width)
     tl.store(partials + at, state[0], mask=mask)
@@ -200,6 +213,7 @@ def _reduce_rows(
     partials: tl.tensor,
     leaders: tl.tensor,
     degrees: tl.tensor,
+    scales: tl.tensor,
     winners: tl.tensor,
     row: tl.tensor,
     count: tl.tensor,
@@ -215,13 +229,13 @@ def _reduce_rows(
     state, place = _nothing(row, column), (row, start, column)
     low, high = (start + SEGMENT - 1) // SEGMENT, end // SEGMENT
     head = end - start if partials is None else tl.where(high > low, low * SEGMENT, end) - start
-    state = _walk(state, place, start, head, table, indices, degrees, winners, mode, width, stride, unroll)
+    state = _walk(state, place, start, head, table, indices, degrees, scales, winners, mode, width, stride, unroll)
     if partials is not None:
         merge: tl.constexpr = MAX if mode == MAX else ADD
-        state = _walk(state, place, low, high - low, partials, None, None, leaders, merge, width, width, unroll)
+        state = _walk(state, place, low, high - low, partials, None, None, None, leaders, merge, width, width, unroll)
         rest = high * SEGMENT
         tail = tl.where(high > low, end - rest, 0)
-        state = _walk(state, place, rest, tail, table, indices, degrees, winners, mode, width, stride, unroll)
+        state = _walk(state, place, rest, tail, table, indices, degrees, scales, winners, mode, width, stride, unroll)
     return state[0], state[1], end - start
 
 
@@ -241,6 +255,7 @@ def _walk(
     table: tl.tensor,
     indices: tl.tensor,
     degrees: tl.tensor,
+    scales: tl.tensor,
     winners: tl.tensor,
     mode: tl.constexpr,
     width: tl.constexpr,
@@ -250,7 +265,7 @@ def _walk(
     """Fold `length` edges from `first` into each row's (total, winner).
 
     With no `indices`, edge e leads to row e of `table`. `degrees` is the offsets by whose gaps a mean's
-    gradient is divided. `winners` has a row for each of `table`'s.
+    gradient is divided, and `scales` multiply a sum's. Those and `winners` have a row for each of `table`'s.
     """
     total, winner = state
     row, start, column = place
@@ -276,6 +291,8 @@ def _walk(
                     gap = tl.load(degrees + other + 1, mask=present, other=1)
                     gap -= tl.load(degrees + other, mask=present, other=0)
                     value *= 1.0 / gap.to(tl.int32).to(tl.float32)
+                if scales is not None:
+                    value *= tl.load(scales + other, mask=present, other=0)
                 total += value
         done += unroll
     return total, winner

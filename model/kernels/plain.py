@@ -31,6 +31,8 @@ def aggregate(
         else:
             out.index_put_((targets,), messages, accumulate=True)  # unlike index_add_, repeatable on CUDA
     winners = _first_maxima(x_src, block, out) if reduce == "max" and for_backward else None
+    if reduce == "sum" and block.scale is not None:
+        out *= block.scale[:, None]
     out = (out / degree.clamp(min=1) if reduce == "mean" else out.masked_fill_(degree == 0, 0)).to(dtype)
     if x_dst is not None:
         out = torch.cat([out, (x_dst[: block.num_dst] if rows is None else x_dst[rows]).to(dtype)], 1)
@@ -48,6 +50,8 @@ def aggregate_backward(
     else:
         if reduce == "mean":
             share = share / block.indptr.diff().clamp(min=1)[:, None]
+        elif block.scale is not None:
+            share = share * block.scale[:, None]
         for _, sources, targets in _edge_slices(block, width):
             out.index_put_((sources,), share[targets], accumulate=True)
     if with_root:

@@ -41,7 +41,8 @@ def forbid_pygs_path(conv):
 def test_every_option_matches_pyg_on_graphs_and_blocks(backend, awkward, aggr, out_channels):
     edge_index = awkward.to_pyg().edge_index
     batch = next(iter(BlockLoader(awkward, [4], [0, 7, 7, 55, 3, 0])))
-    block, count = batch.blocks[0], len(batch.seeds)
+    sampled, count = batch.blocks[0], len(batch.seeds)
+    block = Block(sampled.indptr, sampled.indices, sampled.num_src)  # which has no scale for a sum
     for flags in itertools.product([False, True], repeat=4):
         ours, theirs = twins(9, out_channels, aggr, **dict(zip(OPTIONS, flags, strict=True)))
         forbid_pygs_path(ours)
