@@ -36,7 +36,9 @@ class GraphSAGE(nn.Module):
         dropout: The share of hidden activations dropped in training.
         normalize_features: Whether each row of input is first divided by its L1 norm, as suits word counts.
         input_dropout: The share of input features dropped in training. Either option copies a batch's features.
-        norm: None, "layer" (over each node's channels) or "batch".
+        norm: None, "layer" (over each node's channels) or "batch", which may be spelled as in PyG. PyG's
+            "layer_norm" is over the whole graph, so it is refused without `norm_kwargs`.
+        norm_kwargs: Only `{"mode": "node"}`, which makes PyG's layer norm ours.
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
         **kwargs: For each `SAGEConv`, such as `aggr`.
@@ -53,13 +55,12 @@ class GraphSAGE(nn.Module):
         normalize_features: bool = False,
         input_dropout: float = 0.0,
         norm: str | None = None,
+        norm_kwargs: dict[str, str] | None = None,
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        norm = norm.removesuffix("_norm") if isinstance(norm, str) else norm  # PyG's spelling
-        if norm not in NORMS:
-            raise InputError(f"norm must be None, 'layer' or 'batch', not {norm!r}.")
+        norm = norms.kind_of(norm, norm_kwargs)
         for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
             if not 0 <= rate <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {rate}.")

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
+from torch_geometric.resolver import normalize_string
 
 from sagehop.model import ops
 from sagehop.model.conv import being_traced, has_hooks
 from sagehop.model.kernels import Activation, cpu_gram, cpu_norm
-from sagehop.runtime import backends
+from sagehop.runtime import InputError, backends
 from sagehop.runtime.ranks import Ranks, total
 
 NORMS = {
@@ -23,6 +24,22 @@ NORMS = {
 FOLD_ROWS, FOLD_WIDTH = 24, 2
 CANCELLATION = 1000  # by how much the sizes of a variance's terms may exceed it. Independent inputs give their number.
 PROBE_ROWS = 64
+
+
+def kind_of(norm: str | None, norm_kwargs: dict[str, str] | None) -> str | None:
+    """The key in `NORMS` for our names and for PyG's. Those by which PyG would compute something else are refused."""
+    kind = normalize_string(norm).removesuffix("norm") if isinstance(norm, str) else norm
+    if kind not in NORMS:
+        raise InputError(f"norm must be None, 'layer' or 'batch', not {norm!r}.")
+    over_nodes = kind == "layer" and norm_kwargs == {"mode": "node"}
+    if norm_kwargs and not over_nodes:
+        raise InputError(f"norm_kwargs can only be {{'mode': 'node'}}, for a layer norm, not {norm_kwargs!r}.")
+    if kind == "layer" and norm != "layer" and not over_nodes:
+        raise InputError(
+            f"In PyG, norm={norm!r} normalises over the whole graph, which sagehop does not do. For a norm over "
+            "each node pass norm='layer', or add norm_kwargs={'mode': 'node'}, which means that in PyG too."
+        )
+    return kind
 
 
 def takes_padding(norm: Any) -> bool:

@@ -67,6 +67,8 @@ def aggregator(job: Job) -> dict[str, Any]:
 def new_model(kind: Any, job: Job, inputs: int, outputs: int) -> nn.Module:
     """PyG's `GraphSAGE`, or ours."""
     options = {"norm": None if job.norm == "none" else f"{job.norm}_norm", **aggregator(job)}
+    if job.norm == "layer":
+        options["norm_kwargs"] = {"mode": "node"}
     return kind(inputs, job.hidden, len(job.fanouts), outputs, job.dropout, **options).to(job.device)
 
 

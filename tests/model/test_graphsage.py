@@ -21,14 +21,13 @@ VARIANTS = [
     {"project": True},
     {"normalize": True},
     {"root_weight": False},
-    {"norm": "layer_norm"},
+    {"norm": "layer_norm", "norm_kwargs": {"mode": "node"}},
     {"norm": "batch_norm"},
 ]
 
 
 def twins(layers, **options):
-    extra = {"norm_kwargs": {"mode": "node"}} if options.get("norm") == "layer_norm" else {}
-    ours, theirs = GraphSAGE(9, 16, layers, 3, **options), pyg.GraphSAGE(9, 16, layers, 3, **options, **extra)
+    ours, theirs = GraphSAGE(9, 16, layers, 3, **options), pyg.GraphSAGE(9, 16, layers, 3, **options)
     for tensor in ours.norms.state_dict().values():
         if tensor.is_floating_point():
             tensor.uniform_(0.5, 1.5)
@@ -61,6 +60,32 @@ def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeyp
         for nodes in (SEEDS, [55], [12], [], torch.randperm(60)):
             assert_close(ours.inference(awkward, nodes), expected[nodes], **close)
         assert_close(ours.inference(awkward), expected, **close)
+
+
+@pytest.mark.parametrize("norm", ["layer_norm", "LayerNorm", "layernorm", "Layer", "BatchNorm", "batch-norm", "batch"])
+def test_pygs_spelling_of_a_norm_gives_pygs_result_or_is_refused(awkward, norm):
+    over_the_graph = "layer" in norm.lower()
+    if over_the_graph:
+        with pytest.raises(InputError, match="over the whole graph"):
+            GraphSAGE(9, 16, 2, norm=norm)
+    ours, theirs = twins(2, norm=norm, norm_kwargs={"mode": "node"} if over_the_graph else None)
+    edge_index = awkward.to_pyg().edge_index
+    assert_close(ours(awkward.x, edge_index), theirs(awkward.x, edge_index))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"norm": "layer", "norm_kwargs": {"mode": "graph"}},
+        {"norm": "batch_norm", "norm_kwargs": {"eps": 0.1}},
+        {"norm": "graph_norm"},
+        {"norm": pyg.LayerNorm(16)},
+    ],
+    ids=str,
+)
+def test_other_norms_of_pygs_are_refused(options):
+    with pytest.raises(InputError, match="norm"):
+        GraphSAGE(9, 16, 2, **options)
 
 
 @pytest.mark.parametrize("norm", [None, "batch"])
