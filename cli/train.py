@@ -35,9 +35,8 @@ def train(
     try:
         with stopping(settings.time_budget, every_signal=True) as stopper, log_lines(leads):
             with stopper.abrupt(), _uncollected():
-                from sagehop.graph import load_dataset
-                from sagehop.train import fit
-            graph = load_dataset(str(settings.dataset), settings.data_root)
+                from sagehop.train import fit, provenance
+            graph = provenance.load(settings)
             with step_bar(leads) as on_step:
                 result = fit(graph, settings, on_step=on_step)
     except Stopped as stop:

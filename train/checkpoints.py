@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 import xxhash
 from torch import Tensor
 
@@ -62,7 +63,7 @@ class Checkpoints:
             for name, tensor in named.items()
         }
         text, older = json.dumps(dataclasses.asdict(progress)), self.files()
-        metadata = {"sagehop_checkpoint": str(VERSION), "progress": text, "digest": _digest(text, tensors)}
+        metadata = {"sagehop_checkpoint": str(VERSION), "progress": text, "digest": checksum(text, tensors)}
         path = self._folder / f"{int(older[-1].stem) + 1 if older else 1:08}.safetensors"
         with atomic(path) as draft:
             draft.write_bytes(safetensors.torch.save(tensors, metadata))
@@ -96,7 +97,7 @@ def _read(file: Path) -> tuple[Progress, State]:
         tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
     if (version := metadata.get("sagehop_checkpoint", "")).isdecimal() and int(version) > VERSION:
         raise InputError(f"{file} has a newer checkpoint format than this sagehop reads. Upgrade sagehop.")
-    if metadata.get("digest") != _digest(metadata.get("progress", ""), tensors):
+    if metadata.get("digest") != checksum(metadata.get("progress", ""), tensors):
         raise _Damaged("its content has changed since it was written")
     state: State = {}
     for key, tensor in tensors.items():
@@ -105,9 +106,10 @@ def _read(file: Path) -> tuple[Progress, State]:
     return Progress(**json.loads(metadata["progress"])), state
 
 
-def _digest(text: str, tensors: dict[str, Tensor]) -> str:
+def checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    """A hash of a file's text and of its tensors, which are on the CPU."""
     digest = xxhash.xxh3_128(text.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.reshape(-1).numpy().data)
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

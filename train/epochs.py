@@ -49,6 +49,8 @@ class Attempt:
     def run(self) -> None:
         run, history = self._run, self._progress.history
         with run.recording(self._trainer.graph.encoding, history) if run else nullcontext(lambda _: None) as record:
+            if self._progress.best_epoch > self._saved_epoch:  # the model's file is damaged, missing or behind
+                self._save_best()
             try:
                 while not self._is_over():
                     with self._ranks.watched():

@@ -18,7 +18,7 @@ from sagehop.model.inference import infer
 from sagehop.runtime import InputError, cards, pool
 from sagehop.runtime.files import PathLike, as_path
 from sagehop.runtime.rendezvous import joined, require_same
-from sagehop.train import prediction_files, weights
+from sagehop.train import prediction_files, run_folder, weights
 from sagehop.train.config import Config
 from sagehop.train.placement import moved, without_features
 
@@ -41,7 +41,8 @@ def predict(
 
     Args:
         run: A run's folder, or the `Result` of `fit`.
-        graph: A `Graph`, a store or a dataset's name, encoded as the run's was. By default the run's own.
+        graph: A `Graph`, a store or a dataset's name, encoded as the run's was. By default the very
+            one that the run trained on, which is refused if its path or name now gives another.
         out: A .parquet or .csv file, which replaces only earlier predictions. With none, the table is returned.
         nodes: The ids wanted, in order: a list, a data frame or a file. By default every node.
         embeddings: Whether to add the last hidden layer's output.
@@ -53,10 +54,11 @@ def predict(
     """
     folder = as_path(getattr(run, "folder", run))
     if not (folder / weights.FILE).is_file():
-        raise InputError(f"{folder} is not a run with saved weights: it has no {weights.FILE}.")
+        cure = f" {weights.RESTORE}" if (folder / run_folder.MANIFEST.file).exists() else ""
+        raise InputError(f"{folder} is not a run with saved weights: it has no {weights.FILE}.{cure}")
     if out is not None:
         prediction_files.check_path(as_path(out))
-    model, meaning = weights.load_model(folder), weights.meaning(folder / weights.FILE)
+    model, meaning = weights.load(folder / weights.FILE)
     graph = _graph_for(folder, graph, data_root)
     if reason := difference(encoding := read_encoding(folder), graph.encoding):
         fix = f" Import its tables with --like {folder}." if encoding and "features" in encoding else ""
@@ -93,9 +95,18 @@ def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike
     if isinstance(graph, Graph):
         return graph
     settings = Config.read(folder / "config.toml") if (folder / "config.toml").exists() else Config()
-    if graph is None and settings.dataset is None:
+    data_root = data_root or settings.data_root
+    if graph is not None:
+        return load_dataset(graph, data_root)
+    if settings.dataset is None:
         raise InputError("This run was given its graph in Python, so name the graph to predict on.")
-    return load_dataset(graph or str(settings.dataset), data_root or settings.data_root)
+    found = load_dataset(settings.dataset, data_root)
+    if found.digest() != run_folder.trained_on(folder):
+        raise InputError(
+            f"{settings.dataset} is not the graph that this run trained on: its hash differs. "
+            "To predict on it or on another all the same, name the graph."
+        )
+    return found
 
 
 def _rows_of(nodes: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarray:

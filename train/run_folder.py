@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sagehop.graph.encoding import write_encoding
@@ -19,7 +20,7 @@ from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.files import LOCK, as_path, atomic, locked, writing
 from sagehop.runtime.manifest import Manifest
-from sagehop.train import weights
+from sagehop.train import provenance, weights
 from sagehop.train.checkpoints import Checkpoints
 from sagehop.train.config import Config
 from sagehop.train.curves import draw_curves
@@ -63,7 +64,7 @@ class RunFolder:
             return cls(as_path(config.out).absolute(), config, data)
         # Defaults stay out of the hash, so that a new setting does not move the runs that exist.
         plain = Config(metric="accuracy").identity()  # by now auto has been resolved
-        changed = {name: value for name, value in config.identity().items() if value != plain[name]}
+        changed = {name: value for name, value in _identity(config).items() if value != plain.get(name)}
         digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
         name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
         run = cls(Path("runs", name).absolute(), config, data)
@@ -73,7 +74,25 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
+        """Whether nothing is left to do. A run whose model is damaged goes on from its last checkpoint."""
+        ended = os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
+        return ended and self._has_its_final_model()
+
+    def _has_its_final_model(self) -> bool:
+        file = self.path / weights.FILE
+        try:
+            metadata, saved = weights.read(file)
+            if "digest" in metadata:
+                return True
+            weights.rebuild(file, metadata, saved)
+        except weights.DamagedModelError:
+            return False
+        # An earlier release wrote it with no checksum, but its checkpoints have one, and hold the same weights.
+        latest = self.checkpoints.latest()
+        if latest is None or latest[0].best_epoch != int(metadata["epoch"]):
+            return True
+        best = latest[1]["best"]
+        return best.keys() == saved.keys() and all(torch.equal(best[name], saved[name]) for name in best)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -105,32 +124,47 @@ class RunFolder:
         with writing(self.path):
             for file in filter(Path.is_file, stale):
                 file.unlink()
-        MANIFEST.write(self.path, data=self.data, settings=self.config.identity(), epochs=self.config.epochs)
-        self._write("config.toml", _with_absolute_paths(self.config).to_toml())
+        MANIFEST.write(self.path, data=self.data, settings=_identity(self.config), epochs=self.config.epochs)
+        config = _with_absolute_paths(self.config)
+        if not provenance.names_graph(config, self.data):
+            config = dataclasses.replace(config, dataset=None)
+        self._write("config.toml", config.to_toml())
         write_encoding(self.path, encoding)
         self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
-        with writing(self.path), SummaryWriter(str(self.path / "tensorboard"), purge_step=0) as events:
+        with writing(self.path):
+            events = SummaryWriter(str(self.path / "tensorboard"), purge_step=0)
 
-            def plot(line: dict[str, Any]) -> None:
+        def plot(line: dict[str, Any]) -> None:
+            with writing(self.path):
                 events.add_scalar("train/loss", line["loss"], line["epoch"])
                 events.add_scalar(f"valid/{self.config.metric}", line["valid"], line["epoch"])
 
-            def record(line: dict[str, Any]) -> None:
-                with (self.path / "metrics.jsonl").open("a") as lines:
-                    lines.write(json.dumps(line) + "\n")
-                plot(line)
+        def record(line: dict[str, Any]) -> None:
+            with writing(self.path), (self.path / "metrics.jsonl").open("a") as lines:
+                lines.write(json.dumps(line) + "\n")
+            plot(line)
 
+        try:
             for line in history:
                 plot(line)
-            yield record
+            yield record  # outside `writing`, as an OSError in the caller's code is not a write of ours
+        finally:
+            with writing(self.path):
+                events.close()
 
     def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: weights.Meaning) -> None:
         weights.save(self.path / weights.FILE, model, state, self.config, epoch, meaning)
 
     def saved_epoch(self) -> int:
-        """The epoch of the weights that an interrupted attempt left, or 0."""
+        """The epoch of the weights that an earlier attempt left, or 0 if it left none that are whole."""
         file = self.path / weights.FILE
-        return int(weights.read(file)[0]["epoch"]) if file.exists() else 0
+        if not file.exists():
+            return 0
+        try:
+            return int(weights.read(file)[0]["epoch"])
+        except weights.DamagedModelError:
+            log.warning(f"The model {file} is damaged, and will be written again.")
+            return 0
 
     def finish(self, **result: Any) -> None:
         draw_curves(self.path / "curves.png", self._history(), result["metric"], result["best_epoch"])
@@ -156,6 +190,8 @@ class RunFolder:
         theirs = {**Config().identity(), **manifest["settings"], "epochs": manifest["epochs"]}
         ours = self.config.identity() | ({} if self._can_reach(manifest["epochs"]) else {"epochs": self.config.epochs})
         differences = [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]
+        if not differences and theirs.get("sampled_sums") != _identity(self.config).get("sampled_sums"):
+            differences.append("sampled sums that an earlier sagehop did not scale, so its exact scores may be far off")
         if manifest["data"] != self.data:
             differences.insert(0, "other data")
         if differences:
@@ -173,6 +209,17 @@ class RunFolder:
     def _write(self, name: str, text: str) -> None:
         with atomic(self.path / name) as draft:
             draft.write_text(text, encoding="utf-8")
+
+
+def trained_on(folder: Path) -> str:
+    """The hash of the graph that the folder's run trained on."""
+    return MANIFEST.read(folder, data=str)["data"]
+
+
+def _identity(config: Config) -> dict[str, Any]:
+    """What tells this run from others on the same data. Earlier releases did not scale sums, so theirs are others."""
+    samples_sums = config.aggr == "sum" and set(config.fanouts) != {-1}
+    return config.identity() | ({"sampled_sums": "scaled"} if samples_sums else {})
 
 
 def _with_absolute_paths(config: Config) -> Config:

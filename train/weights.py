@@ -1,6 +1,7 @@
 """`model.safetensors`: weights, with the arguments that rebuild their model here or in PyG."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,18 @@ from torch import Tensor
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.files import PathLike, atomic
+from sagehop.train.checkpoints import checksum
 from sagehop.train.config import Config
+
+log = logging.getLogger(__name__)
 
 FILE = "model.safetensors"
 VERSION = 1
+RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
+
+
+class DamagedModelError(InputError):
+    """A model's file is missing, cut off, or changed since it was written."""
 
 
 class Meaning(NamedTuple):
@@ -45,39 +54,70 @@ def save(
     metadata["normalize_features"] = json.dumps(model.normalize_features)  # in PyG, a transform of the data
     metadata["aggr"] = config.aggregator()["aggr"]
     metadata["outputs"] = json.dumps(meaning._asdict())
+    if config.aggr == "sum":
+        metadata["sampled_sums"] = "scaled"
+    weights = {name: tensor.cpu() for name, tensor in weights.items()}
+    metadata["digest"] = _checksum(metadata, weights)
     with atomic(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
 
 def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
-    """(metadata, weights)."""
+    """(metadata, weights), checked against the file's checksum. Those of earlier releases have none."""
     try:
         with safetensors.safe_open(file, "pt") as opened:
             metadata, weights = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError) as error:
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise _damaged(file, str(error)) from error
+    except OSError as error:
         raise InputError(f"Cannot read the model {file}: {error}") from error
-    if "sagehop_format" not in metadata:
-        raise InputError(f"{file} was not written by sagehop.")
-    if int(metadata["sagehop_format"]) > VERSION:
+    version = metadata.get("sagehop_format", "")
+    if version.isdecimal() and int(version) > VERSION:
         raise InputError(f"{file} has a newer model format than this sagehop reads. Upgrade sagehop.")
+    if "digest" in metadata and metadata["digest"] != _checksum(metadata, weights):
+        raise _damaged(file, "its content has changed since it was written")
+    if not (version.isdecimal() and metadata.get("epoch", "").isdecimal()):
+        raise DamagedModelError(f"{file} was not written by sagehop, or is damaged.")
     return metadata, weights
-
-
-def meaning(file: Path) -> Meaning:
-    metadata, _ = read(file)
-    if "outputs" in metadata:
-        return Meaning(**json.loads(metadata["outputs"]))
-    return Meaning("binary" if json.loads(metadata["arguments"])["out_channels"] == 2 else "multi-class")
 
 
 def load_model(path: PathLike) -> GraphSAGE:
     """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode."""
     file = Path(path) / FILE if Path(path).is_dir() else Path(path)
+    return load(file)[0]
+
+
+def load(file: Path) -> tuple[GraphSAGE, Meaning]:
+    """The model, and what its outputs are. One that may have been trained on unscaled sums is reported."""
     metadata, weights = read(file)
-    arguments = json.loads(metadata["arguments"])
-    arguments.pop("norm_kwargs", None)
-    arguments["aggr"] = metadata.get("aggr", arguments["aggr"])
-    with torch.random.fork_rng(devices=[]):
-        model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
-    model.load_state_dict(weights)
-    return model.eval()
+    model, meaning = rebuild(file, metadata, weights)
+    if model.convs[0].aggr == "sum" and "sampled_sums" not in metadata:
+        log.warning(
+            f"{file} was trained by an earlier sagehop, which did not scale sampled sums. Unless its fanouts took "
+            "every neighbour, its outputs are those of far larger sums than it ever saw: train it again."
+        )
+    return model, meaning
+
+
+def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) -> tuple[GraphSAGE, Meaning]:
+    """From what `read` found in `file`. Where that has no checksum, damage may first show here."""
+    try:
+        arguments = json.loads(metadata["arguments"])
+        arguments["aggr"] = metadata.get("aggr", arguments["aggr"])
+        with torch.random.fork_rng(devices=[]):
+            model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
+        model.load_state_dict(weights)
+        classes = Meaning("binary" if model.out_channels == 2 else "multi-class")
+        meaning = Meaning(**json.loads(metadata["outputs"])) if "outputs" in metadata else classes
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise _damaged(file, f"its metadata does not describe its weights ({error})") from error
+    return model.eval(), meaning
+
+
+def _checksum(metadata: dict[str, str], weights: dict[str, Tensor]) -> str:
+    covered = {key: value for key, value in metadata.items() if key != "digest"}
+    return checksum(json.dumps(covered, sort_keys=True), weights)
+
+
+def _damaged(file: Path, cause: str) -> DamagedModelError:
+    return DamagedModelError(f"The model {file} is damaged or missing: {cause}. {RESTORE}")

@@ -172,6 +172,18 @@ def test_a_second_job_on_a_folder_is_refused(awkward):
         fit(awkward, QUICK, out="run", on_step=lambda *_: fit(awkward, QUICK, out="run"))
 
 
+def test_an_oserror_of_the_callers_own_stays_what_it_is(awkward):
+    with pytest.raises(FileNotFoundError, match="no-such-log"):
+        fit(awkward, QUICK, on_step=lambda *_: Path("no-such-log").read_text())
+
+
+def test_a_sampled_sum_is_scored_on_sums_of_the_size_that_it_saw(small):
+    degrees = small.indptr.diff().double()
+    graph = dataclasses.replace(small, x=torch.full((small.num_nodes, 1), 0.01), y=degrees)
+    result = fit(graph, QUICK, aggr="sum", fanouts=(3,), epochs=40, lr=0.1)
+    assert result.test < 0.05 * degrees.std()
+
+
 def test_divergence_names_its_cause(awkward):
     with pytest.raises(DivergedError, match=r"loss became (nan|inf) in epoch 1.*lower the learning rate"):
         fit(awkward, QUICK, lr=1e30, batch_size=8)

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import torch
 from sklearn import metrics as sk
 
-from sagehop.graph import Graph, import_tables
+from sagehop.graph import Graph, import_tables, load_dataset
 from sagehop.runtime import InputError
 from sagehop.train import Config, fit, predict, predicting
 
@@ -65,6 +66,33 @@ def test_each_task_learns_and_its_file_gives_the_runs_score(monkeypatch, task):
         score = sk.accuracy_score(truth, got.prediction)
         assert out.probability.min() >= 1 / 3 and "'=mid" in set(text.prediction)
     assert score == pytest.approx(result.test) and score > 0.8
+
+
+def test_with_no_graph_named_it_is_the_one_trained_on_or_refused(awkward):
+    awkward.save("store")
+    result = fit(awkward, QUICK, epochs=1, dataset="store")
+    assert predict(result) == predict(result, awkward)
+    shutil.rmtree("store")
+    other = dataclasses.replace(awkward, x=awkward.x + 1)
+    other.save("store")
+    with pytest.raises(InputError, match="not the graph that this run trained on"):
+        predict(result)
+    assert predict(result, "store") == predict(result, other)
+
+
+@pytest.mark.parametrize("dataset", ["demo", "cora", "ogbn-arxiv", "another-store", "nowhere"])
+def test_a_config_does_not_name_a_dataset_that_only_lent_its_recipe(small, awkward, dataset):
+    awkward.save("another-store")
+    result = fit(small, Config.resolve(dataset), epochs=1, fanouts=[2], data_root="downloads")
+    assert Config.read(result.folder / "config.toml").dataset is None and not Path("downloads").exists()
+    with pytest.raises(InputError, match="name the graph"):
+        predict(result)
+
+
+def test_a_named_dataset_that_was_trained_on_is_found_again():
+    demo = load_dataset("demo")
+    result = fit(demo, Config.resolve("demo"), epochs=1, fanouts=[2])
+    assert predict(result) == predict(result, demo)
 
 
 def test_a_new_graph_is_encoded_as_the_runs_was():
