@@ -14,11 +14,12 @@ from pathlib import Path
 import torch
 
 from sagehop.bench.cora_like import cora_like
-from sagehop.bench.process import Ask, run_side_by_side, worker
+from sagehop.bench.process import Ask, run_side_by_side, thread_limits, worker
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import generate, load_dataset
 from sagehop.runtime import InputError, cards
 from sagehop.runtime.files import writing
+from sagehop.runtime.limits import cpu_limit
 from sagehop.train.placement import DESCRIPTIONS
 from sagehop.train.recipes import RECIPES
 
@@ -156,8 +157,10 @@ class _Run:
         commands = [["pytest", str(file), *options] for file in sorted(tests.glob("test_*.py"))]
         if not commands:
             raise InputError(f"{tests} holds no tests.")
-        data = {"SAGEHOP_TEST_DATA": str(self.data_root.absolute())} if self.data_root else {}
-        return run_side_by_side(commands, self._limit(TESTS_SHARE), data, meanwhile=lambda: self._store)
+        variables = thread_limits(max(1, cpu_limit() // len(commands)))  # OpenMP's threads spin while they wait
+        if self.data_root:
+            variables["SAGEHOP_TEST_DATA"] = str(self.data_root.absolute())
+        return run_side_by_side(commands, self._limit(TESTS_SHARE), variables, meanwhile=lambda: self._store)
 
     def _worker(self, library: str, job: Job) -> AbstractContextManager[Ask]:
         self._limit(PART_SHARE)  # before generating

@@ -55,6 +55,11 @@ def check_interpreters(pythons: dict[str, str]) -> None:
             raise InputError(f"The interpreter for {library}, {python}, is not a program.")
 
 
+def thread_limits(threads: int) -> dict[str, str]:
+    """The variables that hold a process to `threads`. Our kernels follow torch, which follows these."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+
+
 def _own_environment() -> dict[str, str]:
     """For a process that imports this very sagehop: at its own path, by which its compiled kernels are cached."""
     kept = {name: value for name, value in os.environ.items() if name not in UNSET}
@@ -69,9 +74,7 @@ def worker(
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+", errors="replace") as output:
         environment, left = _own_environment() | (variables or {}), seconds
         if job.threads:
-            environment |= dict.fromkeys(
-                ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job.threads)
-            )
+            environment |= thread_limits(job.threads)
         if library != "sagehop":  # from a folder that holds our package alone, so that a peer does not see our torch
             Path(home, "sagehop").symlink_to(Path(sagehop.__file__).parent.absolute())
             environment["PYTHONPATH"] = home

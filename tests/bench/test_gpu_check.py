@@ -31,6 +31,18 @@ def test_a_rehearsal_goes_on_after_a_failure():
     assert len(theirs) >= 2 and float(rows[-1][3].strip("x |")) == pytest.approx(min(theirs) / ours, rel=0.05)
 
 
+def test_the_test_processes_share_the_cores(monkeypatch):
+    monkeypatch.setattr(gpu_check, "cpu_limit", lambda: 7)
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    for name in "ab":
+        Path(f"test_{name}.py").write_text(
+            "from os import environ\ndef test_share():\n"
+            "    assert environ['OMP_NUM_THREADS'] == environ['MKL_NUM_THREADS'] == '3'"
+        )
+    failures, report = rehearse("tests", tests=Path())
+    assert failures == 0 and report.count("1 passed") == 2
+
+
 def test_what_there_is_no_time_for_is_named():
     failures, report = rehearse("machine|bf16, sagehop", seconds=0)
     assert failures == 2 == report.count("no time left")
