@@ -1,6 +1,7 @@
 """Stopping a job on a signal or at the end of its time, at a point from which it can go on. It imports no torch."""
 
 import _thread
+import functools
 import os
 import signal
 import threading
@@ -121,3 +122,30 @@ def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stop
         except RankLostError:  # a job that is being stopped may lose a rank that had nothing to save
             stopper.check()
             raise
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Run every signal's Python handler, ours or the program's, only after the block, as any of them may raise.
+
+    Masking would not do: another thread would receive the signal, and Python would still run its handler here.
+    """
+    deferring = True
+    with ExitStack() as arrived, ExitStack() as undo:
+
+        def defer(handler: Callable[[int, FrameType | None], object], number: int, frame: FrameType | None) -> None:
+            if deferring:
+                arrived.callback(handler, number, frame)
+            else:
+                handler(number, frame)
+
+        on_main_thread = threading.current_thread() is threading.main_thread()  # handlers run on no other
+        try:
+            for number in signal.valid_signals() if on_main_thread else ():
+                handler = signal.getsignal(number)
+                if callable(handler):
+                    undo.callback(signal.signal, number, handler)
+                    signal.signal(number, functools.partial(defer, handler))
+            yield
+        finally:
+            deferring = False

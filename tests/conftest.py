@@ -20,7 +20,7 @@ from torch_geometric.data import Data
 
 from sagehop.graph import Graph, generate, load_dataset
 from sagehop.runtime import backends, jit, pinned, stopping
-from tests.standin import Card, StandIn, poison
+from tests.standin import poison, some_gpu
 
 # Test processes that run side by side share the cores: OpenMP's threads spin while they wait.
 torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))
@@ -79,10 +79,9 @@ def backend(request, monkeypatch):
 def gpu(monkeypatch):
     """A GPU, or else its stand-in."""
     pytest.importorskip("triton")
-    card = Card() if torch.cuda.is_available() else StandIn(monkeypatch)
+    card = some_gpu(monkeypatch)
     yield card
     if pinned._addresses and not card.real:
-        card.graphs.clear()
         gc.collect()  # so that they are unlocked while CUDA is still played
 
 

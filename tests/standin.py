@@ -35,16 +35,21 @@ class FrozenGraph(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.calls, self.replays = [], 0
+        self.calls, self.replays, self.capturing = [], 0, contextlib.ExitStack()
 
-    @contextlib.contextmanager
-    def capture(self, **_):
+    def capture_begin(self, **_):
         def refuse(*_, **__):
             raise CaptureError("a value was read on the host")
 
-        refusing = mock.patch.multiple(torch.Tensor, tolist=refuse, numpy=refuse, cpu=refuse)
-        with refusing, mock.patch.object(FrozenGraph, "recording", self), self:
-            yield
+        self.capturing.enter_context(mock.patch.multiple(torch.Tensor, tolist=refuse, numpy=refuse, cpu=refuse))
+        self.capturing.enter_context(mock.patch.object(FrozenGraph, "recording", self))
+        self.capturing.enter_context(self)
+
+    def capture_end(self):
+        self.capturing.close()
+
+    def reset(self):
+        self.calls.clear()
 
     def __torch_dispatch__(self, func, _, args=(), kwargs=None):
         if torch.Tag.data_dependent_output in func.tags:
@@ -104,10 +109,39 @@ class _GuardedMemory:
         return self.native.atomic_rmw(operation, pointers, values, mask, order)
 
 
+class _Stream:
+    def wait_stream(self, other):
+        pass
+
+
+class _StreamChoice:
+    """`torch.cuda.stream`. A generator would not do: it would undo the choice when it was collected."""
+
+    def __init__(self, card, stream):
+        self.card, self.stream = card, stream
+
+    def __enter__(self):
+        self.before, self.card.stream = self.card.stream, self.stream
+
+    def __exit__(self, *_):
+        self.card.stream = self.before
+
+
 class Card:
-    """A real GPU, with the interface of `StandIn`."""
+    """A real GPU, and a record of what it is asked to do.
+
+    Attributes:
+        launches: (module, name, arguments, constants) for each of our kernels, with a tensor as its type.
+        replays: How often each CUDA graph was replayed, in the order of their captures.
+        pinned: The addresses that are registered with CUDA.
+    """
 
     real, device = True, torch.device("cuda", 0)
+
+    def __init__(self, monkeypatch):
+        self.monkeypatch = monkeypatch
+        self.launches, self.replays, self.pinned = [], [], set()
+        self._record()
 
     def off(self):
         return contextlib.nullcontext()
@@ -115,18 +149,50 @@ class Card:
     def hurry(self, tile=None):
         pass
 
+    def after(self, owner, name, note):
+        """Call `note` with the same arguments after each call of `owner.name`."""
+        function = getattr(owner, name)
 
-class StandIn:
+        def noted(*args, **kwargs):
+            result = function(*args, **kwargs)
+            note(*args, **kwargs)
+            return result
+
+        self.monkeypatch.setattr(owner, name, noted)
+
+    def _record(self):
+        from sagehop.runtime.gpu_jit import Kernel
+
+        def launched(kernel, grid, *args, **constants):
+            if all(grid):
+                kinds = [{"tensor": str(arg.dtype)[6:]} if isinstance(arg, torch.Tensor) else arg for arg in args]
+                self.launches.append((kernel.compiled.fn.__module__, kernel.compiled.fn.__name__, kinds, constants))
+
+        def captured(graph):
+            graph.number = len(self.replays)
+            self.replays.append(0)
+
+        def replayed(graph):
+            self.replays[graph.number] += 1
+
+        self.after(Kernel, "__call__", launched)
+        self.after(torch.cuda.CUDAGraph, "capture_end", captured)
+        self.after(torch.cuda.CUDAGraph, "replay", replayed)
+        self.after(torch.cuda.cudart(), "cudaHostRegister", lambda address, size, flags: self.pinned.add(address))
+        self.after(torch.cuda.cudart(), "cudaHostUnregister", self.pinned.discard)
+
+
+class StandIn(Card):
     real, device = False, torch.device("cpu")
 
     def __init__(self, monkeypatch):
         self.monkeypatch, self.active, self.guarded = monkeypatch, True, True
-        self.free, self.capability = 80 * 10**9, (9, 0)
-        self.launches, self.graphs, self.pinned = [], [], set()
+        self.free, self.capability, self.stream = 80 * 10**9, (9, 0), _Stream()
         monkeypatch.setattr(backends, "is_gpu", lambda device: self.active)
         monkeypatch.setattr(cards, "choose", lambda name, near: self.device)
         self._interpret()
         self._play_cuda()
+        super().__init__(monkeypatch)
 
     @contextlib.contextmanager
     def off(self):
@@ -163,9 +229,6 @@ class StandIn:
         def call(kernel, grid, *args, **constants):
             if FrozenGraph.recording:
                 FrozenGraph.recording.calls.append((run, (kernel, grid, *args), constants, None))
-            if all(grid):
-                kinds = [{"tensor": str(arg.dtype)[6:]} if isinstance(arg, torch.Tensor) else arg for arg in args]
-                self.launches.append((kernel.compiled.fn.__module__, kernel.compiled.fn.__name__, kinds, constants))
             run(kernel, grid, *args, **constants)
 
         def patch_once(function):  # for each launch; the interpreter would at every call of a helper
@@ -190,24 +253,23 @@ class StandIn:
         )
 
     def _play_cuda(self):
-        stream, as_tensor = types.SimpleNamespace(wait_stream=lambda other: None), torch.as_tensor
-        runtime = types.SimpleNamespace(
-            cudaHostRegister=lambda address, size, flags: self.pinned.add(address) or 0,
-            cudaHostUnregister=self.pinned.discard,
-        )
+        """`torch.cuda.graph` stays torch's own, so that its gaps are those that a card would meet."""
+        as_tensor = torch.as_tensor
+        runtime = types.SimpleNamespace(cudaHostRegister=lambda *_: 0, cudaHostUnregister=lambda address: 0)
+        self.monkeypatch.setattr(torch._C, "_host_emptyCache", lambda: None, raising=False)
         for name, function in {
-            "CUDAGraph": lambda: self.graphs.append(FrozenGraph()) or self.graphs[-1],
-            "Stream": lambda device: stream,
+            "CUDAGraph": FrozenGraph,
+            "Stream": lambda device: _Stream(),
             "cudart": lambda: runtime,
-            "current_stream": lambda device: stream,
+            "current_stream": lambda device: self.stream,
             "device": lambda device: contextlib.nullcontext(),
             "get_device_capability": lambda device: self.capability,
             "get_device_name": lambda device: "stand-in",
             "get_per_process_memory_fraction": lambda device: 1.0,
-            "graph": FrozenGraph.capture,
+            "is_current_stream_capturing": lambda: FrozenGraph.recording is not None,
             "mem_get_info": lambda device: (self.free, 80 * 10**9),
             "memory_reserved": lambda device: 0,
-            "stream": lambda stream: contextlib.nullcontext(),
+            "stream": lambda stream: _StreamChoice(self, stream),
             "synchronize": lambda device=None: None,
         }.items():
             self.monkeypatch.setattr(torch.cuda, name, function)
@@ -221,3 +283,7 @@ class StandIn:
             return torch.frombuffer(pages, dtype=torch.uint8)
 
         self.monkeypatch.setattr(torch, "as_tensor", adopt)
+
+
+def some_gpu(monkeypatch):
+    return Card(monkeypatch) if torch.cuda.is_available() else StandIn(monkeypatch)

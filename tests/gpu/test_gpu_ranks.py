@@ -13,28 +13,28 @@ from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
 from sagehop.train.trainer import Trainer
 from tests.jobs import as_ranks, assert_same_within_rounding
-from tests.standin import StandIn
+from tests.standin import some_gpu
 
 TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled", epochs=2)
 CASES = {"replayed": {}, "uncaptured": {"capture": False, "validation": "exact"}, "norm": {"norm": "batch"}}
 
 
 def train_each(rank, graph, device):
-    card = None if device == "cpu" or torch.cuda.is_available() else StandIn(pytest.MonkeyPatch())
+    card = None if device == "cpu" else some_gpu(pytest.MonkeyPatch())
     if card:
         card.hurry(4096)
     with pytest.raises(Stopped):
         stop = lambda done, _: (rank, done) == (1, 1) and signal.raise_signal(signal.SIGTERM)  # noqa: E731
         fit(graph, TINY, device=device, out=f"{device}-replayed", on_step=stop)
     runs = [fit(graph, TINY, **settings, device=device, out=f"{device}-{name}") for name, settings in CASES.items()]
-    return [line["loss"] for line in runs[-1].history], card and [graph.replays for graph in card.graphs]
+    return [line["loss"] for line in runs[-1].history], card and card.replays
 
 
 def test_two_cards_give_the_cpus_run(gpu, awkward):
     if gpu.real and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     answers, on_cpu = (as_ranks(2, train_each, awkward, device) for device in ("auto", "cpu"))
-    assert answers[0] == answers[1] and (gpu.real or answers[0][1] == [4, 1, 5, 1])
+    assert answers[0] == answers[1] and answers[0][1] == [4, 1, 5, 1]
     assert_close(answers[0][0], on_cpu[0][0], atol=0, rtol=1e-3)
     with gpu.off():
         for name in ("replayed", "uncaptured"):
@@ -56,7 +56,8 @@ def as_a_job_of_one(_, graph):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_one_card_can_capture_nccl_and_shut_it_down(awkward):
+def test_one_card_can_start_nccl_and_shut_it_down(awkward):
+    """With one rank NCCL launches no kernel for a sum, so this says nothing of NCCL inside a replay."""
     (losses,) = as_ranks(1, as_a_job_of_one, awkward, patience=100)
     assert isinstance(losses, list), losses
     assert_close(*losses, atol=0, rtol=1e-4)

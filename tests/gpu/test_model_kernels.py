@@ -82,7 +82,7 @@ def test_a_hub_is_shared_out_and_summed_in_fp32(gpu):
     x, block = (torch.rand(17_000, 100) + 1).bfloat16(), Block([0, 3, 17_003], torch.arange(17_003) % 17_000, 17_000)
     out, _ = kernels_for(x.to(gpu.device)).aggregate(*to(gpu.device, x, block), "mean", None, None, BF16, False)
     assert_close(out[1].cpu().double(), x.double().mean(0), rtol=2**-8, atol=0)
-    assert gpu.real or [name for _, name, *_ in gpu.launches][-2:] == ["_segments", "_forward"]
+    assert [name for _, name, *_ in gpu.launches][-2:] == ["_segments", "_forward"]
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max"])

@@ -29,8 +29,9 @@ def test_host_memory_is_read_and_written_in_place_and_given_back(gpu):
     table[:2] = 1
     assert_close(table.cpu(), torch.cat([torch.ones(2, 7), values[2:]]).bfloat16())
     address = table.data_ptr()
+    assert address in gpu.pinned
     del table
-    assert address not in pinned._addresses and (gpu.real or not gpu.pinned)
+    assert address not in pinned._addresses and address not in gpu.pinned
     with pytest.raises(InputError, match="must go in host memory"):
         pinned.empty(2**50, dtype=torch.uint8, device=gpu.device)
 
@@ -133,7 +134,6 @@ def test_a_finished_fit_holds_no_table(gpu, awkward):
     gpu.hurry(4096)
     before = set(pinned._addresses)
     fit(awkward, TINY, placement="host", epochs=1)
-    if not gpu.real:  # its record and its interpreter hold tensors
-        gpu.graphs.clear()
+    if not gpu.real:  # its interpreter holds tensors
         gc.collect()
     assert pinned._addresses <= before

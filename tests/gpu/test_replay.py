@@ -45,13 +45,13 @@ def test_the_reference_job(gpu, small):
     gpu.hurry(1 << 17)
     graph = dataclasses.replace(small, train=torch.arange(1100), valid=torch.arange(1100, 1300), test=small.test[:0])
     assert_replay_is_the_ordinary_loop(gpu, graph, Config(validation="sampled"), slack=5)
-    assert gpu.real or [graph.replays for graph in gpu.graphs] == [5, 2]
+    assert gpu.replays == [5, 2]
 
 
 def test_coras_recipe(gpu, cora):
     gpu.hurry(1 << 17)
     assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), slack=5)
-    assert gpu.real or [graph.replays for graph in gpu.graphs] == [2, 2]
+    assert gpu.replays == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_what_cannot_be_captured_runs_uncaptured_and_says_so(gpu, awkward, monke
     assert [line for line in caplog.messages if "step runs" in line] == [
         "The step runs uncaptured, as batches of this graph vary too much in size with the fanouts -1,2."
     ]
-    assert gpu.real or not gpu.graphs
+    assert gpu.launches and not gpu.replays
 
 
 @pytest.mark.parametrize("aggr", ["pool", "lstm"])
