@@ -13,6 +13,11 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 MAPS = Path("/proc/self/maps")
 
+NO_LIMIT = 2**62  # cgroup v1 spells it as a number just below 2**63
+# The entries of memory.stat that the kernel frees when it must. Shared memory and tmpfs are in none of them.
+RECLAIMABLE_V2 = ("active_file", "inactive_file", "slab_reclaimable")
+RECLAIMABLE_V1 = ("total_active_file", "total_inactive_file")  # `total_` includes the groups below
+
 
 @functools.cache
 def cpu_limit() -> int:
@@ -26,13 +31,13 @@ def cpu_limit() -> int:
 
 
 def free_memory() -> int:
-    """Bytes that this process can still allocate."""
+    """Bytes that this process can still allocate before it is killed or throttled. The page cache counts as free."""
     free = psutil.virtual_memory().available
     for group in _groups("memory"):
-        for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
-            own = psutil.Process().memory_info()
-            free = min(free, limit - own.rss + own.shared)  # the pages of mapped files give way
-    return free
+        limit = min(_memory_limits(group), default=NO_LIMIT)
+        if limit < NO_LIMIT:
+            free = min(free, limit - _memory_in_use(group))
+    return max(0, free)
 
 
 def mapped_bytes(tensor: Any) -> int:
@@ -43,6 +48,30 @@ def mapped_bytes(tensor: Any) -> int:
         if low <= tensor.data_ptr() < high and inode != "0":
             return int(tensor.nbytes)
     return 0
+
+
+def _memory_limits(group: Path) -> list[int]:
+    limits = _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+    # A container sees its own group as the root, and v1 tells it the limit above. The true root has a release_agent.
+    if group == CGROUP_ROOT / "memory" and not (group / "release_agent").exists():
+        limits.append(_memory_stat(group).get("hierarchical_memory_limit", NO_LIMIT))
+    return limits
+
+
+def _memory_in_use(group: Path) -> int:
+    """By all the processes in the group and below it, less what the kernel can reclaim."""
+    for file, reclaimable in (("memory.current", RECLAIMABLE_V2), ("memory.usage_in_bytes", RECLAIMABLE_V1)):
+        for usage in _numbers(group, file):
+            stat = _memory_stat(group)
+            return max(0, usage - sum(stat.get(name, 0) for name in reclaimable))
+    own = psutil.Process().memory_info()  # a sandbox may show a limit and no usage
+    return own.rss - own.shared
+
+
+def _memory_stat(group: Path) -> dict[str, int]:
+    file = group / "memory.stat"
+    lines = file.read_text().splitlines() if os.access(file, os.R_OK) else []
+    return {name: int(value) for name, value in map(str.split, filter(None, lines))}
 
 
 def _groups(controller: str) -> Iterator[Path]:
