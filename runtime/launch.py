@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from typing import NamedTuple
 
@@ -31,8 +32,7 @@ def find_launch() -> Launch | None:
                 return None
             rank, address = int(env["RANK"]), (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
             launch = Launch(rank, size, int(env.get("LOCAL_RANK", rank)), *address)
-        # A batch script has SLURM_NTASKS too, and `srun --pty` is a shell, but each is one process.
-        elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and "SLURM_PTY_PORT" not in env:
+        elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and not (_in_batch_script() or _typed_at_prompt()):
             host = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
             port = PORTS[(int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % len(PORTS)]
             launch = Launch(
@@ -45,6 +45,35 @@ def find_launch() -> Launch | None:
     if not 0 <= launch.rank < launch.size:
         raise InputError(f"The launcher's variables make this rank {launch.rank} of {launch.size}.")
     return launch
+
+
+def _in_batch_script() -> bool:
+    """A batch script is one process, though it inherits the variables of a step in which sbatch was typed.
+
+    srun gives every task SLURM_UMASK, and Slurm takes that from a batch script, whose only task is number 0.
+    """
+    env = os.environ
+    return env.get("ENVIRONMENT") == "BATCH" and env.get("SLURM_GTIDS") == "0" and "SLURM_UMASK" not in env
+
+
+def _typed_at_prompt() -> bool:
+    """Whether someone started this process at the prompt of `srun --pty`, so that the other tasks do not run it.
+
+    SLURM_PTY_PORT alone does not tell, as the steps and jobs that are started from that prompt inherit it.
+    But their tasks have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        task = psutil.Process(int(os.environ["SLURM_TASK_PID"]))
+        if task.terminal() is None:
+            return False
+        # An interactive shell gives each command a process group of its own, and a script does not.
+        from_shell = os.getpgid(task.pid) != os.getpgrp()
+    except (KeyError, psutil.Error, OSError):  # a container can hide the task
+        return os.isatty(0)
+    from_python_prompt = hasattr(sys, "ps1")
+    return from_shell or from_python_prompt
 
 
 def first_host(hosts: str) -> str:
