@@ -11,6 +11,15 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -u
+job=$SLURM_JOB_ID
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+    set -- "${@//%a/$SLURM_ARRAY_TASK_ID}" # as in Slurm's file names: run-%a --seed %a
+    # One task of an array has the array's own id, which names all of them. Any other id is exact, and is kept,
+    # because a job that an array's task has submitted inherits that task's variables.
+    if [[ $job == "$SLURM_ARRAY_JOB_ID" ]]; then
+        job+=_$SLURM_ARRAY_TASK_ID
+    fi
+fi
 store=$1 run=$2
 shift 2
 newest() { find "$run/checkpoints" -name '[0-9]*.safetensors' 2>/dev/null | sort | tail -n 1; }
@@ -21,6 +30,6 @@ before=$(newest)
 srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" sagehop train "$store" --out "$run" --device cuda "$@"
 status=$?
 if ((status != 0 && status != 2)) && [[ $(newest) != "$before" ]]; then # one that gets nowhere is not tried for ever
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$job"
 fi
 exit "$status"

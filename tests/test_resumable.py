@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 RESUMABLE = Path(__file__).parents[1] / "docker/resumable"
+SBATCH = RESUMABLE.with_name("train.sbatch")
 SAVE = "touch run/checkpoints/00000002.safetensors"
 
 
@@ -25,3 +27,25 @@ def test_a_signal_is_passed_on_and_the_save_is_waited_for():
         wrapper.stdout.readline()
         wrapper.send_signal(signal.SIGUSR1)
     assert wrapper.returncode == 75
+
+
+def array(job, task):
+    return {"SLURM_ARRAY_JOB_ID": job, "SLURM_ARRAY_TASK_ID": task}
+
+
+@pytest.mark.parametrize(
+    ("variables", "requeued", "seed"),
+    [
+        ({"SLURM_JOB_ID": "10"}, "10", "%a"),
+        ({"SLURM_JOB_ID": "10"} | array("10", "0"), "10_0", "0"),
+        ({"SLURM_JOB_ID": "12"} | array("10", "1"), "12", "1"),
+    ],
+)
+def test_the_batch_script_requeues_only_its_own_task(variables, requeued, seed):
+    for program, body in {"srun": f"{SAVE}; exit 75", "scontrol": ""}.items():
+        Path(program).write_text(f'#!/bin/sh\necho "$@" > {program}.arguments\n{body}\n')
+        Path(program).chmod(0o755)
+    variables = {**variables, "PATH": f"{os.getcwd()}:{os.defpath}"}
+    assert subprocess.run(["bash", SBATCH, "store", "run", "--seed", "%a"], env=variables, check=False).returncode == 75
+    assert Path("scontrol.arguments").read_text() == f"requeue {requeued}\n"
+    assert Path("srun.arguments").read_text().endswith(f"--seed {seed}\n")
