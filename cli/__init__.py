@@ -2,6 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
 from typing import Annotated
 
 import typer
@@ -45,13 +48,34 @@ def _root(
     """Fast GraphSAGE training on large graphs."""
 
 
-def main() -> None:
-    # A container's first process would ignore it, and an exit removes half-written files.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP become an exit, which removes half-written files. A container's first process ignores both."""
+
+    def terminate(number: int, _: FrameType | None) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # one may follow, and must not cut the removal short
+        sys.exit(128 + number)
+
+    def hang_up(number: int, frame: FrameType | None) -> None:
+        on_sigterm = signal.getsignal(signal.SIGTERM)  # `train` puts its own there, which saves first
+        if callable(on_sigterm):
+            on_sigterm(number, frame)
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    signal.signal(signal.SIGTERM, terminate)
+    if before[signal.SIGHUP] != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, hang_up)
     try:
-        app(prog_name="sagehop")
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def main() -> None:
+    try:
+        with _exiting_on_signals():
+            app(prog_name="sagehop")
     except (SagehopError, RankLostError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, SagehopError) else 1)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+        sys.exit(error.exit_code)

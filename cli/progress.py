@@ -3,14 +3,15 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 class _Lines(logging.Handler):
     """Looks `sys.stderr` up for each line, as a live bar redirects it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a terminal that has hung up must not stop a job from saving
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def is_first_rank(distributed: bool) -> bool:

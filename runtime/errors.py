@@ -3,13 +3,23 @@
 import difflib
 from collections.abc import Iterable
 
+RESUMABLE = 75  # EX_TEMPFAIL: the exit code after which a scheduler should run the same command again
+
 
 class SagehopError(Exception):
-    """A fault in the data or the settings. The command line prints it and exits with 2."""
+    """A fault in the data or the settings. The command line prints it and exits with `exit_code`."""
+
+    exit_code = 2
 
 
 class InputError(SagehopError, ValueError):
     """Data, a setting or a path that cannot be used."""
+
+
+class BusyError(InputError):
+    """Another live job holds the folder. The same command works once that has ended."""
+
+    exit_code = RESUMABLE
 
 
 class DivergedError(SagehopError, FloatingPointError):
@@ -18,6 +28,8 @@ class DivergedError(SagehopError, FloatingPointError):
 
 class RankLostError(Exception):
     """Another process of the job has died or stopped answering. The command line prints it and exits with 1."""
+
+    exit_code = 1
 
     def __str__(self) -> str:
         return f"Lost a rank of this job. The same command goes on from the last checkpoint. ({self.args[0]})"

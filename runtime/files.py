@@ -1,14 +1,12 @@
 """Where our files go, and writes that are either whole or absent."""
 
 import os
-import secrets
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sagehop.runtime.errors import InputError
+from sagehop.runtime.errors import BusyError, InputError
 
 PathLike = str | os.PathLike[str]
 LOCK = ".sagehop.lock"
@@ -55,37 +53,37 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """Hold the folder, which is made if need be. The lock dies with its process."""
-    import filelock  # it is slow to import, and `--help` comes through this module
+    """Hold the folder, which is made if need be, or raise `BusyError`. The lock dies with its process."""
+    from sagehop.runtime import locks  # it is slow to import, and `--help` comes through this module
 
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(folder / LOCK, timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(f"{refusal} in {folder}.") from None
+            lock = locks.acquire(folder / LOCK, wait=False)
+        except TimeoutError:
+            raise BusyError(f"{refusal} in {folder}. Try again once it has ended.") from None
     with lock:
         yield
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a draft path for a file or a folder, which becomes `path` once it is whole and on disk."""
+    """Yield a draft path for a file or a folder, which becomes `path` once it is whole and on disk.
+
+    The drafts that killed jobs have left in the same folder are removed first.
+    """
+    from sagehop.runtime import drafts  # slow to import too
+
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drafts.remove_abandoned(path.parent, path.name)
+        with drafts.drafting(path) as draft:
             yield draft
             for written in [*draft.rglob("*"), draft]:
                 _sync(written)
             draft.replace(path)
             _sync(path.parent)
-    finally:
-        if os.path.isdir(draft):
-            shutil.rmtree(draft)
-        elif os.path.exists(draft):
-            draft.unlink()
 
 
 def _sync(path: Path) -> None:

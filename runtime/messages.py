@@ -12,9 +12,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from sagehop.runtime.errors import DivergedError, InputError, SagehopError
+from sagehop.runtime.errors import BusyError, DivergedError, InputError, SagehopError
 
-ERRORS = {kind.__name__: kind for kind in (SagehopError, InputError, DivergedError)}
+ERRORS = {kind.__name__: kind for kind in (SagehopError, InputError, BusyError, DivergedError)}
 
 _dataclasses: dict[str, type] = {}
 

@@ -1,13 +1,20 @@
+import errno
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from sagehop.cli import main
+from sagehop.graph import store
+from sagehop.runtime.files import locked
+from sagehop.train.checkpoints import Checkpoints
+from sagehop.train.trainer import Trainer
 
 COMMAND = [sys.executable, "-m", "sagehop"]
 QUICK = "--fanouts -1,3 --hidden 8 --epochs 2"
@@ -85,3 +92,55 @@ def test_bad_input_gets_one_message_and_exit_code_2(sagehop, line, message):
     code, out, log = sagehop(line)
     assert (code, out) == (2, "") and log.count("error: ") == 1 and message in log.splitlines()[-1]
     assert Path("notes.txt").read_text() == "precious"
+
+
+def test_a_held_run_exits_with_the_code_that_schedulers_retry(sagehop, awkward):
+    awkward.save("store")
+    with locked(Path("run"), ""):
+        code, _, log = sagehop(f"train store {QUICK} --out run")
+    assert code == 75 and "Another job is training" in log
+    assert sagehop(f"train store {QUICK} --out run")[0] == 0
+
+
+@pytest.fixture
+def on_hangup():
+    before = signal.getsignal(signal.SIGHUP)
+    yield lambda handler: signal.signal(signal.SIGHUP, handler)
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.parametrize(
+    ("number", "handler", "code", "left"),
+    [
+        (signal.SIGTERM, signal.SIG_DFL, 143, []),
+        (signal.SIGHUP, signal.SIG_DFL, 129, []),
+        (signal.SIGHUP, signal.SIG_IGN, 0, ["store"]),
+    ],
+)
+def test_a_signal_leaves_no_draft_though_a_hangup_follows(sagehop, monkeypatch, on_hangup, number, handler, code, left):
+    def signalled(*_):
+        try:
+            signal.raise_signal(number)
+        finally:
+            signal.raise_signal(signal.SIGHUP)
+
+    on_hangup(handler)
+    monkeypatch.setattr(store, "write_encoding", signalled)
+    assert sagehop("generate --scale 0.001 --out store")[0] == code and os.listdir() == left
+    assert signal.getsignal(signal.SIGHUP) == handler
+
+
+def test_training_saves_on_a_hangup(sagehop, monkeypatch, on_hangup, awkward):
+    on_hangup(signal.SIG_DFL)
+    awkward.save("store")
+    monkeypatch.setattr(Trainer, "validate", lambda _: signal.raise_signal(signal.SIGHUP))
+    code, _, log = sagehop(f"train store {QUICK} --out run")
+    assert code == 75 and "Stopped by SIGHUP" in log
+    assert Checkpoints(Path("run/checkpoints")).latest()[0].steps == 1
+
+
+def test_a_terminal_that_has_gone_does_not_end_training(sagehop, awkward):
+    awkward.save("store")
+    with mock.patch.object(sys.stderr, "write", side_effect=OSError(errno.EIO, "Input/output error")):
+        code, *_ = sagehop(f"train store {QUICK} --out run")
+    assert code == 0 and Path("run/result.json").exists()

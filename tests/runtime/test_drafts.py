@@ -1,0 +1,148 @@
+"""What `atomic` removes from the folder that it writes in, and what it leaves."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from sagehop.runtime import drafts
+from sagehop.runtime.files import atomic
+
+WRITER = """
+import fcntl, pathlib, sys
+from unittest import mock
+from sagehop.runtime import drafts, files
+if "no-flock" in sys.argv:
+    fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
+if "elsewhere" in sys.argv:
+    drafts._pid_namespace = lambda: "another machine or container"
+with files.atomic(pathlib.Path("theirs")) as draft:
+    draft.mkdir()
+    (draft / "rows").write_text("whole")
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@contextmanager
+def job(code, *arguments):
+    command = [sys.executable, "-c", code, *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        yield process
+
+
+def hidden_after_a_write():
+    with atomic(Path("ours")) as draft:
+        draft.write_text("")
+    return sorted(name for name in os.listdir() if name.startswith("."))
+
+
+def mount(monkeypatch, kind, options="rw"):
+    mounts = [
+        mock.Mock(mountpoint="/", fstype="ext4", opts="rw"),
+        mock.Mock(mountpoint=os.getcwd(), fstype=kind, opts=options),
+        mock.Mock(mountpoint=os.getcwd()[:-1], fstype="ext4", opts="rw"),
+    ]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+
+
+def age():
+    long_ago = time.time() - drafts.IDLE_SECONDS - 60
+    for path in Path().rglob("*"):
+        os.utime(path, (long_ago, long_ago))
+
+
+@pytest.mark.parametrize("arguments", [[], ["no-flock"], ["elsewhere"]])
+def test_a_live_jobs_draft_stays_even_if_it_is_suspended_and_old(arguments):
+    with job(WRITER, *arguments) as writer:
+        writer.send_signal(signal.SIGSTOP)
+        age()
+        hidden_after_a_write()
+        writer.send_signal(signal.SIGCONT)
+    assert Path("theirs/rows").read_text() == "whole" and sorted(os.listdir()) == ["ours", "theirs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "options", "known_dead"),
+    [
+        ([], "gpfs", "rw", True),
+        (["no-flock"], "lustre", "rw,noflock", True),
+        (["elsewhere"], "xfs", "rw", True),
+        (["elsewhere"], "lustre", "rw,flock", True),
+        (["elsewhere"], "nfs4", "rw,local_lock=none", True),
+        (["elsewhere"], "lustre", "rw,localflock", False),
+        (["elsewhere", "no-flock"], "lustre", "rw,flock", False),
+    ],
+)
+def test_a_killed_jobs_draft_goes_once_it_is_known_dead_or_idle(monkeypatch, arguments, kind, options, known_dead):
+    mount(monkeypatch, kind, options)
+    with job(WRITER, *arguments) as writer:
+        writer.kill()
+    assert len(os.listdir()) == 2
+    assert len(hidden_after_a_write()) == (0 if known_dead else 2)
+    age()
+    assert hidden_after_a_write() == []
+
+
+def test_an_unsigned_owners_file_goes_and_a_live_job_makes_another(monkeypatch):
+    def sign_after_another_jobs_write(file):
+        monkeypatch.setattr(drafts, "_sign", sign)
+        assert hidden_after_a_write() == []
+        sign(file)
+
+    sign = drafts._sign
+    monkeypatch.setattr(drafts, "_sign", sign_after_another_jobs_write)
+    with atomic(Path("theirs.csv")) as draft:
+        draft.write_text("whole")
+        assert hidden_after_a_write() == [draft.name, f"{draft.name}.owner"]
+    assert Path("theirs.csv").read_text() == "whole"
+
+
+def leave_as_the_first_release_did():
+    Path(".store.0a1b2c3d.partial/scratch").mkdir(parents=True)
+    Path(".store.0a1b2c3d.partial/x.npy").touch()
+    Path(".ogbn_arxiv.0a1b2c3d.partial/raw").mkdir(parents=True)
+    Path(".predictions.csv.0a1b2c3d.partial").touch()
+    Path(".ours.0a1b2c3d.partial").touch()
+
+
+@pytest.mark.parametrize(("kind", "left"), [("ext4", 0), ("nfs4", 4)])
+def test_drafts_with_no_owner_go_at_once_only_from_a_local_disk(monkeypatch, kind, left):
+    mount(monkeypatch, kind)
+    leave_as_the_first_release_did()
+    assert len(hidden_after_a_write()) == left
+    age()
+    assert hidden_after_a_write() == []
+
+
+@pytest.mark.parametrize(
+    ("work", "arguments"), [("file = open('.store.0a1b2c3d.partial/x.npy')", []), ("pass", ["--out", "./store"])]
+)
+def test_a_draft_with_no_owner_stays_while_a_process_may_be_writing_it(monkeypatch, work, arguments):
+    mount(monkeypatch, "ext4")
+    leave_as_the_first_release_did()
+    with job(f"import sys; {work}; print(flush=True); sys.stdin.read()", *arguments):
+        later = time.time() + 5  # a process's start is known only roughly
+        os.utime(".store.0a1b2c3d.partial/x.npy", (later, later))
+        assert hidden_after_a_write() == [".store.0a1b2c3d.partial"]
+    assert hidden_after_a_write() == []
+
+
+def test_a_users_own_files_stay():
+    for name in (".ours.partial", ".ours.backup01.partial", "ours.0a1b2c3d.partial", ".notes.20240131.partial"):
+        Path(name).write_text("precious")
+    for name in (".photos.20240131.partial/cat.jpg", "kept/scratch/rows"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("precious")
+    Path(".ours.0a1b2c3d.partial").symlink_to("kept")
+    age()
+    before = set(Path().rglob("*"))
+    hidden_after_a_write()
+    assert set(Path().rglob("*")) == before | {Path("ours")}
