@@ -4,7 +4,6 @@ import http.client
 import logging
 import re
 import time
-import urllib.error
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -40,7 +39,7 @@ def fetch(url: str, path: Path) -> None:
         try:
             _continue(url, part, tag)
             break
-        except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+        except (OSError, http.client.HTTPException) as error:
             if getattr(error, "code", None) == 416:  # the server's file is shorter than our part
                 part.write_bytes(b"")
             failures, most = (0, size) if (size := part.stat().st_size) > most else (failures + 1, most)

@@ -7,18 +7,17 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from sagehop.graph import download, npy, store
 from sagehop.graph.edge_sorter import EdgeSorter
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, locks
 from sagehop.runtime.files import atomic, cache_folder, writing
 
 log = logging.getLogger(__name__)
@@ -101,23 +100,34 @@ def convert(name: str, folder: Path, out: Path, *, directed: bool = False, memor
         draft.encoding = {"dataset": name, "directed": directed}
 
 
+def by_hand(url: str, folder: Path) -> str:
+    """What to tell a user whose download of `url` into `folder` has failed."""
+    return (
+        f"To do it by hand, get {url}, unzip it, and put what is in its top folder in {folder.absolute()}, "
+        f"so that there are {folder.name}/raw and {folder.name}/split."
+    )
+
+
 def _has_content(folder: Path) -> bool:
     return folder.is_dir() and any(folder.iterdir())
 
 
-@contextmanager
-def _alone(path: Path) -> Iterator[None]:
+def _alone(path: Path) -> AbstractContextManager[object]:
+    """Waits for any other job that is making `path`."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path.with_name(f".{path.name}.lock")).acquire()
-    with lock:
-        yield
+        return locks.acquire(path.with_name(f".{path.name}.lock"))
 
 
 def _download(dataset: Dataset, folder: Path) -> None:
     archive = folder.with_name(f".{folder.name}.zip")
-    if not archive.exists():
-        download.fetch(f"{URL}/{dataset.archive}.zip", archive)
+    url = f"{URL}/{dataset.archive}.zip"
+    advice = by_hand(url, folder)
+    try:
+        if not archive.exists():
+            download.fetch(url, archive)
+    except InputError as error:
+        raise InputError(f"{error} {advice}") from error
     try:
         with zipfile.ZipFile(archive) as opened, atomic(folder) as draft:
             for member in opened.infolist():  # each one's CRC is checked as it is read
@@ -129,7 +139,7 @@ def _download(dataset: Dataset, folder: Path) -> None:
                     raise zipfile.BadZipFile(f"it has no {file}")
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         archive.unlink()
-        raise InputError(f"The download of {dataset.archive}.zip was damaged ({error}). Try again.") from error
+        raise InputError(f"The download of {dataset.archive}.zip was damaged ({error}). Try again. {advice}") from error
     archive.unlink()
 
 

@@ -4,19 +4,24 @@ import gzip
 import http.server
 import io
 import os
+import pickle
+import re
 import subprocess
 import sys
 import threading
+import urllib.error
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from torch_geometric.utils import sort_edge_index, to_undirected
 
-from sagehop.graph import download, import_dataset, load_dataset, ogb
+from sagehop.graph import Graph, download, import_dataset, load_dataset, ogb
+from sagehop.graph.ogb_package import pyg_dataset
 from sagehop.runtime import InputError
 from sagehop.train import Config, fit
 
@@ -80,7 +85,70 @@ def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
     assert real_ogb.Evaluator(name).eval({"y_true": y[graph.test], "y_pred": predicted.numpy()})["acc"] == result.test
 
 
-def test_jobs_that_start_together_convert_once_and_other_files_convert_again(monkeypatch):
+def write_other(name, split, tables):
+    folder = Path("root", name.replace("-", "_"))
+    splits = {"train": range(20), "valid": range(20, 30), "test": range(30, 40)}
+    files = {f"split/{split}/{part}": ids for part, ids in splits.items()}
+    files |= {f"raw/{file}": table for file, table in tables.items()}
+    for file, table in files.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        np.savetxt(folder / f"{file}.csv.gz", table, "%.9g", ",")
+    (folder / "RELEASE_v1.txt").touch()
+    return folder
+
+
+def edges_of(graph):
+    return sorted(map(tuple, graph.to_pyg().edge_index.T.tolist()))
+
+
+def test_proteins_comes_in_through_the_ogb_package(real_ogb):
+    random = np.random.default_rng(0)
+    edges, labels = random.integers(50, size=(90, 2)), random.integers(2, size=(50, 112))
+    tables = {"edge": edges, "edge-feat": random.random((90, 8)), "node-label": labels, "node_species": [1] * 50}
+    folder = write_other("ogbn-proteins", "species", tables | {"num-node-list": [50], "num-edge-list": [90]})
+    dataset = pyg_dataset("ogbn-proteins", "root")
+    graph = Graph.from_pyg(dataset[0], **dataset.get_idx_split())
+    assert edges_of(graph) == sorted(map(tuple, [*edges.tolist(), *edges[:, ::-1].tolist()]))
+    assert np.array_equal(graph.y, labels) and graph.valid.tolist() == list(range(20, 30))
+
+    torch.save(Path("not data"), folder / "processed/geometric_data_processed.pt")
+    with pytest.raises(pickle.UnpicklingError, match="PosixPath"):
+        pyg_dataset("ogbn-proteins", "root")
+
+
+def test_papers100m_comes_in_through_the_ogb_package(real_ogb):
+    random = np.random.default_rng(0)
+    edges, x = random.integers(50, size=(90, 2)), random.random((50, 4), np.float32)
+    labels = np.append(np.arange(40) % 5, [np.nan] * 10).astype(np.float32)
+    raw = write_other("ogbn-papers100M", "time", {}) / "raw"
+    raw.mkdir()
+    np.savez(raw / "node-label.npz", node_label=labels[:, None])
+    sizes = {"num_nodes_list": [50], "num_edges_list": [90]}
+    np.savez(raw / "data.npz", edge_index=edges.T, node_feat=x, node_year=np.ones((50, 1)), **sizes)
+    allowed = set(torch.serialization.get_safe_globals())
+    for _ in ("from the raw files", "from the file that ogb has saved"):
+        dataset = pyg_dataset("ogbn-papers100M", "root")
+        graph = Graph.from_pyg(dataset[0], **dataset.get_idx_split())
+        assert edges_of(graph) == sorted(map(tuple, edges.tolist()))
+        assert np.array_equal(graph.x, x) and graph.y.tolist() == [0, 1, 2, 3, 4] * 8 + [-1] * 10
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+@pytest.mark.parametrize("name", ["ogbn-proteins", "ogbn-papers100M"])
+def test_a_failed_download_of_the_ogb_package_names_its_archive(real_ogb, monkeypatch, name):
+    offline = mock.Mock(side_effect=urllib.error.URLError("no network"))
+    monkeypatch.setattr("ogb.nodeproppred.dataset_pyg.decide_download", offline)
+    with pytest.raises(InputError, match="no network") as failure:
+        pyg_dataset(name, "root")
+    (url,) = offline.call_args.args
+    assert url.removeprefix("http") in str(failure.value)
+    assert str(Path("root", name.replace("-", "_")).absolute()) in str(failure.value)
+
+
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_jobs_that_start_together_convert_once_and_other_files_convert_again(monkeypatch, has_flock):
+    if not has_flock:
+        monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(524, "Unknown error 524")))
     folder, calls, convert = write("ogbn-arxiv"), [], ogb.convert
     monkeypatch.setattr(ogb, "convert", lambda *args: calls.append(1) or convert(*args))
     with ThreadPoolExecutor(4) as jobs:
@@ -167,10 +235,19 @@ def test_a_cut_download_is_not_complete_and_goes_on(server, caplog, ranges, chan
     assert Path("root/ogbn_arxiv/RELEASE_v1.txt").exists() and not list(Path("root").glob("*zip*"))
 
 
+def test_the_advice_after_a_failed_download_can_be_followed(server):
+    server.cuts = [0] * 10
+    with pytest.raises(InputError, match=f"get {ogb.URL}/arxiv.zip, unzip it") as failure:
+        load_dataset("ogbn-arxiv", "root")
+    zipfile.ZipFile(io.BytesIO(server.body)).extractall()
+    Path("arxiv").rename(re.search(r"top folder in (\S+),", str(failure.value))[1])
+    assert load_dataset("ogbn-arxiv", "root").num_nodes == NODES
+
+
 def test_a_download_with_a_wrong_byte_is_thrown_away(server):
     whole = server.body
     server.body = whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]
-    with pytest.raises(InputError, match=r"damaged.*CRC"):
+    with pytest.raises(InputError, match=r"damaged.*CRC.*by hand"):
         load_dataset("ogbn-arxiv", "root")
     server.body = whole
     assert load_dataset("ogbn-arxiv", "root").num_nodes == NODES
