@@ -9,7 +9,7 @@ from sagehop.cli.scaling import Dgl, Pyg
 
 
 def doctor() -> None:
-    """Report versions, cards and limits, run a tiny kernel on each device, and name any fix."""
+    """Report versions, cards and limits, test a small job on each device, and name any fix."""
     from sagehop.train.doctor import examine
 
     healthy = True

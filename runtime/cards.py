@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import shutil
 import sysconfig
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ import torch
 
 from sagehop.runtime.errors import InputError
 from sagehop.runtime.hashing import Purpose, derive, signed
+from sagehop.runtime.limits import MAPS
 
 BF16_CAPABILITY = 8
+KERNEL_MODULE = Path("/proc/driver/nvidia/version")
 
 
 def choose(name: str, near: torch.device) -> torch.device:
@@ -36,6 +39,16 @@ def why_no_gpu() -> str:
         f"torch sees no GPU. Check that nvidia-smi lists one, that its driver supports CUDA {torch.version.cuda}, "
         "and that a container was started with --gpus."
     )
+
+
+def driver() -> str:
+    """The kernel module's version, and the path of the CUDA library in use, which holds its own. CUDA has started.
+
+    Torch gives neither, and nvidia-smi would slow every start.
+    """
+    libraries = re.findall(r"/\S*/libcuda\.so\S*", MAPS.read_text())
+    module = KERNEL_MODULE.read_text().splitlines()[:1] if KERNEL_MODULE.exists() else []  # WSL has none
+    return "; ".join([*module, *sorted(set(libraries))])
 
 
 def missing_for_triton() -> list[str]:

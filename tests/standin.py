@@ -7,6 +7,7 @@ CPU tensors take the GPU's path through the product. Triton's interpreter runs t
 import contextlib
 import ctypes
 import types
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from sagehop.runtime import backends, cards
+from sagehop.train import self_test, trial
+
+HAS_PASSED = self_test._has_passed
 
 aten = torch.ops.aten
 ALLOCATORS = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.new_empty_strided}
@@ -142,6 +146,13 @@ class Card:
         self.monkeypatch = monkeypatch
         self.launches, self.replays, self.pinned = [], [], set()
         self._record()
+        monkeypatch.setattr(self_test, "_has_passed", lambda device, trial: True)
+
+    def forget_self_tests(self):
+        """A card counts as having passed, until a test calls this. Then its verdicts go in ./self-tests."""
+        self.monkeypatch.setattr(self_test, "_has_passed", HAS_PASSED)
+        self.monkeypatch.setattr(self_test, "_passed", set())
+        self.monkeypatch.setattr(self_test, "cache_folder", Path.cwd)
 
     def off(self):
         return contextlib.nullcontext()
@@ -190,6 +201,7 @@ class StandIn(Card):
         self.free, self.capability, self.stream = 80 * 10**9, (9, 0), _Stream()
         monkeypatch.setattr(backends, "is_gpu", lambda device: self.active)
         monkeypatch.setattr(cards, "choose", lambda name, near: self.device)
+        monkeypatch.setattr(trial, "_reference", self.off()(trial._reference))
         self._interpret()
         self._play_cuda()
         super().__init__(monkeypatch)
@@ -265,6 +277,9 @@ class StandIn(Card):
             "device": lambda device: contextlib.nullcontext(),
             "get_device_capability": lambda device: self.capability,
             "get_device_name": lambda device: "stand-in",
+            "get_device_properties": lambda device: types.SimpleNamespace(
+                name="stand-in", uuid="0", major=self.capability[0], minor=self.capability[1], total_memory=80 * 10**9
+            ),
             "get_per_process_memory_fraction": lambda device: 1.0,
             "is_current_stream_capturing": lambda: FrozenGraph.recording is not None,
             "mem_get_info": lambda device: (self.free, 80 * 10**9),

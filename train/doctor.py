@@ -1,6 +1,5 @@
 """Whether this machine is fit to train, and what to do where it is not."""
 
-import importlib.metadata
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -9,14 +8,13 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from sagehop.graph import Graph
-from sagehop.model import GraphSAGE
 from sagehop.runtime import cards, limits
 from sagehop.runtime.files import cache_folder, is_writable
 from sagehop.runtime.jit import thread_count
-from sagehop.sampler import BlockLoader
-from sagehop.train.machine import hardware, versions
+from sagehop.train import self_test
+from sagehop.train.machine import hardware, triton_version, versions
 from sagehop.train.placement import gigabytes
+from sagehop.train.trial import Trial
 
 
 class Finding(NamedTuple):
@@ -31,15 +29,14 @@ def examine() -> Iterator[Finding]:
     """The findings, each as soon as it is known."""
     for name, version in versions().items():
         yield Finding(name, version)
-    triton = next((found.version for found in importlib.metadata.distributions(name="triton")), "not installed")
-    yield Finding("triton", triton)
+    yield Finding("triton", triton_version())
     yield Finding("cpu", hardware(torch.device("cpu"))["cpu"])
     yield Finding("threads", f"{thread_count()} in use, {limits.cpu_limit()} allowed, of {psutil.cpu_count()}")
     total = psutil.virtual_memory().total
     yield Finding("memory", f"{gigabytes(limits.free_memory())} free within this job's limits, of {gigabytes(total)}")
     fix = "It cannot be written, so kernels compile at every start. Set SAGEHOP_CACHE to a writable folder."
     yield Finding("cache", str(cache_folder()), None if is_writable(cache_folder()) else fix)
-    yield _try_kernels(torch.device("cpu"))
+    yield _try(torch.device("cpu"), Trial())
 
     driver = _driver()
     yield Finding("driver", driver or "nvidia-smi finds none")
@@ -49,11 +46,22 @@ def examine() -> Iterator[Finding]:
         return
     yield Finding("cuda", str(torch.version.cuda))
     for index in range(torch.cuda.device_count()):
-        card = torch.cuda.get_device_properties(index)
-        bf16 = "with" if card.major >= cards.BF16_CAPABILITY else "no"
-        facts = f"{card.name}, {gigabytes(card.total_memory)}, capability {card.major}.{card.minor}, {bf16} bf16"
-        yield Finding(f"cuda:{index}", facts)
-        yield _try_kernels(torch.device("cuda", index))
+        yield from _examine_card(torch.device("cuda", index))
+
+
+def _examine_card(device: torch.device) -> Iterator[Finding]:
+    card = torch.cuda.get_device_properties(device)
+    has_bf16 = card.major >= cards.BF16_CAPABILITY
+    facts = f"{card.name}, {gigabytes(card.total_memory)}, capability {card.major}.{card.minor}"
+    yield Finding(str(device), f"{facts}, {'with' if has_bf16 else 'no'} bf16")
+    trials = [Trial(), Trial(placement="host")]
+    if has_bf16:
+        trials.append(Trial("bf16"))
+    for trial in trials:
+        finding = _try(device, trial)
+        yield finding
+        if finding.fix and trial == Trial():  # the others would only repeat it
+            return
 
 
 def _driver() -> str | None:
@@ -64,18 +72,9 @@ def _driver() -> str | None:
     return "; ".join(answer.stdout.strip().splitlines()) if answer.returncode == 0 else None
 
 
-def _try_kernels(device: torch.device) -> Finding:
-    """Sample and apply one layer on three nodes, beside the same in float64, which plain torch computes."""
+def _try(device: torch.device, trial: Trial) -> Finding:
+    """The self-test that `fit` and `predict` go by, run afresh."""
     topic = f"kernels on {device}"
-    graph = Graph.from_csr([0, 2, 3, 3], [1, 2, 0], x=torch.arange(12).view(3, 4) / 8)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), cards.products(tf32=False):
-            model = GraphSAGE(4, 4, 1)
-            expected = model.double()(graph.x.double(), graph).float()
-            graph = graph.to(device)
-            out = model.float().to(device)(graph.x, next(iter(BlockLoader(graph, [2])))).cpu()
-    except Exception as error:  # the point is to report whatever goes wrong
-        return Finding(topic, "failed", f"{type(error).__name__}: {error}")
-    if not torch.allclose(out, expected, atol=1e-4):
-        return Finding(topic, "gave a wrong result", "Empty the cache folder, and reinstall Numba and Triton.")
-    return Finding(topic, "ok")
+    label = trial.precision + (", from host memory" if trial.placement == "host" else "")
+    failure = self_test.examine(device, trial)
+    return Finding(topic, f"failed in {label}", failure) if failure else Finding(topic, f"ok in {label}")

@@ -13,6 +13,7 @@ from sagehop.runtime.files import as_path
 from sagehop.runtime.jit import thread_count
 from sagehop.runtime.rendezvous import joined, require_same
 from sagehop.runtime.stopping import stopping
+from sagehop.train import self_test
 from sagehop.train.checkpoints import Progress
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, OnStep
@@ -47,6 +48,12 @@ def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = 
         try:
             trainer = Trainer(graph, config, ranks)
             ending.callback(trainer.stop)
+            self_test.require_sound(  # only now, so that the plan sees the same free memory with it and without
+                trainer.device,
+                precision=config.precision,
+                in_host=trainer.plan.placement != "device",
+                capture=trainer.plan.training is not None,
+            )
             config, data = trainer.config, graph.digest()
             require_same(ranks, {"data": data, **config.identity(), "epochs": config.epochs, "capture": config.capture})
             run = RunFolder.find(config, data) if ranks.leads else None

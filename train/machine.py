@@ -20,6 +20,15 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{module.__name__: str(module.__version__) for module in modules}}
 
 
+def triton_version() -> str:
+    """From the module, as torch's builds bring it under several names."""
+    try:
+        import triton
+    except ImportError:
+        return "not installed"
+    return str(triton.__version__)
+
+
 def hardware(device: torch.device) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None

@@ -2,12 +2,14 @@
 
 import dataclasses
 import signal
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
+from sagehop.runtime import cards
 from sagehop.runtime.ranks import Ranks
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
@@ -40,6 +42,25 @@ def test_two_cards_give_the_cpus_run(gpu, awkward):
         for name in ("replayed", "uncaptured"):
             alone = fit(awkward, TINY, **CASES[name], device="cpu", out=name)
             assert_same_within_rounding(f"auto-{name}", alone.folder, slack=3)
+
+
+def prove_then_break_one(rank, graph):
+    card = some_gpu(pytest.MonkeyPatch())
+    card.hurry(4096)
+    card.forget_self_tests()
+    fit(graph, TINY, epochs=1, out="sound")
+    if rank == 1:
+        card.monkeypatch.setattr(cards, "driver", lambda: "a faulty one")
+        card.monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: None)
+    fit(graph, TINY, out="faulty")
+
+
+def test_ranks_test_their_cards_at_once_and_one_failure_stops_all(gpu, awkward):
+    if gpu.real and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    first, second = as_ranks(2, prove_then_break_one, awkward)
+    assert first == second and "failed its self-test" in first
+    assert Path("sound/result.json").exists() and not Path("faulty").exists()
 
 
 def as_a_job_of_one(_, graph):

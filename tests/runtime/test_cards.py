@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -41,3 +43,14 @@ def test_the_choice_of_device(monkeypatch, name, present, expected):
     else:
         with pytest.raises(InputError, match="cuda was asked for"):
             cards.choose("cuda", torch.device("cpu"))
+
+
+def test_the_driver_is_named_by_its_module_and_its_library(monkeypatch):
+    library = "/usr/lib/x86_64-linux-gnu/libcuda.so.580.65.06"
+    mapped = [library, library, "/site-packages/nvidia/lib/libcudart.so.13", "[heap]"]
+    Path("maps").write_text("".join(f"7f00-7f10 r--p 00000000 08:01 42      {path}\n" for path in mapped))
+    monkeypatch.setattr(cards, "MAPS", Path("maps"))
+    monkeypatch.setattr(cards, "KERNEL_MODULE", Path("version"))
+    assert cards.driver() == library
+    Path("version").write_text("NVRM version: 580.65.06\nGCC version: 12\n")
+    assert cards.driver() == f"NVRM version: 580.65.06; {library}"

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 from sagehop.cli import app
 from sagehop.model.kernels import cpu
 from sagehop.runtime import cards
-from sagehop.train import doctor
+from sagehop.train import doctor, self_test
+from sagehop.train.trial import Trial
 
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
@@ -53,17 +54,26 @@ def test_a_wrong_kernel(monkeypatch):
 
 
 def test_a_card_with_and_without_a_compiler(standin, monkeypatch):
-    card = types.SimpleNamespace(name="Old", major=7, minor=5, total_memory=16 * 10**9)
-    try_kernels = doctor._try_kernels
-    monkeypatch.setattr(doctor, "_try_kernels", lambda device: try_kernels(standin.device))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "is_available", lambda: True)
-        patch.setattr(torch.cuda, "device_count", lambda: 1)
-        patch.setattr(torch.cuda, "get_device_properties", lambda index: card)
-        code, text = run()
-    assert code == 0 and "Old, 16.00 GB, capability 7.5, no bf16" in text and text.count(" ok") == 2
+    standin.hurry(4096)
+    standin.forget_self_tests()
+    standin.capability = 7, 5
+    card, *trials = doctor._examine_card(standin.device)
+    assert card.fact == "stand-in, 80.00 GB, capability 7.5, no bf16"
+    assert [finding[1:] for finding in trials] == [("ok in fp32", None), ("ok in fp32, from host memory", None)]
+    assert self_test._has_passed(standin.device, Trial())
 
     cards.require_triton.cache_clear()
     monkeypatch.setattr("sagehop.runtime.gpu_hashing.derive", lambda *_: 1 / 0)
     monkeypatch.setenv("CC", "no-such-compiler")
-    assert "install gcc" in try_kernels(standin.device).fix
+    _, failed = doctor._examine_card(standin.device)
+    assert "install gcc" in failed.fix and not self_test._has_passed(standin.device, Trial())
+
+
+@no_gpu
+def test_every_card_is_examined(monkeypatch):
+    monkeypatch.setattr(doctor, "_try", lambda device, trial: doctor.Finding(f"on {device}", trial.precision))
+    card = types.SimpleNamespace(name="New", major=9, minor=0, total_memory=80 * 10**9)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    assert {("on cuda:0", "bf16", None), ("on cuda:1", "bf16", None)} <= set(doctor.examine())
