@@ -1,10 +1,11 @@
 """Turning users' arrays into tensors that kernels can trust."""
 
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
 from sagehop.runtime import InputError
@@ -97,6 +98,12 @@ def check_csr(indptr: Tensor, indices: Tensor, num_sources: int) -> None:
     check_ids(indices, num_sources, "indices")
 
 
+def refuse_edited(indptr: Tensor, indices: Tensor, num_sources: int) -> NoReturn:
+    """Name the fault in rows that once passed `check_csr`, and in which a kernel has since met a bad index."""
+    check_csr(indptr, indices, num_sources)
+    raise InputError("indptr or indices were edited while they were being read.")
+
+
 def as_labels(values: Any, regression: bool = False) -> Tensor:
     """`y` in one of `Graph`'s forms. Outside a regression NaN becomes `UNLABELLED`. One column counts as a vector."""
     y = as_tensor(values, "y")
@@ -140,7 +147,11 @@ def check_finite(x: Tensor) -> None:
 
 
 class Receipt:
-    """Remembers that some tensors passed a check, until torch edits one in place."""
+    """Remembers that some tensors passed a check, until torch edits one in place.
+
+    It misses an edit through NumPy or `.data`. So a kernel that reads a table which is too large to check at each
+    use, a graph's edges or sparse features, checks the part that it reads.
+    """
 
     def __init__(self) -> None:
         self._versions: list[int] | None = None
@@ -153,7 +164,24 @@ class Receipt:
         return self._versions is not None and self._versions == [tensor._version for tensor in tensors]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Receipt, ()  # a copied tensor's counter starts again, so a copy is unsigned
+        return type(self), ()  # a copied tensor's counter starts again, so a copy is unsigned
+
+
+class ContentReceipt(Receipt):
+    """For CPU tensors that a user holds. It reads them at each use, and so also sees an edit through NumPy."""
+
+    def __init__(self) -> None:
+        self._hashes: list[int] | None = None
+
+    def sign(self, *tensors: Tensor) -> None:
+        self._hashes = list(map(_hash, tensors))
+
+    def covers(self, *tensors: Tensor) -> bool:
+        return self._hashes is not None and self._hashes == list(map(_hash, tensors))
+
+
+def _hash(tensor: Tensor) -> int:
+    return xxhash.xxh3_64_intdigest(tensor.contiguous().numpy().data)
 
 
 def _refuse(values: Tensor, bad: Tensor, name: str, reason: str) -> None:

@@ -103,7 +103,7 @@ class Graph:
         from torch_geometric.data import Data
         from torch_geometric.utils import index_to_mask
 
-        self.check()
+        self.check(afresh=True)
         edge_index = torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
         masks = {
             mask: index_to_mask(nodes, self.num_nodes)
@@ -128,7 +128,7 @@ class Graph:
 
     def save(self, path: PathLike) -> None:
         """Write a store atomically. `path` must not exist, or be an empty folder."""
-        self.check()
+        self.check(afresh=True)
         with store.building(Path(path)) as draft:
             draft.save(**self._arrays())
             draft.encoding, draft.audit = self.encoding, self.audit
@@ -206,9 +206,12 @@ class Graph:
         """A hash of the arrays and the encoding."""
         return store.digest(self._arrays(), self.encoding)
 
-    def check(self) -> None:
-        """Raise `InputError` unless all that the class promises holds. Free until a tensor is edited."""
-        if self._receipt.covers(*self._tensors().values()):
+    def check(self, *, afresh: bool = False) -> None:
+        """Raise `InputError` unless all that the class promises holds.
+
+        It is free until torch edits a tensor. `afresh` reads everything, and so also sees an edit through NumPy.
+        """
+        if not afresh and self._receipt.covers(*self._tensors().values()):
             return
         for name, tensor in self._tensors().items():
             forms = (store.ARRAYS | store.SPARSE)[name]
@@ -222,7 +225,7 @@ class Graph:
         for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
             if tensor is not None and len(tensor) != self.num_nodes:
                 raise InputError(f"{name} has {len(tensor):,} rows, but there are {self.num_nodes:,} nodes.")
-        self.x.check() if isinstance(self.x, SparseRows) else checks.check_finite(self.x)
+        self.x.check(afresh=afresh) if isinstance(self.x, SparseRows) else checks.check_finite(self.x)
         checks.check_labels(self.y)
         self._check_splits()
         self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0

@@ -54,10 +54,10 @@ class SparseRows:
         (x := cls(indptr.long(), indices.int(), values.float(), matrix.shape[1])).check()
         return x
 
-    def check(self) -> None:
-        """Raise `InputError` unless a kernel can trust it. Free until a tensor is edited."""
+    def check(self, *, afresh: bool = False) -> None:
+        """Raise `InputError` unless all that the class promises holds. `afresh` is as in `Graph.check`."""
         parts = self.indptr, self.indices, self.values
-        if self._receipt.covers(*parts):
+        if not afresh and self._receipt.covers(*parts):
             return
         forms = [(part.dtype, part.dim(), part.is_contiguous(), part.device) for part in parts]
         if forms != [(dtype, 1, True, self.device) for dtype in (torch.int64, torch.int32, torch.float32)]:
@@ -70,6 +70,12 @@ class SparseRows:
             column, value = int(self.indices[bad[0]]), float(self.values[bad[0]])
             raise InputError(f"x[{node}, {column}] is {value}. Features must be finite.")
         self._receipt.sign(*parts)
+
+    def check_indices(self) -> None:
+        """Before work on every row, beside which it is cheap to look for an edit through NumPy."""
+        self.check()
+        if self.device.type == "cpu":
+            checks.check_csr(self.indptr, self.indices, self.width)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
@@ -102,7 +108,10 @@ class SparseRows:
         """These rows, still sparse."""
         self.check()
         starts = self.indptr[:-1][rows]
-        lengths = self.indptr[1:][rows] - starts
+        ends = self.indptr[1:][rows]
+        if starts.is_cpu and ((starts < 0) | (ends < starts) | (ends > len(self.indices))).any():
+            checks.refuse_edited(self.indptr, self.indices, self.width)
+        lengths = ends - starts
         indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
         cells = torch.repeat_interleave(starts - indptr[:-1], lengths)
         cells += torch.arange(len(cells), device=self.device)
@@ -110,7 +119,7 @@ class SparseRows:
 
     def split(self, count: int) -> list["SparseRows"]:
         """Views of `count` rows each."""
-        self.check()
+        self.check_indices()
         runs = [self.indptr[start : start + count + 1] for start in range(0, max(1, len(self)), count)]
         return [self._trusted(r - r[0], self.indices[r[0] : r[-1]], self.values[r[0] : r[-1]]) for r in runs]
 
@@ -120,12 +129,12 @@ class SparseRows:
 
     def normalized(self) -> "SparseRows":
         """Each row divided by its L1 norm."""
-        self.check()
+        self.check_indices()
         norms = torch.segment_reduce(self.values.abs(), "sum", offsets=self.indptr).clamp(min=1e-12)
         return self.with_values(self.values / torch.repeat_interleave(norms, self.indptr.diff()))
 
     def to_dense(self) -> Tensor:
-        self.check()
+        self.check_indices()
         if self.device.type == "cpu" and (size := 4 * self.shape.numel()) > LARGE and size > free_memory():
             raise InputError(
                 f"{len(self):,} rows of these sparse features take {size / 1e9:,.1f} GB dense, which is not free. "

@@ -174,7 +174,8 @@ class GraphSAGE(nn.Module):
             hops = list(batch._hops if padded else batch._exact_hops)
         elif isinstance(batch, Graph):
             batch.check()
-            hops = [(Block._trusted(batch.indptr, batch.indices, batch.num_nodes), None)] * self.num_layers
+            whole_graph = Block._trusted(batch.indptr, batch.indices, batch.num_nodes)._hand_out()
+            hops = [(whole_graph, None)] * self.num_layers
         elif isinstance(batch, Tensor) or is_sparse(batch):
             block = as_block(batch, len(x), len(x))
             if block is None or block.num_src != block.num_dst:
@@ -187,6 +188,8 @@ class GraphSAGE(nn.Module):
         if len(hops) != self.num_layers:
             raise InputError(f"The batch has {len(hops)} hop(s), but the model has {self.num_layers} layer(s).")
         _check_table(x, hops[0][0].num_src)
+        if isinstance(batch, Batch):
+            batch.check_table(x)
         return hops
 
     def _takes_padding(self) -> bool:

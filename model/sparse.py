@@ -49,6 +49,7 @@ def linear(x: SparseRows, rows: Tensor | None, weight: Tensor) -> Tensor:
     if backends.on_numba(x.values, weight, weight.new_empty(0, dtype=dtype)):
         return _Linear.apply(weight, x, torch.arange(len(x), dtype=torch.int32) if rows is None else rows, dtype)
     x = x if rows is None else x.take(rows)
+    x.check_indices()
     bags = x.indices.long(), weight.T.contiguous(), x.indptr[:-1]
     return torch.nn.functional.embedding_bag(*bags, mode="sum", per_sample_weights=x.values.to(weight)).to(dtype)
 
@@ -57,6 +58,7 @@ def dropped(x: SparseRows, dropout: Activation) -> SparseRows:
     """With the very mask that dense features would get."""
     if dropout.p == 0:
         return x
+    x.check_indices()
     nodes = torch.arange(len(x), device=x.device) if dropout.nodes is None else dropout.nodes.long()
     streams, columns = torch.repeat_interleave(draw_tensor(dropout.key, nodes), x.indptr.diff()), x.indices.long()
     lanes = draw_tensor(streams, columns // LANES) >> 16 * (columns % LANES) & 0xFFFF

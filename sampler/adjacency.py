@@ -52,7 +52,7 @@ def trimmed(whole: Block, nodes_by_hop: Any, edges_by_hop: Any, layers: int, lea
     for layer in range(layers if fits else 0):
         num_dst = reached[layer + (lean and layer < layers - 1)]
         indptr, indices = whole.indptr[: num_dst + 1].clamp(max=sampled[layer]), whole.indices[: sampled[layer]]
-        blocks.append(Block(indptr, indices, reached[layer]))
+        blocks.append(Block._trusted(*checks.as_csr(indptr, indices, reached[layer]), reached[layer]))
     if not blocks:
         raise InputError("The counts of nodes and edges for each hop are not those of this graph.")
     return blocks

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows, checks
+from sagehop.runtime import backends
 from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.sampler.block import Block, Origin
 from sagehop.sampler.kernels import kernels_for
 from sagehop.sampler.room import Room
+from sagehop.sampler.row_order import RowOrder
 
 
 class Hop(NamedTuple):
@@ -39,14 +42,25 @@ class Batch:
         self.seeds = seeds
         self.fullness: float | Tensor = 1.0
         self._hops = tuple(hops)
+        self._row_order = RowOrder()
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        return (self._relabelled[0], *(hop.block for hop in self._exact_hops[1:]))
+        outermost, *inner = (hop.block for hop in self._exact_hops)
+        blocks = (self._relabelled[0], *inner)
+        for block in (*blocks, outermost):  # that one has the `indptr` of its relabelled twin
+            block._hand_out()
+        return blocks
 
     @cached_property
     def n_id(self) -> Tensor:
-        return self._relabelled[1].long()
+        sources = self._relabelled[1]
+        self._row_order.n_id = sources
+        return sources.long()
+
+    def check_table(self, x: Tensor | SparseRows) -> None:
+        """Refuse an `x` that has a row for each node of the graph, but may have them in the order of `n_id`."""
+        self._row_order.check(x)
 
     @cached_property
     def _relabelled(self) -> tuple[Block, Tensor]:
@@ -73,7 +87,7 @@ class Batch:
         if seeds is self.seeds:
             return self
         moved = Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._exact_hops])
-        moved.fullness = self.fullness
+        moved.fullness, moved._row_order = self.fullness, self._row_order
         return moved
 
     def __repr__(self) -> str:
@@ -102,12 +116,21 @@ def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: Key = 0, ro
     """A block into the int32 `targets`, whose sources are all the graph's nodes."""
     edges, sources = (room.edges, room.sources) if room else (None, None)
     csr = kernels_for(targets).sample(graph.indptr, graph.indices, targets, fanout, key, edges)
+    if not backends.is_gpu(targets.device):
+        _check_neighbours(graph, csr[1])
     origin = None if fanout < 0 else Origin(graph.indptr, targets)
     return Hop(Block._trusted(*csr, graph.num_nodes, fanout, sources, origin), targets)
+
+
+def _check_neighbours(graph: Graph, neighbours: Tensor) -> None:
+    """The graph may have been edited through NumPy since its check. As unsigned numbers, negative ids are too large."""
+    if len(neighbours) and neighbours.numpy().view(np.uint32).max() >= graph.num_nodes:
+        checks.refuse_edited(graph.indptr, graph.indices, graph.num_nodes)
 
 
 def relabel(hop: Hop) -> tuple[Block, Tensor]:
     """The block with only the sources that it uses, targets first, and those sources' node ids."""
     block, targets = hop
+    block.check()
     sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src, block._room)
     return Block._trusted(block.indptr, local, len(sources), block._fanout, block._room, block._origin), sources

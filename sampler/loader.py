@@ -83,7 +83,8 @@ class BlockLoader:
         return self._batches(self.epoch - 1)
 
     def _batches(self, epoch: int, first: int = 0, part: slice = slice(None)) -> Iterator[Batch]:
-        nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes")  # a public attribute may change
+        # A public attribute may change, in the middle of an epoch too.
+        nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes").clone()
         nodes = self._in_order(nodes, epoch)
         with Recycler() as recycler:
             for number in range(first, len(self)):
@@ -91,6 +92,7 @@ class BlockLoader:
                 seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size][part].clone()
                 batch = self._sample(seeds, epoch * len(self) + number)
                 batch.fullness = self.fullness(number)
+                batch._row_order.features = self.graph.x
                 yield batch
                 if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
                     recycler.start()

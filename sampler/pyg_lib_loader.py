@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sagehop.graph import checks
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Purpose, derive
 from sagehop.sampler.batch import Batch, Hop
@@ -35,7 +36,9 @@ class PygLibLoader(BlockLoader):
         super().__init__(*args, **kwargs)
         self._sampler = require_pyg_lib()
         dtype = torch.int32 if self.graph.num_edges < 2**31 else torch.int64  # it wants one type throughout
-        self._rows = self.graph.indptr.to("cpu", dtype), self.graph.indices.to("cpu", dtype)
+        checks.check_csr(self.graph.indptr, self.graph.indices, self.graph.num_nodes)
+        # Copies, as it checks no index, and the graph's may be edited.
+        self._rows = self.graph.indptr.to("cpu", dtype, copy=True), self.graph.indices.to("cpu", dtype, copy=True)
 
     def _sample(self, seeds: Tensor, step: int) -> Batch:
         if len(seeds) == 0:

@@ -17,7 +17,7 @@ def resolved(graph: Graph, config: Config) -> Config:
     """`config` with its metric chosen. A graph that cannot be trained on is refused."""
     if not isinstance(graph, Graph):
         raise InputError(f"Training needs a Graph, not {type(graph).__name__}. See Graph.from_pyg and load_dataset.")
-    graph.check()
+    graph.check(afresh=True)
     if graph.num_features == 0:
         raise InputError("The graph has no features (x), and training needs them.")
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):

@@ -1,15 +1,17 @@
 """Products of `SparseRows` and a weight, in Numba.
 
 Each cell picks a row of the transposed weight, at random. So the weight is cut into strips of outputs that fit
-in cache, and the cells are read once for each strip.
+in cache, and the cells are read once for each strip. They may have been edited through NumPy since they were checked,
+so the kernels pass over an index that is out of range, and note it in `faults`.
 """
 
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.graph import SparseRows
+from sagehop.graph import SparseRows, checks
 from sagehop.runtime import pool, simd
 from sagehop.runtime.intrinsics import narrow, prefetch, widen
 from sagehop.runtime.jit import Kernel, thread_count
@@ -22,9 +24,12 @@ AHEAD = 4  # rows
 def multiply(x: SparseRows, rows: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     """`x[rows] @ weight.T`."""
     out, strip = pool.empty(len(rows), len(weight), dtype=dtype), pool.empty(x.width, STRIP, dtype=torch.float32)
+    faults = np.zeros(1, np.bool_)
     for left in range(0, len(weight), STRIP):
         _transpose(x.width, CHUNK, weight[left : left + STRIP].float().contiguous(), strip, False)
-        _gather(len(rows), CHUNK, x.indptr, x.indices, x.values, rows, strip, out, left)
+        _gather(len(rows), CHUNK, x.indptr, x.indices, x.values, rows, strip, out, left, faults)
+    if faults[0]:
+        checks.refuse_edited(x.indptr, x.indices, x.width)
     return out
 
 
@@ -33,11 +38,24 @@ def multiply_back(x: SparseRows, rows: Tensor, grad: Tensor) -> Tensor:
     strips = -(-grad.size(1) // STRIP)
     parts = max(1, min(-(-thread_count() // strips), len(rows) // CHUNK))
     sums = pool.empty(strips, parts, x.width, STRIP, dtype=torch.float32).zero_()
-    _scatter(strips * parts, 1, x.indptr, x.indices, x.values, rows, grad, sums)
+    faults = np.zeros(1, np.bool_)
+    _scatter(strips * parts, 1, x.indptr, x.indices, x.values, rows, grad, sums, faults)
+    if faults[0]:
+        checks.refuse_edited(x.indptr, x.indices, x.width)
     out = pool.empty(grad.size(1), x.width, dtype=torch.float32)
     for block, copies in zip(out.split(STRIP), sums, strict=True):
         _transpose(x.width, CHUNK, block, copies[0] if parts == 1 else copies.sum(0), True)
     return out
+
+
+@register_jitable(_nrt=False)
+def _span(indptr: ndarray, row: int, cells: int, faults: ndarray) -> tuple[int, int]:
+    """Where a row's cells start and end, among `cells`."""
+    first, end = indptr[row], indptr[row + 1]
+    if 0 <= first <= end <= cells:
+        return first, end
+    faults[0] = True
+    return first, first
 
 
 @Kernel
@@ -62,6 +80,7 @@ def _gather(
     strip: ndarray,
     out: ndarray,
     left: int,
+    faults: ndarray,
 ) -> None:
     width, rest = min(STRIP, out.shape[1] - left), np.empty(STRIP, np.float32)
     for i in range(start, stop):
@@ -71,8 +90,13 @@ def _gather(
             prefetch(indices, soon + line)
             prefetch(values, soon + line)
         total = simd.zeros(STRIP)
-        for e in range(indptr[rows[i]], indptr[rows[i] + 1]):
-            total = simd.add_scaled(total, values[np.uint64(e)], simd.load(strip, indices[np.uint64(e)] * STRIP, STRIP))
+        first, end = _span(indptr, rows[i], len(indices), faults)
+        for e in range(first, end):
+            column = np.int64(np.uint32(indices[np.uint64(e)]))  # as an unsigned number, a negative one is too large
+            if column >= len(strip):
+                faults[0] = True
+                break
+            total = simd.add_scaled(total, values[np.uint64(e)], simd.load(strip, column * STRIP, STRIP))
         if width == STRIP:
             simd.store(out, i * out.shape[1] + left, total)
         else:
@@ -83,7 +107,15 @@ def _gather(
 
 @Kernel
 def _scatter(
-    job: int, _: int, indptr: ndarray, indices: ndarray, values: ndarray, rows: ndarray, grad: ndarray, sums: ndarray
+    job: int,
+    _: int,
+    indptr: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    rows: ndarray,
+    grad: ndarray,
+    sums: ndarray,
+    faults: ndarray,
 ) -> None:
     parts = sums.shape[1]
     left, part = job // parts * STRIP, job % parts
@@ -100,6 +132,11 @@ def _scatter(
         for c in range(min(STRIP, len(source))):
             padded[c] = widen(source[c])
         row = simd.load(padded, 0, STRIP)
-        for e in range(indptr[rows[i]], indptr[rows[i] + 1]):
-            at = indices[np.uint64(e)] * STRIP
+        first, end = _span(indptr, rows[i], len(indices), faults)
+        for e in range(first, end):
+            column = np.int64(np.uint32(indices[np.uint64(e)]))
+            if column >= len(own):
+                faults[0] = True
+                break
+            at = column * STRIP
             simd.store(own, at, simd.add_scaled(simd.load(own, at, STRIP), values[np.uint64(e)], row))

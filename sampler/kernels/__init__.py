@@ -1,6 +1,7 @@
 """The sampling kernels. Both implementations give the same result, bit for bit.
 
-Offsets are int64 and node ids int32. Callers have checked every index.
+Offsets are int64 and node ids int32. Callers have checked every index. On the CPU, where NumPy may have edited a
+graph since, `sample` also refuses offsets that lie outside `indices`.
 
 On a GPU, `room` asks for a result of that length, so that the host need not wait to learn the real
 one. It must be enough. What is left over is -1, and an input may end with such padding too.

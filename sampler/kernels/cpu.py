@@ -6,6 +6,7 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
+from sagehop.graph import checks
 from sagehop.runtime import pool
 from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.intrinsics import prefetch
@@ -30,8 +31,12 @@ def sample(
     nodes, replace = targets.numpy(), replace and fanout >= 0
     spans, offsets = pool.array(len(nodes), 2, dtype=np.int64), pool.array(len(nodes) + 1, dtype=np.int64)
     _find_rows(len(nodes), 4 * CHUNK, indptr, nodes, spans)
-    out = pool.array(_lay_out(spans, fanout, replace, offsets), dtype=np.int64 if indices is None else np.int32)
     table = NO_INDICES if indices is None else indices
+    num_edges = int(indptr[-1]) if indices is None else len(indices)
+    count = _lay_out(spans, num_edges, fanout, replace, offsets)
+    if count < 0 and indices is not None:  # only a `Graph`'s rows are a user's to edit
+        checks.refuse_edited(indptr, indices, len(indptr) - 1)
+    out = pool.array(count, dtype=np.int64 if indices is None else np.int32)
     _pick(len(nodes), CHUNK, table, nodes, spans, offsets, np.uint64(key), replace, out)
     return torch.from_numpy(offsets), torch.from_numpy(out)
 
@@ -92,9 +97,12 @@ def _find_rows(start: int, stop: int, indptr: ndarray, targets: ndarray, spans: 
 
 
 @compiled
-def _lay_out(spans: ndarray, fanout: int, replace: bool, offsets: ndarray) -> int:
+def _lay_out(spans: ndarray, num_edges: int, fanout: int, replace: bool, offsets: ndarray) -> int:
+    """The edges to pick, or -1 if a row lies outside the graph's."""
     total = offsets[0] = 0
     for i in range(len(spans)):
+        if not (0 <= spans[i, 0] <= num_edges and 0 <= spans[i, 1] <= num_edges - spans[i, 0]):
+            return -1
         total += spans[i, 1] if fanout < 0 else fanout if replace and spans[i, 1] else min(spans[i, 1], fanout)
         offsets[i + 1] = total
     return total

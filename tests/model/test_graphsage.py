@@ -194,6 +194,36 @@ def test_bad_input_is_named(awkward):
         GraphSAGE(9, 4, 2).inference(awkward, [60])
 
 
+TABLES = {
+    "the graph's": lambda x: x,
+    "a copy": torch.clone,
+    "bf16": lambda x: x.bfloat16(),
+    "standardised": lambda x: (x - x.mean(0)) / x.std(0) + 5,
+    "noisy": lambda x: x + torch.randn_like(x) / 100,
+    "learned": lambda x: torch.nn.Parameter(torch.randn_like(x)),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("seeds", [torch.arange(60).flip(0), [1, 0, *range(2, 60)]], ids=["reversed", "swapped"])
+def test_gathered_features_are_refused_when_a_batch_reaches_every_node(awkward, name, seeds):
+    x, batch = TABLES[name](awkward.x), next(iter(BlockLoader(awkward, [-1, -1], seeds)))
+    model = GraphSAGE(9, 4, 2).to(x.dtype)
+    assert len(batch.n_id) == awkward.num_nodes
+    with pytest.raises(InputError, match=r"not graph.x\[batch.n_id\]"):
+        model(x[batch.n_id], batch)
+    assert_close(model(x, batch), model(x, awkward)[batch.seeds])
+
+
+def test_an_unrelated_table_is_taken_until_n_id_could_have_gathered_it(awkward):
+    x, model = torch.randn(60, 5), GraphSAGE(5, 4, 1)
+    shuffled, in_order = (next(iter(BlockLoader(awkward, [-1], shuffle=shuffle))) for shuffle in (True, False))
+    expected = model(x, awkward)
+    assert_close([model(x, shuffled), model(x[in_order.n_id], in_order)], [expected[shuffled.seeds], expected])
+    with pytest.raises(InputError, match="reaches every node"):
+        model(x[shuffled.n_id], shuffled)
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_learned_features_can_be_evaluated(awkward, mode):
     model, x = GraphSAGE(9, 16, 2), torch.nn.Parameter(awkward.x)
