@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -114,6 +117,37 @@ def test_inference_computes_only_what_is_needed(awkward):
     model.inference(awkward, [12])
     assert rows == [len(k_hop_subgraph(12, hops, awkward.to_pyg().edge_index)[0]) for hops in (2, 1)]
     assert rows[0] < 60 and model.training
+
+
+def test_threads_that_share_inference_change_neither_the_mode_nor_each_others_results(awkward):
+    model = GraphSAGE(9, 8, 3, dropout=0.5, norm="batch")
+    expected, modes = model.inference(awkward), []
+    second_is_inside, first_is_done = threading.Event(), threading.Event()
+
+    def overlap(*_):
+        """The second thread starts after the first, and ends after it."""
+        modes.append(model.training)
+        if threading.current_thread() is threading.main_thread():
+            seconds.append(pool.submit(model.inference, awkward))
+            assert second_is_inside.wait(60)
+        else:
+            second_is_inside.set()
+            assert first_is_done.wait(60)
+
+    model.convs[0].register_forward_hook(overlap)
+    with ThreadPoolExecutor(1) as pool:
+        seconds = []
+        first = model.inference(awkward)
+        first_is_done.set()
+        assert_close([first, seconds[0].result()], [expected] * 2)
+    assert modes == [True, True] and all(module.training for module in model.modules())
+    assert model.norms[0].module.num_batches_tracked == 0
+
+
+def test_inference_gives_a_lazy_model_its_width(awkward):
+    model = GraphSAGE(-1, 8, 2, residual=True)
+    assert_close(model.inference(awkward), model.eval()(awkward.x, awkward))
+    assert model.convs[0].lin_l.in_channels == model.residual.in_channels == 9
 
 
 def test_communities_are_found_whatever_the_ids():
