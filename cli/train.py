@@ -36,6 +36,7 @@ def train(
         with stopping(settings.time_budget, every_signal=True) as stopper, log_lines(leads):
             with stopper.abrupt(), _uncollected():
                 from sagehop.train import fit, provenance
+                from sagehop.train.metrics import format_score
             graph = provenance.load(settings)
             with step_bar(leads) as on_step:
                 result = fit(graph, settings, on_step=on_step)
@@ -45,8 +46,9 @@ def train(
         raise typer.Exit(RESUMABLE) from None
     if not leads:
         return
-    test = "" if result.test is None else f", test {result.test:.4f}"
-    print(f"{result.metric}: valid {result.valid:.4f}{test} (epoch {result.best_epoch})\nRun folder: {result.folder}")
+    test = "" if result.test is None else f", test {format_score(result.test)}"
+    print(f"{result.metric}: valid {format_score(result.valid)}{test} (epoch {result.best_epoch})")
+    print(f"Run folder: {result.folder}")
 
 
 @contextmanager

@@ -111,11 +111,16 @@ def as_labels(values: Any, regression: bool = False) -> Tensor:
         y = y[:, 0]
     if regression:
         return y.double().contiguous()
-    y = y.masked_fill(y.isnan(), UNLABELLED) if y.is_floating_point() else y.long()
-    if y.dim() == 2 and y.size(1):
+    several = y.dim() == 2 and y.size(1) > 0
+    if y.is_floating_point():
+        y = y.masked_fill(y.isnan(), UNLABELLED)
+    elif not several:
+        y = y.long()
+    if not several:
+        return as_integers(y, "y").long()
+    if y.dtype != torch.bool:
         _refuse(y, (y != 0) & (y.abs() != 1), "y", "but y with several columns must hold zeros and ones")
-        return y.to(torch.int8).contiguous()
-    return as_integers(y, "y").long()
+    return y.to(torch.int8).contiguous()
 
 
 def is_unlabelled(y: Tensor) -> Tensor:
@@ -126,11 +131,21 @@ def check_labels(y: Tensor) -> None:
     if y.is_floating_point():
         _refuse(y, y.isinf(), "y", "but a target must be finite, or NaN for an unlabelled node")
     elif y.dim() == 2:
-        fitting = torch.where(y[:, :1] == UNLABELLED, y == UNLABELLED, (y == 0) | (y == 1))
-        _refuse(y, ~fitting, "y", f"but a node's labels are zeros and ones, or else all {UNLABELLED}")
+        _check_label_sets(y)
     else:
         _refuse(y, y < UNLABELLED, "y", f"but classes count from 0, and {UNLABELLED} means unlabelled")
         _refuse(y, y >= MAX_CLASSES, "y", f"but classes count from 0, and the limit is {MAX_CLASSES:,} classes")
+
+
+def _check_label_sets(y: Tensor) -> None:
+    """By each node's least and greatest label, as masks of the whole would take several times its memory."""
+    if y.numel() == 0:
+        return
+    least, greatest = y.amin(1), y.amax(1)
+    labelled, unlabelled = (least >= 0) & (greatest <= 1), (least == UNLABELLED) & (greatest == UNLABELLED)
+    if not (labelled | unlabelled).all():
+        fitting = torch.where(y[:, :1] == UNLABELLED, y == UNLABELLED, (y == 0) | (y == 1))
+        _refuse(y, ~fitting, "y", f"but a node's labels are zeros and ones, or else all {UNLABELLED}")
 
 
 def check_finite(x: Tensor) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from sagehop.runtime.stopping import Stopper
 from sagehop.train.checkpoints import Progress, State
 from sagehop.train.machine import hardware, versions
-from sagehop.train.metrics import is_better
+from sagehop.train.metrics import format_score, is_better
 from sagehop.train.run_folder import RunFolder
 from sagehop.train.trainer import Trainer
 
@@ -119,8 +119,8 @@ class Attempt:
     def _report(self, line: dict[str, Any]) -> None:
         seconds, epochs = line["train_seconds"] + line["valid_seconds"], self._config.epochs
         log.info(
-            f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  valid {line['valid']:.4f}  {seconds:.2f} s  "
-            f"{len(self._trainer.graph.train) / line['train_seconds']:,.0f} seeds/s  "
+            f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  valid {format_score(line['valid'])}  "
+            f"{seconds:.2f} s  {len(self._trainer.graph.train) / line['train_seconds']:,.0f} seeds/s  "
             f"{timedelta(seconds=round(seconds * (epochs - line['epoch'])))} left"
         )
 

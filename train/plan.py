@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE
+from sagehop.model.head import held_width
 from sagehop.model.inference import needed_nodes
 from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
 from sagehop.runtime import InputError, cards, limits
@@ -133,7 +134,8 @@ def gpu_needs(graph: Graph, config: Config, device: torch.device, work: int, row
 
     halved = config.precision == "bf16" and not isinstance(graph.x, SparseRows)
     features = graph.x.nbytes // 2 if halved else to_move(graph.x)
-    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * graph.num_outputs]
+    last_width = held_width(config.hidden if len(rows) > 1 else graph.num_features, graph.num_outputs)
+    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * last_width]
     if config.normalize_features:
         layers.insert(0, graph.x.nbytes)
     held: tuple[int, ...] = max(itertools.pairwise([0, *layers]), key=sum)

@@ -14,6 +14,7 @@ from torch import Tensor
 from sagehop.graph import Graph, load_dataset
 from sagehop.graph.encoding import difference, read_encoding
 from sagehop.model import tables
+from sagehop.model.head import Head, Outputs, largest
 from sagehop.model.inference import infer
 from sagehop.runtime import InputError, cards, pool
 from sagehop.runtime.files import PathLike, as_path
@@ -79,11 +80,12 @@ def predict(
         chosen = cards.choose(settings.device, graph.device)
         placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
         x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
+        head = Head(model.to(chosen))
         with torch.no_grad(), cards.products(tf32=False):
-            outputs, hidden = infer(model.to(chosen), placed, rows, x, embeddings, ranks, as_path(scratch or folder))
+            held, hidden = infer(head.body, placed, rows, x, embeddings, ranks, as_path(scratch or folder))
     pool.release()
     classes = (encoding or {}).get("label", {}).get("classes") or range(model.out_channels)
-    batches = _batches(ids if rows is None else ids.take(rows), outputs, hidden, meaning, pa.array(classes))
+    batches = _batches(ids if rows is None else ids.take(rows), head.outputs(held), hidden, meaning, pa.array(classes))
     if out is None:
         return pa.Table.from_batches(batches)
     if ranks.leads:
@@ -117,12 +119,13 @@ def _rows_of(nodes: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarra
 
 
 def _batches(
-    ids: pa.ChunkedArray, outputs: Tensor, hidden: Any, meaning: weights.Meaning, classes: pa.Array
+    ids: pa.ChunkedArray, outputs: Outputs, hidden: Any, meaning: weights.Meaning, classes: pa.Array
 ) -> Iterator[pa.RecordBatch]:
     step = max(1, CELLS // (outputs.size(1) + (0 if hidden is None else hidden.size(1))))
     for start in range(0, max(1, len(outputs)), step):
-        part = outputs[start : start + step]
-        if not part.isfinite().all():
+        with cards.products(tf32=False):
+            part = outputs[start : start + step]
+        if len(part) and not largest(part).isfinite():
             node = ids[start + int((~part.isfinite()).any(1).nonzero()[0])]
             raise InputError(f"The output for the node {node} is not finite. Its features may be far too large.")
         columns = {"id": ids[start : start + step].combine_chunks(), **_answers(part, meaning, classes)}
@@ -143,7 +146,8 @@ def _answers(outputs: Tensor, meaning: weights.Meaning, classes: pa.Array) -> di
     if meaning.task == "binary":  # in float64, so that confident nodes are still ranked
         probability = outputs.double().softmax(1)[:, 1]
     else:
-        probability = outputs.softmax(1).gather(1, best)[:, 0].double()
+        pooled = pool.empty(*outputs.shape, dtype=outputs.dtype, device=outputs.device)  # as the outputs are
+        probability = torch.softmax(outputs, 1, out=pooled).gather(1, best)[:, 0].double()
     return {
         "prediction": pc.take(classes, best[:, 0].cpu().numpy()),
         "probability": pa.array(probability.cpu().numpy()),

@@ -8,6 +8,7 @@ import torch
 
 from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE, tables
+from sagehop.model.head import CELLS, Head
 from sagehop.model.inference import needed_nodes, plan_layers
 from sagehop.model.spill import lay_out
 from sagehop.runtime import InputError, backends, cards
@@ -23,6 +24,8 @@ from sagehop.train.setup import new_model, resolved, validates_exactly
 PROGRAM, CUDA_CONTEXT = 620_000_000, 1_000_000_000
 WEIGHT_COPIES = 5, 5  # with gradients, Adam's moments and the best; and those that a checkpoint adds
 STRIP_COLUMNS = 32
+OUTPUT_BYTES = 8  # for each output of a chunk that is scored: itself, and a metric's masks
+LOSS_BYTES = 8  # for each output of a batch: its log-probability, and that one's gradient
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,14 @@ def dry_run(graph: Graph, config: Config) -> Sizing:
     step = _step_bytes(graph, config, measured_rooms(graph, config, Ranks()))
     training = WEIGHT_COPIES[0] * weights + graph.x.nbytes // 2 * (config.precision == "bf16" and not sparse)
     training += step + WEIGHT_COPIES[1] * weights
-    layers = [plan.sizes for plan in plan_layers(model, graph, needed, graph.x)]
+    body = Head(model).body
+    layers = [plan.sizes for plan in plan_layers(body, graph, needed, graph.x)]
     whole, least = lay_out(layers, math.inf), lay_out(layers, 0)
     scoring = base + 2 * weights + graph.x.nbytes * config.normalize_features
     scoring += min(tables.node_bytes(graph), 2 * whole.memory)
+    scoring += len(needed[-1]) * graph.y[0].nbytes  # a copy of the labels, of which a node may have very many
+    if body is not model:
+        scoring += OUTPUT_BYTES * min(CELLS, len(needed[-1]) * model.out_channels)
     peak = max(base + training, scoring + whole.memory)
     notes += ["Placement: everything in host memory, on the CPU", f"Memory needed: {gigabytes(peak)}"]
     smallest = max(base + training, scoring + least.memory + 4 * STRIP_COLUMNS * len(needed[0]))
@@ -99,4 +106,4 @@ def _step_bytes(graph: Graph, config: Config, rooms: list[Room]) -> int:
         total += room.targets * (size * (2 * inputs + copies * outputs) + 4 * inputs * winners) + room.edges * 16
         total += room.sources * inputs * 3 * size * pooling + room.edges * inputs * LSTM_BYTES * (config.aggr == "lstm")
         gradients += [room.targets * size * outputs, room.targets * size * 2 * inputs * (index > 0)]
-    return total + max(gradients)
+    return total + max(gradients) + LOSS_BYTES * rooms[0].targets * graph.num_outputs

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, SparseRows, checks
 from sagehop.model import norms, tables
+from sagehop.model.head import DeferredOutputs, Head, largest
 from sagehop.model.inference import infer
 from sagehop.runtime import DivergedError, backends, cards, pool
 from sagehop.runtime.hashing import Key
@@ -57,6 +58,7 @@ class Trainer:
         if dtype != torch.float32:
             checks.check_finite(self.x)
         norms.share(self.model.to(device), ranks)
+        self._head = Head(self.model)
         self.optimizer = torch.optim.Adam(
             self.model.parameters(),
             torch.tensor(config.lr, device=device) if on_gpu else config.lr,  # a replay would keep a number for ever
@@ -72,7 +74,7 @@ class Trainer:
             fanouts, size = ([-1] * len(config.fanouts), len(graph.valid)) if exact else (config.fanouts, None)
             loader = BlockLoader(graph, fanouts, graph.valid, size or config.batch_size, seed=config.seed)
             self._sweeps["valid"] = Sweep(
-                loader, ranks.part, lambda batch, _: self.model(self.x, batch), plan.validation
+                loader, ranks.part, lambda batch, _: self._head.body(self.x, batch), plan.validation
             )
 
     def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
@@ -115,10 +117,11 @@ class Trainer:
     def validate(self) -> float:
         """The validation score that picks the best epoch. A sampled one sees the same samples each time."""
         nodes = self.graph.valid
-        self.model.eval()
-        with torch.no_grad(), self._products(), self._autocast():
-            logits = self._swept(self._sweeps["valid"]) if "valid" in self._sweeps else self._exact(nodes)
-            return self.ranks.from_lead(self._score(logits, nodes))  # other processors may round otherwise
+        self._head.body.eval()
+        with torch.no_grad(), self._products():
+            with self._autocast():
+                held = self._swept(self._sweeps["valid"]) if "valid" in self._sweeps else self._exact(nodes)
+            return self.ranks.from_lead(self._score(held, nodes))  # other processors may round otherwise
 
     def stop(self) -> None:
         """Free what only training needs."""
@@ -138,17 +141,17 @@ class Trainer:
             in_host = self.plan.placement != "device" or not tables.fits(self._features.nbytes, self.device)
             self.x = moved(self._features, self.device, in_host and self._features.device.type != "cuda")
         valid, test = self.graph.valid, self.graph.test
-        self.model.eval()
+        self._head.body.eval()
         with torch.no_grad(), cards.products(tf32=False):
-            logits = self._exact(torch.cat([valid, test]))
-        return self._score(logits[: len(valid)], valid), self._score(logits[len(valid) :], test) if len(test) else None
+            of_valid, of_test = self._exact(torch.cat([valid, test])).split([len(valid), len(test)])
+            return self._score(of_valid, valid), self._score(of_test, test) if len(test) else None
 
     def _exact(self, nodes: Tensor) -> Tensor:
-        return infer(self.model, self.graph, nodes, self.x, ranks=self.ranks, scratch=self.scratch)[0]
+        return infer(self._head.body, self.graph, nodes, self.x, ranks=self.ranks, scratch=self.scratch)[0]
 
     def _swept(self, sweep: Sweep) -> Tensor:
-        """The output for each of the sweep's nodes, from every rank."""
-        logits = torch.zeros(len(sweep.loader.nodes), self.model.out_channels, device=self.device)
+        """The body's output for each of the sweep's nodes, from every rank."""
+        logits = torch.zeros(len(sweep.loader.nodes), self._head.body.out_channels, device=self.device)
         for number, (rows, outputs) in enumerate(zip(logits.split(sweep.loader.batch_size), sweep(0), strict=True)):
             own = rows[self.ranks.part]
             own.copy_(outputs[: len(own)])
@@ -192,20 +195,20 @@ class Trainer:
             step = epoch * len(self.loader) + number
             raise self._diverged(f"The loss became {loss} in epoch {epoch + 1}, at step {step + 1}")
 
-    def _score(self, logits: Tensor, nodes: Tensor) -> float:
-        if not _largest(logits) < math.inf:
+    def _score(self, held: Tensor, nodes: Tensor) -> float:
+        """From the body's output for `nodes`."""
+        outputs = self._head.outputs(held)
+        bound = outputs.bound() if isinstance(outputs, DeferredOutputs) else float(largest(outputs))
+        if not math.isfinite(bound):
             raise self._diverged("The model's output stopped being finite in evaluation")
-        return METRICS[self.config.metric][0](self.meaning.in_users_units(logits), self.graph.y[nodes])
+        if self.meaning.task == "regression":
+            outputs = self.meaning.in_users_units(outputs[:])
+        return METRICS[self.config.metric][0](outputs, self.graph.y[nodes])
 
     def _diverged(self, event: str) -> DivergedError:
         values = self._features.values if isinstance(self._features, SparseRows) else self._features
-        if len(values) and (feature := _largest(values)) > 1e6:
+        if len(values) and (feature := float(largest(values))) > 1e6:
             cause = f"The features reach {feature:.3g} and overflow: scale them to about 1."
         else:
             cause = f"The weights have grown too large: lower the learning rate, which is {self.config.lr:g}."
         return DivergedError(f"{event}. {cause}")
-
-
-def _largest(values: Tensor) -> float:
-    """The largest magnitude, or NaN if there is one."""
-    return float(torch.stack(torch.aminmax(values)).abs().max())

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 FILE = "model.safetensors"
 VERSION = 1
+HUGE = 1e300  # from this scale, a value's distance from the mean may be beyond float64
 RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
 
 
@@ -33,8 +34,18 @@ class Meaning(NamedTuple):
     mean: float = 0.0
     scale: float = 1.0
 
+    def standardised(self, targets: Tensor) -> Tensor:
+        """What a regression's outputs should be."""
+        if self.scale < HUGE:
+            return (targets - self.mean) / self.scale
+        return targets / self.scale - self.mean / self.scale
+
     def in_users_units(self, outputs: Tensor) -> Tensor:
-        return outputs.double() * self.scale + self.mean if self.task == "regression" else outputs
+        """A regression's values. One beyond the range of float64 becomes its nearest end."""
+        outputs, limit = outputs.double(), torch.finfo(torch.float64).max
+        if self.scale < HUGE:
+            return (outputs * self.scale + self.mean).clamp(-limit, limit)
+        return ((outputs + self.mean / self.scale) * self.scale).clamp(-limit, limit)
 
 
 def save(

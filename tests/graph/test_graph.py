@@ -73,6 +73,8 @@ def test_other_spellings_give_the_same_graph(change):
         ({"y": [0, 0.5, 1, 1]}, "not a whole number"),
         ({"y": [0, 1, 1, -2]}, "classes count from 0"),
         ({"y": [0, 1, 1, 10**9]}, "limit is 100,000"),
+        ({"y": [[0, 1], [1, -1], [1, 1], [-1, -1]]}, r"y\[1, 1\] is -1, but a node's labels"),
+        ({"y": np.array([[0, 1], [1, 2], [1, 1], [0, 0]], np.int8)}, "zeros and ones"),
         ({"train": []}, "train split is empty"),
         ({"test": [False] * 4}, "test split is empty"),
         ({"valid": [True, False]}, "one entry for each"),

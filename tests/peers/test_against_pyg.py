@@ -116,6 +116,15 @@ def test_pyg_libs_batches_give_the_exact_output(awkward):
     assert_close(out, model(awkward.x, awkward))
 
 
+def test_pyg_libs_sampled_sums_are_scaled(awkward):
+    """Where every neighbour sends the same, a scaled sum is the exact one."""
+    x, conv = torch.ones(60, 9), GraphSAGE(9, 8, 1, aggr="sum").convs[0]
+    batch = next(iter(PygLibLoader(awkward, [3, 2], [0, 7, 55])))
+    exact = conv(x, awkward.to_pyg().edge_index)
+    for block in batch.blocks:
+        assert_close(conv(x[: block.num_src], block), exact[batch.n_id[: block.num_dst]])
+
+
 def test_training_with_pyg_lib(small):
     config, state = Config(fanouts=(5, 5), hidden=32, epochs=8, batch_size=128, lr=0.02), torch.get_rng_state()
     assert isinstance(Trainer(small, dataclasses.replace(config, sampler="pyg-lib")).loader, PygLibLoader)
