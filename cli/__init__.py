@@ -11,7 +11,7 @@ import typer
 
 import sagehop
 from sagehop.cli.bench import bench
-from sagehop.cli.data import import_, predict
+from sagehop.cli.data import ImportCommand, import_, predict
 from sagehop.cli.graphs import generate, info
 from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.scaling import diff, scaling
@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command("import")(import_)
+app.command("import", cls=ImportCommand)(import_)
 for command in (train, predict, generate, info, doctor, gpu_check):
     app.command()(command)
 benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)

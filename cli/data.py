@@ -4,38 +4,65 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from sagehop.cli.progress import is_first_rank, log_lines
 from sagehop.cli.settings import HELP
 from sagehop.runtime import InputError
 
-TABLE = "CSV, TSV or Parquet, or a folder of parts."
+TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all read."
+SEVERAL_FILES = ("--edges", "--nodes")
+LISTS_OF_NAMES = ("features", "exclude", "keep", "categories", "lists", "numbers")
+
+
+class ImportCommand(TyperCommand):
+    """Reads `--edges a b`, as a shell makes it of a pattern, as `--edges a --edges b`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        repeated: list[str] = []
+        for argument in args:
+            follows_a_file = len(repeated) > 1 and repeated[-2] in SEVERAL_FILES
+            if follows_a_file and not argument.startswith("-"):
+                repeated.append(repeated[-2])
+            repeated.append(argument)
+        return super().parse_args(ctx, repeated)
 
 
 def _text(help: str, metavar: str = "COLUMN") -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
+def _switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
 def import_(
     out: Annotated[Path, typer.Option(help="The store to write. It must not exist.")],
     dataset: Annotated[str | None, typer.Argument(help="A dataset's name, in place of tables.")] = None,
-    edges: Annotated[Path | None, typer.Option(help=f"The edge table: {TABLE}")] = None,
-    nodes: Annotated[Path | None, typer.Option(help=f"The node table: {TABLE}")] = None,
-    label: Annotated[str | None, _text("What to predict; for several labels, also columns of 0 and 1: a,b,...")] = None,
+    edges: Annotated[list[Path] | None, _text(f"The edges: {TABLE} Or Matrix Market.", "FILE...")] = None,
+    nodes: Annotated[list[Path] | None, _text(f"The nodes: {TABLE}", "FILE...")] = None,
+    label: Annotated[list[str] | None, _text("What to predict; for several labels, columns of 0 and 1: a,b")] = None,
     id: Annotated[str | None, _text("The node's id; else id, node_id or the first column.")] = None,
-    src: Annotated[str | None, _text("The edge's source; else src, source or the first column.")] = None,
-    dst: Annotated[str | None, _text("The edge's target; else dst, target or the second column.")] = None,
-    split: Annotated[str | None, _text("Holds train, valid or test; else split, or a drawn 80/10/10.")] = None,
-    features: Annotated[str | None, _text("Use only these columns.", "a,b,...")] = None,
-    feature_file: Annotated[Path | None, typer.Option(help="A .npy file of features, in the nodes' order.")] = None,
-    categories: Annotated[str | None, _text("Read these as categories, such as codes.", "a,b,...")] = None,
-    lists: Annotated[str | None, _text("Read these as lists, such as words between spaces.", "a,b,...")] = None,
-    directed: Annotated[bool, typer.Option("--directed", help="Edges run one way only.")] = False,
+    src: Annotated[str | None, _text("The edge's source, if the names and values do not say.")] = None,
+    dst: Annotated[str | None, _text("The edge's target, likewise.")] = None,
+    split: Annotated[str | None, _text("Holds train, valid or test; else split, masks, or a drawn 80/10/10.")] = None,
+    features: Annotated[list[str] | None, _text("Use only these columns.", "a,b,...")] = None,
+    exclude: Annotated[list[str] | None, _text("Do not use these columns.", "a,b,...")] = None,
+    keep: Annotated[list[str] | None, _text("Use these although they give the label away.", "a,b,...")] = None,
+    feature_file: Annotated[list[Path] | None, _text("A .npy file of features, in the nodes' order.", "FILE")] = None,
+    categories: Annotated[list[str] | None, _text("Read these as categories, such as codes.", "a,b,...")] = None,
+    lists: Annotated[list[str] | None, _text("Read these as lists, such as words between spaces.", "a,b,...")] = None,
+    numbers: Annotated[list[str] | None, _text("Read these as numbers, despite leading zeros.", "a,b,...")] = None,
+    directed: Annotated[bool, _switch("--directed", "Edges run one way only.")] = False,
     task: Annotated[str | None, _text("binary, multi-class, multi-label or regression.", "TASK")] = None,
     positive: Annotated[str | None, _text("The positive class; else 1 or true, or the rarer.", "VALUE")] = None,
+    unlabelled: Annotated[list[str] | None, _text("A label that means there is none, such as -1.", "VALUE")] = None,
     decimal: Annotated[str | None, _text("The decimal mark, if the numbers do not say.", "point|comma")] = None,
-    drop_dangling: Annotated[bool, typer.Option("--drop-dangling", help="Leave out edges to unknown nodes.")] = False,
+    hash_lines: Annotated[str | None, _text("What lines that start with # are, if unclear.", "comments|rows")] = None,
+    drop_dangling: Annotated[bool, _switch("--drop-dangling", "Leave out edges to unknown nodes.")] = False,
+    add_missing_nodes: Annotated[bool, _switch("--add-missing-nodes", "Add unknown nodes, unlabelled.")] = False,
     like: Annotated[Path | None, typer.Option(help="Encode the graph as this run's was.", metavar="RUN")] = None,
+    accept_shift: Annotated[bool, _switch("--accept-shift", "Take columns that are far from the run's.")] = False,
     seed: Annotated[int | None, _text("Fixes a drawn split.  [default: 0]", "N")] = None,
     memory: Annotated[str | None, _text("Beyond this, the work spills to disk.  [default: 2GB]", "SIZE")] = None,
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
@@ -50,6 +77,12 @@ def import_(
     if misplaced or not (dataset or (edges and nodes)):
         extra = f" --{min(misplaced).replace('_', '-')} belongs to the other form." if misplaced else ""
         raise InputError(f"Give either a dataset's name, or --edges and --nodes.{extra}")
+    for name in given.keys() & LISTS_OF_NAMES:
+        given[name] = ",".join(given[name])
+    if feature_file:
+        if len(feature_file) > 1:
+            raise InputError("--feature-file takes one file. Join the arrays' columns into one.")
+        given["feature_file"] = feature_file[0]
     from sagehop.graph import audit, import_dataset, import_tables
 
     with log_lines():
@@ -63,7 +96,7 @@ def predict(
     run: Annotated[Path, typer.Argument(help="A run's folder.")],
     out: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
     dataset: Annotated[str | None, typer.Argument(help="The graph; else the one that the run trained on.")] = None,
-    nodes: Annotated[Path | None, typer.Option(help="A table or a plain list of the ids wanted; else all.")] = None,
+    nodes: Annotated[list[Path] | None, _text("A table or a plain list of the ids wanted; else all.", "FILE")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
     device: Annotated[str, typer.Option(help=HELP["device"], metavar="auto|cpu|cuda")] = "auto",
     data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,

@@ -1,13 +1,15 @@
 """`import_tables` and `import_dataset`: the functions behind `sagehop import`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
 from sagehop.graph.encoding import read_encoding
 from sagehop.graph.graph import Graph
+from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.schema import TASKS, Schema
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.files import PathLike, as_path, require_vacant
@@ -28,77 +30,102 @@ def import_tables(
     dst: str | None = None,
     split: str | None = None,
     features: Names = None,
+    exclude: Names = None,
+    keep: Names = None,
     feature_file: Any = None,
     categories: Names = None,
     lists: Names = None,
+    numbers: Names = None,
     directed: bool = False,
     task: str | None = None,
     positive: Any = None,
+    unlabelled: Any = None,
     decimal: str | None = None,
+    hash_lines: str | None = None,
     drop_dangling: bool = False,
+    add_missing_nodes: bool = False,
     like: PathLike | None = None,
+    accept_shift: bool = False,
     seed: int = 0,
     memory: int | str | None = None,
 ) -> Graph:
     """Write a store from a table of edges and one of nodes, and open it. `graph.audit` says what was done.
 
     Args:
-        edges, nodes: Each a CSV, TSV or Parquet file, a folder of parts, or a data frame.
+        edges, nodes: Each a file, a folder of parts or a data frame, or a list of those.
         out: The store. It must not exist.
         label: The column to predict, or several of zeros and ones. It may be left out only with `like`.
         id, src, dst, split: Columns, if their names or places do not say.
         features: The only columns to use. By default all that can be used.
+        exclude: Columns not to use.
+        keep: Columns to use although they give the label away, which is otherwise an error.
         feature_file: A `.npy` file or an array of more features, in the node table's row order.
-        categories, lists: Columns to read as categories, or as lists, whatever they look like.
+        categories, lists, numbers: Columns to read as such, whatever they look like.
         directed: Whether edges run one way only.
         task: binary, multi-class, multi-label or regression, if the label's values do not say.
         positive: Of two classes, the positive one.
+        unlabelled: A value of the label, or a list of them, that marks a node as having none.
         decimal: point or comma, if the numbers do not say.
+        hash_lines: comments or rows, if it is not clear what the lines that start with # are.
         drop_dangling: Whether to leave out an edge to an unknown node, which is otherwise an error.
+        add_missing_nodes: Whether to add such a node instead, with no label and missing features.
         like: A run's folder. The graph is encoded exactly as that run's was.
+        accept_shift: Whether to take columns whose values are far from what that run saw, which is otherwise an error.
         seed: Fixes a split that no column gives.
         memory: Bytes to work in, or a size such as "4GB". Beyond it the work spills to disk beside `out`.
     """
-    from sagehop.graph.tables.database import database
-    from sagehop.graph.tables.importer import Importer, Request
-    from sagehop.graph.tables.labels import TASKS
+    from sagehop.graph.tables.importer import Importer  # it loads Arrow, which training does not need
 
-    for name, value, choices in (("task", task, TASKS), ("decimal", decimal, ("point", "comma"))):
-        if value not in (None, *choices):
-            raise InputError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
-    encoding = None if like is None else _encoding_of(like)
-    if encoding is None and label in (None, "", []):
+    _require_choice("--task", task, TASKS)
+    _require_choice("--decimal", decimal, ("point", "comma"))
+    _require_choice("--hash-lines", hash_lines, ("comments", "rows"))
+    schema = None if like is None else _schema_of(like)
+    if schema is None and label in (None, "", []):
         raise InputError("Name the column to predict with --label, or encode the graph as a run's was with --like.")
-    fixed = {"features": features, "categories": categories, "lists": lists, "task": task, "positive": positive}
-    for name, given in {
-        **fixed,
-        "directed": True if directed and encoding and not encoding["directed"] else None,
-    }.items():
-        if encoding and given is not None:
+    if schema is not None:
+        decided = {
+            "features": features,
+            "exclude": exclude,
+            "keep": keep,
+            "categories": categories,
+            "lists": lists,
+            "numbers": numbers,
+            "task": task,
+            "positive": positive,
+            "directed": True if directed and not schema.directed else None,
+        }
+        for name in (name for name, given in decided.items() if given is not None):
             raise InputError(f"--{name} cannot go with --like: the run decides it.")
     request = Request(
-        edges=edges,
-        nodes=nodes,
-        label=[label] if isinstance(label, str) else _names(label),
+        edges=_sources(edges, "edges"),
+        nodes=_sources(nodes, "nodes"),
+        label=_texts(label),
         id=None if id is None else str(id),
         src=None if src is None else str(src),
         dst=None if dst is None else str(dst),
         split=None if split is None else str(split),
         features=None if features is None else _names(features),
+        exclude=_names(exclude),
+        keep=_names(keep),
         feature_file=feature_file,
         categories=_names(categories),
         lists=_names(lists),
+        numbers=_names(numbers),
         directed=bool(directed),
         task=task,
         positive=positive,
+        unlabelled=_texts(unlabelled),
         decimal=decimal,
+        hash_lines=hash_lines,
         drop_dangling=drop_dangling,
+        add_missing_nodes=add_missing_nodes,
+        like=schema,
+        accept_shift=accept_shift,
         seed=whole(seed, "seed"),
         memory=_bytes(memory),
-        like=encoding,
     )
-    with store.building(as_path(out)) as draft, database(draft.scratch, request.memory // 2) as opened:
-        Importer(request, opened, draft).run()
+    with store.building(as_path(out)) as draft:
+        Importer(request, draft).run()
     return Graph.open(as_path(out))
 
 
@@ -121,18 +148,41 @@ def import_dataset(
     return Graph.open(path)
 
 
-def _encoding_of(run: PathLike) -> dict[str, Any]:
-    if not (folder := as_path(run)).is_dir():
+def _schema_of(run: PathLike) -> Schema:
+    folder = as_path(run)
+    if not folder.is_dir():
         raise InputError(f"--like names {folder}, which is not a run's folder.")
-    if "features" not in (encoding := read_encoding(folder) or {}):
+    encoding = read_encoding(folder) or {}
+    if "features" not in encoding:
         raise InputError(f"{folder} is not a run on imported tables, so there is no encoding to copy.")
-    return encoding
+    try:
+        return Schema.from_json(encoding)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"The encoding in {folder} is damaged: {error}.") from error
+
+
+def _require_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def _sources(tables: Any, name: str) -> list[Any]:
+    sources = list(tables) if isinstance(tables, list | tuple) else [tables]
+    if not sources:
+        raise InputError(f"No table of {name} was given.")
+    return sources
+
+
+def _texts(values: Any) -> list[str]:
+    """One value or several. A frame's columns may be named by numbers."""
+    if values is None:
+        return []
+    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return [text for text in (str(value).strip() for value in several) if text]
 
 
 def _names(names: Names) -> list[str]:
-    """A frame's columns may be named by numbers."""
-    listed = names.split(",") if isinstance(names, str) else [names] if isinstance(names, int) else names or ()
-    return [text for name in listed if (text := str(name).strip())]
+    return _texts(names.split(",") if isinstance(names, str) else names)
 
 
 def _bytes(size: int | str | None) -> int:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from sagehop.graph.encoding import read_encoding, write_encoding
+from sagehop.graph.encoding import HINTS, read_encoding, write_encoding
 from sagehop.runtime import InputError
 from sagehop.runtime.files import atomic, require_vacant
 from sagehop.runtime.manifest import Manifest
@@ -130,7 +130,7 @@ def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None
         else:
             state.update(array.reshape(-1).data)
     if encoding is not None:
-        meaning = {key: value for key, value in encoding.items() if key not in ("names", "decimal")}  # those are hints
+        meaning = {key: value for key, value in encoding.items() if key not in HINTS}
         state.update(json.dumps(meaning, sort_keys=True).encode())
     return state.hexdigest()
 

@@ -1,6 +1,5 @@
 """`predict`: a trained model's answer for each node, by the user's own ids and label values."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -114,8 +113,7 @@ def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike
 def _rows_of(nodes: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarray:
     from sagehop.graph.tables.selection import select_rows
 
-    with tempfile.TemporaryDirectory() as scratch:
-        return select_rows(nodes, ids, Path(scratch), id_name)
+    return select_rows(nodes, ids, id_name)
 
 
 def _batches(

@@ -1,1 +1,1 @@
-"""Users' tables of nodes and edges, into a store. This alone needs DuckDB."""
+"""Users' tables of nodes and edges, into a store. Start at `importer.py`."""

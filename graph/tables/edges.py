@@ -1,60 +1,151 @@
-"""The edge table, from ids to the nodes' numbers."""
+"""The edge tables, from ids to the nodes' numbers."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.edge_sorter import EdgeSorter
-from sagehop.graph.tables import roles
+from sagehop.graph.tables import names
+from sagehop.graph.tables.cells import has
+from sagehop.graph.tables.ends import CHOOSE, find_ends
+from sagehop.graph.tables.ids import UNKNOWN
+from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.nodes import Nodes
-from sagehop.graph.tables.source import Table, shown
+from sagehop.graph.tables.numbers import is_given
+from sagehop.graph.tables.reading import Expected, Rows, Table
+from sagehop.graph.tables.reading.part import Part
+from sagehop.graph.tables.request import Request
 from sagehop.runtime import InputError
 
-BATCH = 1 << 18
-REMEMBERED = 10_000  # unknown ids, among which the first in the file is looked for
+FLOAT = r"^-?\d+(\.0+|(\.\d+)?[eE]\+\d+)$"
 
 
-def read_edges(
-    table: Table, ends: tuple[int, int], nodes: Nodes, sorter: EdgeSorter, drop_dangling: bool
-) -> dict[str, Any]:
-    """Add each edge to `sorter`, and count what became of the rows."""
-    source, target = (roles.id_text(table, end) for end in ends)
-    text = bool(table.separators)
-    filled = f"coalesce({', '.join(f'c{at}' for at in range(len(table.names)))}) IS NOT NULL" if text else "true"
-    comment = "coalesce(c0 LIKE '#%', false)" if text else "false"
-    counts = {"rows": 0, "skipped": 0, "dangling": 0}
-    unknown: set[str] = set()
-    table.database.connection.execute("SET preserve_insertion_order = false")
-    with table.reading():
-        query = f"""
-            SELECT s.node, t.node,
-                   CASE WHEN s.node IS NULL THEN coalesce(a, '') WHEN t.node IS NULL THEN coalesce(b, '') END,
-                   CASE WHEN s.node IS NULL THEN NOT filled OR (remark AND ({ends[0]} = 0 OR t.node IS NULL)) END
-            FROM (SELECT {source} AS a, {target} AS b, {filled} AS filled, {comment} AS remark FROM {table.relation()})
-            LEFT JOIN {nodes.ids} AS s ON a = s.id LEFT JOIN {nodes.ids} AS t ON b = t.id
-        """
-        for batch in table.database.batches(query, BATCH):
-            skipped = pc.sum(batch[3]).as_py() or 0
-            counts["rows"], counts["skipped"] = counts["rows"] + len(batch) - skipped, counts["skipped"] + skipped
-            if batch[2].null_count < len(batch):
-                dangling = batch[2].filter(pc.invert(batch[3].fill_null(False))).drop_null()
-                counts["dangling"] += len(dangling)
-                unknown.update(dangling[: max(0, REMEMBERED - len(unknown))].to_pylist())
-                batch = batch.filter(batch[2].is_null())
-            if drop_dangling or not unknown:
-                sorter.add(batch[0].to_numpy(), batch[1].to_numpy())
-    table.database.connection.execute("SET preserve_insertion_order = true")
+@dataclass
+class RowCounts:
+    """`added` rows became an edge, and `mirrored` counts the further edges of a symmetric matrix."""
 
-    if unknown and (not drop_dangling or counts["dangling"] == counts["rows"]):
-        place, cells = table.where(ends, lambda _, cells: not unknown.isdisjoint(cells))
-        value = next((cell for cell in cells if cell in unknown), min(unknown))
-        fix = (
-            "Check --id, --src and --dst."
-            if counts["dangling"] == counts["rows"]
-            else "--drop-dangling leaves them out."
+    added: int = 0
+    dangling: int = 0
+    mirrored: int = 0
+
+
+class EdgeTable:
+    """One of the request's `edges`. Each has its own columns."""
+
+    def __init__(self, source: Any, request: Request, nodes: Nodes) -> None:
+        expected = Expected(
+            conventions=[names.SOURCE, names.TARGET],
+            given=names.plain_names([request.src, request.dst]),
+            remembered=names.plain_names(map(request.remembered, ("src", "dst"))),
+            ids=nodes.index,
+            ids_in_a_row=2,
+            hash_lines=request.hash_lines,
         )
-        raise InputError(
-            f"{place}: {shown(value)} is not an id in {nodes.table.label}. Edges with an unknown node: "
-            f"{counts['dangling']:,} of {counts['rows']:,}. {fix}"
+        self._expected = expected
+        self._request = request
+        self._nodes = nodes
+        self.table = Table([source], "the edge table", expected)
+        self.ends = find_ends(self.table, request, nodes.index)
+        self.counts = RowCounts()
+        if request.add_missing_nodes:
+            self._refuse_a_doubtful_header()
+
+    def unknown_ids(self) -> Iterator[pa.Array]:
+        """Spelled as the nodes' ids are. One may come again in a later batch."""
+        index = self._nodes.index
+        known = 0
+        for rows in self._rows():
+            for ids in rows.columns:
+                is_unknown = self._find(rows, ids) == UNKNOWN
+                known += int(np.count_nonzero(~is_unknown))
+                unknown = ids.filter(is_unknown).unique()
+                yield index.respelled(unknown.filter(is_given(unknown)))  # NA would become a hub
+        if self.table.counts()["rows"] and not known:
+            raise InputError(
+                f"No edge in {self.table.label} has a node of {self._nodes.table.label}. Check --id, --src and --dst."
+            )
+
+    def add_to(self, sorter: EdgeSorter, directed: bool) -> None:
+        counts, drop_dangling = self.counts, self._request.drop_dangling
+        first_unknown = ""
+        for rows in self._rows():
+            sources, targets = (self._find(rows, ids) for ids in rows.columns)
+            dangles = (sources == UNKNOWN) | (targets == UNKNOWN)
+            if dangles.any():
+                first_unknown = first_unknown or self._unknown_in(rows, int(dangles.argmax()), sources)
+                counts.dangling += int(np.count_nonzero(dangles))
+                sources, targets = sources[~dangles], targets[~dangles]
+            counts.added += len(sources)
+            if counts.dangling and not drop_dangling:
+                continue  # only to count them
+            sorter.add(sources, targets)
+            if rows.part.symmetric and directed:
+                sorter.add(targets, sources)
+                counts.mirrored += int(np.count_nonzero(sources != targets))
+        if counts.dangling and not (drop_dangling and counts.added):
+            raise self._dangling_error(first_unknown)
+        if not counts.added and self._guessed_headers():
+            raise InputError(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
+
+    def _rows(self) -> Iterator[Rows]:
+        """With the ids of the source and of the target."""
+        for rows in self.table.read(self.ends):
+            ends = zip(rows.columns, self.ends, strict=True)
+            yield rows._replace(columns=[self.table.ids_in(cells, end) for cells, end in ends])
+
+    def _find(self, rows: Rows, ids: pa.Array) -> np.ndarray:
+        """A rounded id is no unknown node, to be dropped or added."""
+        index = self._nodes.index
+        nodes = index.find(ids)
+        unknown = np.flatnonzero(nodes == UNKNOWN)
+        if len(unknown) and index.are_integers:
+            for row in unknown[has(index.respelled(ids.take(unknown)), FLOAT)]:
+                raise InputError(
+                    f"{rows.place(row)}: the id {shown(ids[row])} was written as a float, and may have been rounded. "
+                    "Save ids as integers or text."
+                )
+        return nodes
+
+    def _unknown_in(self, rows: Rows, row: int, sources: np.ndarray) -> str:
+        ids = rows.columns[0 if sources[row] == UNKNOWN else 1]
+        return f"{rows.place(row)}: {shown(ids[row].as_py() or '')}"
+
+    def _dangling_error(self, first_unknown: str) -> InputError:
+        counts = self.counts
+        fix = "--drop-dangling leaves such edges out, and --add-missing-nodes adds their nodes, unlabelled."
+        if not counts.added:
+            fix = "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
+        return InputError(
+            f"{first_unknown} is not an id in {self._nodes.table.label}. Edges with an unknown node: "
+            f"{counts.dangling:,} of {counts.dangling + counts.added:,}. {fix}"
         )
-    return counts
+
+    def _guessed_headers(self) -> list[Part]:
+        """The parts whose first row is taken for a header only as it has words that are no nodes."""
+        texts = [part for part in self.table.parts if part.separator and all(part.names)]
+        return [part for part in texts if not self._expected.count_names(part.names)]
+
+    def _refuse_a_doubtful_header(self) -> None:
+        for part in [] if self._nodes.index.are_integers else self._guessed_headers():
+            raise InputError(
+                f"In {part.label}, {listed(part.names)} could be the columns, or an edge between new nodes. "
+                f"{CHOOSE} If it is an edge, add a header."
+            )
+
+
+def missing_nodes(tables: Sequence[EdgeTable]) -> pa.Array:
+    """The ids that only the edges have, sorted."""
+    pieces: list[pa.Array] = [pa.array([], pa.string())]
+    held = 0
+    for table in tables:
+        for ids in table.unknown_ids():
+            pieces.append(ids)
+            held += len(ids)
+            if held > 2 * len(pieces[0]):  # so that memory follows the nodes, and not the edges
+                pieces = [pc.unique(pa.chunked_array(pieces))]
+                held = len(pieces[0])
+    return pc.unique(pa.chunked_array(pieces)).sort()

@@ -1,162 +1,155 @@
-"""Carrying out an encoding. It is the same code for the graph that it was chosen on and for a later one."""
+"""The third stage of an import: from cells to features, by a schema. It serves later tables unchanged."""
 
 import os
-from collections import Counter
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse
+from scipy.sparse import csr_array
 
-from sagehop.graph.tables import lists
-from sagehop.graph.tables.features import Encoding
-from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Style, is_given, mask, numbers, truths, values_of
-from sagehop.graph.tables.source import shown
+from sagehop.graph.tables import lists, schema
+from sagehop.graph.tables.features import MEND
+from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.nodes import CHUNK_BYTES, Column, Selection
+from sagehop.graph.tables.numbers import Notation, are_truth_words, is_given, numbers, truths
+from sagehop.graph.tables.vocabulary import MAX_CATEGORIES, MISSING, UNSEEN, Vocabulary, tally
 from sagehop.runtime import InputError
 from sagehop.runtime.files import as_path
 
 DEGREE_BUCKETS = 16
 LARGEST = float(np.finfo(np.float32).max)
+FEATURE_FILE = "feature-file"  # its name where a column's is asked for
 
 
-def width_of(encoding: Encoding) -> int:
-    if encoding["kind"] == "degree":
-        return 1 + DEGREE_BUCKETS
-    return len(encoding["values"]) if "values" in encoding else encoding.get("width", 1) + encoding.get("flag", 0)
+class Encoder(ABC):
+    """Makes `width` features of each node, and counts the cells that were missing or that the schema lacks.
 
+    Attributes:
+        chunk_rows: The most nodes that it should be given at once.
+    """
 
-class Encoder:
-    """Writes its features for some rows, and counts the cells that were missing or that it had never seen."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding, self.width = encoding, width_of(encoding)
+    def __init__(self, feature: schema.Feature, width: int, chunk_rows: int) -> None:
+        self.feature = feature
+        self.name = feature.column or FEATURE_FILE
+        self.width = width
+        self.chunk_rows = chunk_rows
         self.missing = self.unseen = 0
 
-    def fill(self, out: np.ndarray, start: int, group: int) -> None:
-        """`out` is zeros, for the rows from `start` on, which lie in one group."""
-        raise NotImplementedError
-
-    def sparse(self, count: int, start: int, group: int) -> scipy.sparse.csr_array:
-        """The same, for `count` rows."""
-        self.fill(out := np.zeros((count, self.width), np.float32), start, group)
-        return scipy.sparse.csr_array(out)
+    @abstractmethod
+    def encode(self, nodes: slice) -> np.ndarray | csr_array:
+        """Call it once for each node, as it counts."""
 
     def most_nonzeros(self, nodes: int) -> int:
         return nodes * self.width
 
 
-class ColumnEncoder(Encoder):
-    def __init__(self, encoding: Encoding, column: Column, counts: Counter[str], style: Style) -> None:
-        super().__init__(encoding)
-        self._column, self._held, self._mark = column, (-1, None), None  # type: ignore[var-annotated]
-        self._values, self._separator = pa.array(encoding.get("values", []), pa.string()), encoding.get("separator")
-        kind, text = encoding["kind"], pa.types.is_string(column.kind)
-        if pa.types.is_list(column.kind) and kind not in ("tokens", "embedding"):
-            raise InputError(f"The column {shown(column.name)} holds lists, but it is encoded as a {kind}.")
-        if kind in ("number", "boolean") and text and not (kind == "boolean" and counts["truth"] == counts["given"]):
-            self._mark = style.mark(column, counts)
-        if kind in ("tokens", "embedding") and text:
-            found = lists.shape_of(cells for _, cells in column.chunks())
-            # Tokens keep the run's separator, as another may be inside one. Only brackets say otherwise.
-            inside = found.separator and mask(pc.match_substring(self._values, found.separator)).any()
-            unknown = self._separator is None and found.separator != " "
-            if kind == "embedding" or (not inside and (found.bracketed or unknown)):
-                self._separator = found.separator
+class NumericEncoder(Encoder):
+    """`size` numbers for each node. A missing one becomes the mean, and with `flag` one more feature marks that."""
 
-    def sparse(self, count: int, start: int, group: int) -> scipy.sparse.csr_array:
-        if "values" not in self.encoding:
-            return super().sparse(count, start, group)
-        ones = self._ones(self._cells(count, start, group))
-        return scipy.sparse.csr_array((np.ones(len(ones[0]), bool), ones), (count, self.width)).astype(np.float32)
+    def __init__(self, feature: schema.Feature, size: int, chunk_rows: int, flag: bool = False) -> None:
+        super().__init__(feature, size + flag, chunk_rows)
+        self.size = size
+        self._flag = flag
 
-    def most_nonzeros(self, nodes: int) -> int:
-        if self.encoding["kind"] == "tokens":
-            return sum(len(lists.items(cells, self._separator).values) for _, cells in self._column.chunks())
-        return nodes if self.encoding["kind"] == "category" else super().most_nonzeros(nodes)
+    @abstractmethod
+    def values(self, nodes: Selection) -> np.ndarray:
+        """(nodes, size) in the user's units, with NaN for a missing one. All fit in float32."""
 
-    def _cells(self, count: int, start: int, group: int) -> pa.Array:
-        if self._held[0] != group:
-            self._held = group, self._column.chunk(group)
-        return self._held[1].slice(start - self._column.nodes.starts[group], count)  # type: ignore[attr-defined]
+    def encode(self, nodes: slice) -> np.ndarray:
+        values = self._scaled(self.values(nodes))
+        is_missing = np.isnan(values)
+        self.missing += int(is_missing.any(1).sum())
+        filled = np.where(is_missing, 0, values)
+        return np.column_stack([filled, is_missing.all(1)]) if self._flag else filled
 
-    def _ones(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column of each category or token."""
-        single = self.encoding["kind"] == "category"
-        values, rows = (cells, np.arange(len(cells))) if single else lists.items(cells, self._separator)[:2]
-        places = pc.index_in(values := values.cast(pa.string()), self._values)
-        if places.null_count > values.null_count:  # a later table may spell 1 as 1.0, or True as true
-            known_values = pa.array(values_of(self._values), from_pandas=True)
-            alike = pc.index_in(pa.array(values_of(values), from_pandas=True), known_values, skip_nulls=True)
-            places = pc.coalesce(places, alike)
-        self.missing += cells.null_count
-        self.unseen += places.null_count - values.null_count
-        return rows[mask(places.is_valid())], places.drop_null().to_numpy()
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return values
 
-    def fill(self, out: np.ndarray, start: int, group: int) -> None:
-        cells, kind = self._cells(len(out), start, group), self.encoding["kind"]
-        if "values" in self.encoding:
-            out[self._ones(cells)] = 1
-            return
-        values = self._vectors(cells) if kind == "embedding" else self._scalars(cells)[:, None]
-        if (np.abs(values) > LARGEST).any():
-            self._refuse(self._too_large, "is infinite or too large for float32")
-        missing = np.isnan(values)
-        out[:, : values.shape[1]] = np.where(missing, 0, values)
-        if self.encoding["flag"]:
-            out[:, -1] = missing.all(1)
-        self.missing += int(missing.any(1).sum())
 
-    def _scalars(self, cells: pa.Array) -> np.ndarray:
-        words = self._mark is None and pa.types.is_string(cells.type)
-        values = truths(cells) if words else numbers(cells, self._mark or "point")
+class ScalarEncoder(NumericEncoder):
+    def __init__(self, feature: schema.Number | schema.Boolean, column: Column, notation: Notation) -> None:
+        super().__init__(feature, 1, column.chunk_rows, feature.flag)
+        self._column = column
+        self._mean = feature.mean if isinstance(feature, schema.Number) else 0.0
+        self._scale = feature.scale if isinstance(feature, schema.Number) else 1.0
+        could_be_words = isinstance(feature, schema.Boolean) and column.is_text and not notation.survey(column).numbers
+        self._in_words = could_be_words and are_truth_words(tally(column.chunks(), 100))
+        self._mark = notation.mark(column, MEND) if column.is_text and not self._in_words else "point"
+
+    def values(self, nodes: Selection) -> np.ndarray:
+        values = self._parsed(self._column.read(nodes))
+        if self._too_large(values).any():
+            too_large = self._too_large(self._column.map(self._parsed))
+            self._column.refuse(too_large, "is infinite or too large for float32")
+        return values[:, None]
+
+    def _parsed(self, cells: pa.Array) -> np.ndarray:
+        return truths(cells) if self._in_words else numbers(cells, self._mark)
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            scaled = (values - self.encoding.get("mean", 0)) / self.encoding.get("scale", 1)
-        return np.where(np.abs(values) > LARGEST, np.inf, scaled)
+            return (values - self._mean) / self._scale
 
-    def _vectors(self, cells: pa.Array) -> np.ndarray:
-        width = self.encoding["width"]
-        if self._misshapen(cells).any():
-            self._refuse(self._misshapen, f"is not a list of {width} numbers, as the column's others are")
-        values, _, lengths = self._items(cells)
-        vectors = np.full((len(cells), width), np.nan)
-        vectors[lengths > 0] = numbers(values).reshape(-1, width)
+    def _too_large(self, values: np.ndarray) -> np.ndarray:
+        return (np.abs(values) > LARGEST) | (np.abs(self._scaled(values)) > LARGEST)
+
+
+class EmbeddingEncoder(NumericEncoder):
+    def __init__(self, feature: schema.Embedding, column: Column) -> None:
+        super().__init__(feature, feature.width, column.chunk_rows, feature.flag)
+        self._column = column
+        self._separator = lists.shape_of(column).separator if column.is_text else None
+
+    def values(self, nodes: Selection) -> np.ndarray:
+        items = lists.vector_items(self._column.read(nodes), self._separator)
+        parsed = numbers(items.values)
+        if self._faulty(items, parsed).any():
+            faulty = self._column.map(self._faulty_cells)
+            self._column.refuse(faulty, f"is not a list of {self.size} numbers within float32, as the others are")
+        vectors = np.full((len(items.lengths), self.size), np.nan)
+        vectors[items.lengths > 0] = parsed.reshape(-1, self.size)
         return vectors
 
-    def _items(self, cells: pa.Array) -> lists.Items:
-        given = pc.if_else(is_given(cells), cells, None) if pa.types.is_string(cells.type) else cells
-        return lists.items(given, self._separator)
+    def _faulty(self, items: lists.Items, parsed: np.ndarray) -> np.ndarray:
+        is_faulty = (items.lengths > 0) & (items.lengths != self.size)
+        is_faulty[items.rows[np.abs(parsed) > LARGEST]] = True
+        if pa.types.is_string(items.values.type) and np.isnan(parsed).any():
+            is_faulty[items.rows[np.isnan(parsed) & is_given(items.values)]] = True
+        return is_faulty
 
-    def _misshapen(self, cells: pa.Array) -> np.ndarray:
-        values, rows, lengths = self._items(cells)
-        bad = (lengths > 0) & (lengths != self.encoding["width"])
-        if pa.types.is_string(values.type) and (unread := np.isnan(numbers(values))).any():
-            bad[rows[unread & is_given(values)]] = True
-        return bad
-
-    def _too_large(self, cells: pa.Array) -> np.ndarray:
-        values = self._vectors(cells) if self.encoding["kind"] == "embedding" else self._scalars(cells)[:, None]
-        return (np.abs(values) > LARGEST).any(1)
-
-    def _refuse(self, test: Any, problem: str) -> None:
-        self._column.refuse(((start, cells, test(cells)) for start, cells in self._column.chunks()), problem)
+    def _faulty_cells(self, cells: pa.Array) -> np.ndarray:
+        items = lists.vector_items(cells, self._separator)
+        return self._faulty(items, numbers(items.values))
 
 
-class ArrayEncoder(Encoder):
-    """A `.npy` file or an array, with a row for each node. Its values are kept as they are, but NaN becomes 0."""
+class ArrayEncoder(NumericEncoder):
+    """A `.npy` file or an array, with a row for each of the `listed` nodes. Added nodes have missing values."""
 
-    def __init__(self, source: Any, count: int) -> None:
+    def __init__(self, source: Any, listed: int) -> None:
         on_disk = isinstance(source, str | os.PathLike)
         self._source = source if on_disk else np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
         self._label = str(source) if on_disk else "The feature array"
-        shape, dtype = (array := self._open()).shape, array.dtype
-        if dtype.kind not in "biuf" or len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
+        array = self._open()
+        if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or len(array) != listed or not array.size:
             raise InputError(
-                f"{self._label} must hold a row of numbers for each of the {count:,} nodes, but is {dtype} of {shape}."
+                f"{self._label} must hold a row of numbers for each of the {listed:,} nodes, but is {array.dtype} of "
+                f"{array.shape}."
             )
-        super().__init__({"column": None, "kind": "file", "width": shape[1] if len(shape) == 2 else 1})
+        width = array.size // listed
+        super().__init__(schema.File(width=width), width, chunk_rows=1 + CHUNK_BYTES // (4 * width))
+
+    def values(self, nodes: Selection) -> np.ndarray:
+        rows = np.arange(nodes.start, nodes.stop) if isinstance(nodes, slice) else nodes
+        array = self._open()
+        listed = rows[rows < len(array)]
+        values = np.full((len(rows), self.size), np.nan, np.float32)
+        with np.errstate(over="ignore"):
+            values[: len(listed)] = array[listed].reshape(-1, self.size)
+        for row, place in np.argwhere(np.isinf(values)):
+            raise InputError(f"{self._label}: [{rows[row]}, {place}] is infinite or too large for float32.")
+        return values
 
     def _open(self) -> np.ndarray:
         """Afresh for each piece, so that the pages of a file do not add up in memory."""
@@ -167,24 +160,75 @@ class ArrayEncoder(Encoder):
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {Path(self._source)} as a .npy file of numbers: {error}") from error
 
-    def fill(self, out: np.ndarray, start: int, group: int) -> None:
-        with np.errstate(over="ignore"):
-            out[:] = self._open()[start : start + len(out)].reshape(out.shape)
-        if np.isinf(out).any():
-            row, column = np.argwhere(np.isinf(out))[0]
-            raise InputError(f"{self._label}: [{start + row}, {column}] is infinite or too large for float32.")
-        self.missing += int((missing := np.isnan(out)).any(1).sum())
-        out[missing] = 0
+
+class OneHotEncoder(Encoder):
+    """A one for the node's category, or for each of its tokens."""
+
+    def __init__(self, feature: schema.Category | schema.Tokens, column: Column) -> None:
+        super().__init__(feature, len(feature.values), column.chunk_rows)
+        self._column = column
+        self._separator = _token_separator(feature, column) if isinstance(feature, schema.Tokens) else None
+        found = tally((self._items(cells)[0] for cells in column.chunks()), 2 * MAX_CATEGORIES)
+        self._vocabulary = Vocabulary(feature.values, found)
+
+    def places(self, nodes: Selection) -> tuple[np.ndarray, np.ndarray]:
+        """The row among `nodes` of each value, and its place in the vocabulary or UNSEEN."""
+        values, rows = self._items(self._column.read(nodes))
+        places = self._vocabulary.find(values)
+        return rows[places != MISSING], places[places != MISSING]
+
+    def encode(self, nodes: slice) -> csr_array:
+        rows, places = self.places(nodes)
+        is_known = places != UNSEEN
+        self.missing += self._column.cells[nodes].null_count
+        self.unseen += int(np.count_nonzero(~is_known))
+        return self.ones(rows[is_known], places[is_known], nodes.stop - nodes.start)
+
+    def ones(self, rows: np.ndarray, places: np.ndarray, count: int) -> csr_array:
+        return csr_array((np.ones(len(rows), bool), (rows, places)), (count, self.width)).astype(np.float32)
+
+    def most_nonzeros(self, nodes: int) -> int:
+        return sum(len(self._items(cells)[0]) for cells in self._column.chunks())
+
+    def _items(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """The values, and the row of each."""
+        if isinstance(self.feature, schema.Category):
+            return cells, np.arange(len(cells))
+        return lists.items(cells, self._separator)[:2]
 
 
 class DegreeEncoder(Encoder):
     """The standardised logarithm of a node's degree, and which power of two it has reached."""
 
-    def __init__(self, encoding: Encoding, degree: np.ndarray) -> None:
-        super().__init__(encoding)
+    def __init__(self, feature: schema.Degree, degree: np.ndarray) -> None:
+        super().__init__(feature, 1 + DEGREE_BUCKETS, len(degree))
+        self._mean, self._scale = feature.mean, feature.scale
         self._degree = degree
 
-    def fill(self, out: np.ndarray, start: int, group: int) -> None:
-        logarithm = np.log2(1 + self._degree[start : start + len(out)])
-        out[:, 0] = (logarithm - self.encoding["mean"]) / self.encoding["scale"]
+    def encode(self, nodes: slice) -> np.ndarray:
+        logarithm = np.log2(1 + self._degree[nodes])
+        out = np.zeros((len(logarithm), self.width), np.float32)
+        out[:, 0] = (logarithm - self._mean) / self._scale
         out[np.arange(len(out)), 1 + np.minimum(logarithm.astype(int), DEGREE_BUCKETS - 1)] = 1
+        return out
+
+
+def column_encoder(feature: schema.Feature, column: Column, notation: Notation) -> Encoder:
+    if column.holds_lists and not isinstance(feature, schema.Tokens | schema.Embedding):
+        raise InputError(f"The column {shown(column.name)} holds lists, but it is encoded as a {feature.kind}.")
+    if isinstance(feature, schema.Number | schema.Boolean):
+        return ScalarEncoder(feature, column, notation)
+    if isinstance(feature, schema.Embedding):
+        return EmbeddingEncoder(feature, column)
+    assert isinstance(feature, schema.Category | schema.Tokens)
+    return OneHotEncoder(feature, column)
+
+
+def _token_separator(feature: schema.Tokens, column: Column) -> str | None:
+    """Tokens keep the run's separator, as another may be inside one. Only brackets say otherwise."""
+    if not column.is_text:
+        return feature.separator
+    shape = lists.shape_of(column)
+    is_inside = shape.separator and any(shape.separator in value for value in feature.values)
+    is_first_seen = feature.separator is None and shape.separator != " "
+    return shape.separator if not is_inside and (shape.bracketed or is_first_seen) else feature.separator

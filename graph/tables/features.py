@@ -1,170 +1,193 @@
-"""Deciding how each column becomes features. The decision is plain data, which `encoders` carries out.
-
-Every encoding has a `column` and a `kind`:
-
-    number     mean, scale; flag (whether a second feature marks a missing cell)
-    boolean    flag
-    category   values
-    tokens     values, separator
-    embedding  width, separator; flag
-"""
+"""Proposing what kind of feature each column is. It follows from the bulk of the cells, never from a few odd ones."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables import lists
+from sagehop.graph.tables import lists, vocabulary
+from sagehop.graph.tables.cells import MISSING_WORDS, has, is_few
+from sagehop.graph.tables.ids import text_hashes
+from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Style, has, is_numeric, numbers, truths
-from sagehop.graph.tables.source import shown
+from sagehop.graph.tables.numbers import (
+    TRUTH_PAIRS,
+    ZERO_LED,
+    Notation,
+    are_truth_words,
+    is_given,
+    numbers,
+    truths,
+)
+from sagehop.graph.tables.schema import Boolean, Category, Embedding, Feature, Number, Tokens
+from sagehop.graph.tables.vocabulary import FEW_VALUES
 from sagehop.runtime import InputError
 
-MAX_CATEGORIES = 50_000  # in one column, for tokens too
-FEW = 20  # so few distinct values are categories, even if each is in one row
-INTEGER = r"^-?\d+$"
-
-Encoding = dict[str, Any]
+MEND = "Mend or empty them, or name the column in --categories."
 
 
 class LeftOut(Exception):
     """Why a column gives no features."""
 
 
-class Moments:
-    """The mean and deviation of values that come in chunks, taken about the first so that large ones stay exact."""
-
-    def __init__(self) -> None:
-        self._count, self._origin, self._sum, self._squares = 0, 0.0, 0.0, 0.0
-
-    def add(self, values: np.ndarray) -> "Moments":
-        values = values[~np.isnan(values)]
-        self._origin = self._origin if self._count or not len(values) else float(values[0])
-        self._count += len(values)
-        self._sum += float((values - self._origin).sum())
-        with np.errstate(over="ignore"):
-            self._squares += float(np.square(values - self._origin).sum())
-        return self
-
-    def encoding(self) -> Encoding:
-        shift = self._sum / max(1, self._count)
-        variance = self._squares / max(1, self._count) - shift * shift
-        return {"mean": self._origin + shift, "scale": variance**0.5 if variance > 0 else 1.0}
-
-
-def choose(column: Column, counts: Counter[str], style: Style, train: np.ndarray, forced: str | None) -> Encoding:
-    """`counts` is the survey of a column of text, `train` a mask of the nodes, and `forced` category or tokens."""
-    if pa.types.is_list(column.kind):
+def propose_feature(column: Column, notation: Notation, train: np.ndarray, asked: str | None) -> Feature:
+    """`train` is a mask of the nodes, and `asked` is categories, lists or numbers if that flag names the column."""
+    if column.holds_lists:
         return _list(column, None)
-    if forced == "category":
-        return {"kind": "category", "values": _vocabulary(column, tally(cells for _, cells in column.chunks()))}
-    if not pa.types.is_string(column.kind):
-        return _list(column, None) if forced else _number(column, "point", train)
-    if not forced:
-        if counts["given"] == counts["truth"] > 0:
-            return _number(column, None, train)
-        if counts["zero-led"] and not counts["point"] and not counts["comma"]:  # codes, such as 02134
-            return _categories(column, tally(cells for _, cells in column.chunks()))
-        if counts["number"] == counts["given"]:
-            return _number(column, style.mark(column, counts), train)
-        if 2 * counts["date"] > counts["given"]:
-            raise LeftOut("it holds dates; turn them into numbers to use them")
-    shape = lists.shape_of(cells for _, cells in column.chunks())
-    if forced or shape.bracketed or (shape.separator in ("|", ";") and not is_numeric(counts)):
+    if asked == "categories":
+        return Category(column=column.name, values=_sorted_values(column, _tally(column)))
+    if asked == "lists":
+        return _list(column, lists.shape_of(column).separator if column.is_text else None)
+    survey = notation.survey(column)
+    if asked == "numbers":
+        return _number(column, notation, train)
+    if column.is_categorical and (survey.most_are_numbers or not column.is_text):
+        return _category(column, _tally(column), is_declared=True)
+    if survey.all_are_numbers and not _holds_codes(column, notation):
+        return _number(column, notation, train)
+    if 2 * survey.dates > survey.given:
+        raise LeftOut("it holds dates; turn them into numbers to use them")
+    return _from_text(column, notation, train)
+
+
+def moments(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation, or 1 for none. They are taken about the first value, so large ones stay exact."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0, 1.0
+    offsets = values - values[0]
+    shift = float(offsets.sum()) / len(values)
+    with np.errstate(over="ignore"):
+        variance = float(np.square(offsets).sum()) / len(values) - shift * shift
+    return float(values[0]) + shift, variance**0.5 if variance > 0 else 1.0
+
+
+def odd_among_truths(values: Counter[str]) -> list[str]:
+    """The values besides a pair such as yes and no, if both of that pair are there."""
+    lower = {value.lower() for value in values}
+    for pair in TRUTH_PAIRS:
+        if lower >= set(pair):
+            return [value for value in values if value.lower() not in pair]
+    return []
+
+
+def _from_text(column: Column, notation: Notation, train: np.ndarray) -> Feature:
+    values = _tally(column)
+    if are_truth_words(values) and len({value.lower() for value in values} & set(MISSING_WORDS)) <= 1:
+        return _scalar(column, column.map(truths), train)
+    odd = [value for value in odd_among_truths(values) if value.lower() not in MISSING_WORDS]
+    if odd and is_few(sum(values[value] for value in odd), values.total()):
+        is_odd = column.map(lambda cells: pc.is_in(cells, pa.array(odd)).to_numpy(zero_copy_only=False))
+        column.refuse(is_odd, "is not true or false, as the column's others are", MEND)
+    if _holds_codes(column, notation):
+        return _category(column, values)
+    shape = lists.shape_of(column)
+    if shape.bracketed:
         return _list(column, shape.separator)
-    several = shape.separator and counts["number"] < counts["given"] and _all_numbers(column, shape.separator)
-    if several and (shape.separator == " " or not counts["comma"] or counts["number"] < counts["given"] / 2):
-        return _list(column, shape.separator)
-    if is_numeric(counts):
-        return _number(column, style.mark(column, counts), train)
-    values = tally(cells for _, cells in column.chunks())
-    if shape.separator and _mostly_distinct(column, values):
-        words = tally(lists.items(cells, shape.separator).values for _, cells in column.chunks())
-        if len(words) <= min(MAX_CATEGORIES, words.total() / 5):
-            return _list(column, shape.separator)
-    return _categories(column, values)
+    for separator in shape.separators:
+        if _holds_lists_of_numbers(column, notation, separator):
+            return _list(column, separator)
+    if notation.survey(column).most_are_numbers:
+        return _number(column, notation, train)
+    for separator in shape.separators:
+        if _holds_lists_of_words(column, values, shape, separator):
+            return _list(column, separator)
+    return _category(column, values)
 
 
-def tally(chunks: Iterable[pa.Array], limit: int = MAX_CATEGORIES) -> Counter[str]:
-    """How often each value occurs, as text. It stops once there are more than `limit`."""
-    counts: Counter[str] = Counter()
-    for cells in chunks:
-        found = pc.value_counts(cells.drop_null())[: limit + 1]
-        counts.update(dict(zip(found.field(0).cast(pa.string()).to_pylist(), found.field(1).to_pylist(), strict=True)))
-        if len(counts) > limit:
-            break
-    return counts
+def _holds_codes(column: Column, notation: Notation) -> bool:
+    """Such as 02134. A few leading zeros show nothing, unless they bring their cells to the width of all others."""
+    survey = notation.survey(column)
+    if not survey.zero_led_integers or not survey.most_are_numbers:
+        return False
+    if not is_few(survey.zero_led, survey.given):
+        return True
+    widths = column.map(lambda cells: pc.binary_length(cells.filter(is_given(cells))).to_numpy())
+    if widths.min() == widths.max():
+        zero_led = column.map(lambda cells: has(cells, ZERO_LED))
+        column.refuse(zero_led, "may be a code or a number", "Name the column in --categories or in --numbers.")
+    return False
 
 
-def _number(column: Column, mark: str | None, train: np.ndarray) -> Encoding:
-    """With no `mark`, the cells are words of truth."""
-    moments, seen, missing = Moments(), set(), False
-    for start, cells in column.chunks():
-        values = truths(cells) if mark is None else numbers(cells, mark)
-        given = values[~np.isnan(values)]
-        missing |= len(given) < len(values)
-        seen.update([given.min(), given.max()] if len(given) else [])
-        seen.update([0.5] if ((given != 0) & (given != 1)).any() and len(seen) > 1 else [])
-        moments.add(np.where(np.isinf(values), np.nan, values)[train[start : start + len(values)]])
-    if len(seen) + missing < 2:
-        raise LeftOut("every node has the same value" if seen else "it is empty")
-    if seen <= {0, 1}:
-        return {"kind": "boolean", "flag": missing}
-    return {"kind": "number", **moments.encoding(), "flag": missing}
+def _holds_lists_of_numbers(column: Column, notation: Notation, separator: str) -> bool:
+    survey = notation.survey(column)
+    if separator == "," and survey.commas and survey.most_are_numbers:
+        return False
+    with_words = 0
+    for cells in column.chunks():
+        values, rows, _ = lists.items(cells, separator)
+        with_words += len(np.unique(rows[np.isnan(numbers(values)) & is_given(values)]))
+        if not is_few(with_words, survey.given):
+            return False
+    return not is_few(survey.given - survey.numbers - with_words, survey.given)
+
+
+def _holds_lists_of_words(column: Column, values: Counter[str], shape: lists.Shape, separator: str) -> bool:
+    """The items of lists come again and again, where those of titles and names do not."""
+    is_list_mark = separator in lists.LIST_MARKS
+    if not (lists.share_items(values, separator) if is_list_mark else _mostly_distinct(column, values)):
+        return False
+    words = vocabulary.tally(lists.all_items(column, separator), vocabulary.MAX_CATEGORIES)
+    if len(words) > vocabulary.MAX_CATEGORIES:
+        return is_list_mark and 2 * shape.counts[separator] > shape.given
+    return len(words) <= (max(FEW_VALUES, words.total() / 2) if is_list_mark else words.total() / 5)
+
+
+def _number(column: Column, notation: Notation, train: np.ndarray) -> Feature:
+    mark = notation.mark(column, MEND) if column.is_text else "point"
+    return _scalar(column, column.map(lambda cells: numbers(cells, mark)), train)
+
+
+def _scalar(column: Column, values: np.ndarray, train: np.ndarray) -> Feature:
+    given = values[~np.isnan(values)]
+    flag = len(given) < len(values)
+    if not len(given):
+        raise LeftOut("it is empty")
+    if given.min() == given.max() and not flag:
+        raise LeftOut("every node has the same value")
+    if np.all((given == 0) | (given == 1)):
+        return Boolean(column=column.name, flag=flag)
+    mean, scale = moments(values[train])
+    return Number(column=column.name, mean=mean, scale=scale, flag=flag)
+
+
+def _category(column: Column, values: Counter[str], is_declared: bool = False) -> Feature:
+    if not is_declared and _mostly_distinct(column, values):
+        raise LeftOut("most of its values occur once, as names and free text do")
+    if not values:
+        raise LeftOut("it is empty")
+    if len(values) == 1 and values.total() == len(column.cells):
+        raise LeftOut("every node has the same value")
+    return Category(column=column.name, values=_sorted_values(column, values))
+
+
+def _list(column: Column, separator: str | None) -> Feature:
+    width = lists.vector_width(column, separator)
+    if width:
+        flag = bool(column.map(lambda cells: lists.vector_items(cells, separator).lengths <= 0).any())
+        return Embedding(column=column.name, width=width, separator=separator, flag=flag)
+    words = vocabulary.tally(lists.all_items(column, separator), vocabulary.MAX_CATEGORIES)
+    if not words:
+        raise LeftOut("it is empty")
+    return Tokens(column=column.name, values=_sorted_values(column, words), separator=separator)
+
+
+def _tally(column: Column) -> Counter[str]:
+    return vocabulary.tally(column.chunks(), vocabulary.MAX_CATEGORIES)
 
 
 def _mostly_distinct(column: Column, values: Counter[str]) -> bool:
-    if len(values) <= MAX_CATEGORIES:
-        return len(values) > max(FEW, values.total() / 2)
-    given = sum(len(cells) - cells.null_count for _, cells in column.chunks())
-    return column.nodes.count_distinct(column.index) > given / 2
+    if len(values) <= vocabulary.MAX_CATEGORIES:
+        return len(values) > max(FEW_VALUES, values.total() / 2)
+    hashes = column.map(lambda cells: text_hashes(cells.drop_null()))
+    return len(np.unique(hashes)) > len(hashes) / 2
 
 
-def _categories(column: Column, values: Counter[str]) -> Encoding:
-    if _mostly_distinct(column, values):
-        raise LeftOut("most of its values occur once, as names and free text do")
-    if len(values) + (values.total() < column.nodes.count) < 2:
-        raise LeftOut("every node has the same value" if values else "it is empty")
-    return {"kind": "category", "values": _vocabulary(column, values)}
-
-
-def _vocabulary(column: Column, values: Counter[str]) -> list[str]:
-    if len(values) > MAX_CATEGORIES:
+def _sorted_values(column: Column, values: Counter[str]) -> list[str]:
+    if len(values) > vocabulary.MAX_CATEGORIES:
         raise InputError(
-            f"The column {shown(column.name)} has over {MAX_CATEGORIES:,} distinct values, which is the limit. "
-            "Group them, or leave the column out with --features."
+            f"The column {shown(column.name)} has over {vocabulary.MAX_CATEGORIES:,} distinct values, which is the "
+            "limit. Group them, or leave the column out with --exclude."
         )
     return sorted(values)
-
-
-def _all_numbers(column: Column, separator: str | None) -> bool:
-    return all(not np.isnan(numbers(lists.items(cells, separator).values)).any() for _, cells in column.chunks())
-
-
-def vector_width(column: Column, separator: str | None) -> int | None:
-    """The length of the lists if they are vectors: of fractions, or all alike in length with only zeros and ones."""
-    lengths: Counter[int] = Counter()
-    fractions = total = 0
-    bits = True
-    for _, cells in column.chunks():
-        values, _, sizes = lists.items(cells, separator)
-        parsed = numbers(values)
-        lengths.update(sizes[sizes > 0].tolist())
-        bits &= bool(np.isin(parsed, (0, 1)).all())
-        written = ~has(values, INTEGER) if pa.types.is_string(values.type) else pa.types.is_floating(values.type)
-        fractions += int(np.count_nonzero(written & ~np.isnan(parsed)))
-        total += int(np.count_nonzero(np.isnan(parsed))) if pa.types.is_string(values.type) else 0
-    width = lengths.most_common(1)[0][0] if lengths else 0
-    return width if fractions > total or (bits and len(lengths) == 1 and width > 1) else None
-
-
-def _list(column: Column, separator: str | None) -> Encoding:
-    if width := vector_width(column, separator):
-        missing = any((lists.items(cells, separator).lengths <= 0).any() for _, cells in column.chunks())
-        return {"kind": "embedding", "width": width, "separator": separator, "flag": bool(missing)}
-    if not (words := tally(lists.items(cells, separator).values for _, cells in column.chunks())):
-        raise LeftOut("it is empty")
-    return {"kind": "tokens", "values": _vocabulary(column, words), "separator": separator}

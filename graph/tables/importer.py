@@ -1,249 +1,220 @@
-"""One import, from finding the columns to the audit."""
+"""One import, in three stages: read the rows, propose a schema or take a run's, and encode by it."""
 
-import functools
-from collections import Counter
-from dataclasses import dataclass
+import shlex
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sagehop.graph import store
-from sagehop.graph.checks import UNLABELLED
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter
-from sagehop.graph.tables import features, leaks, roles, split
-from sagehop.graph.tables.database import Database
-from sagehop.graph.tables.dialect import Expected
-from sagehop.graph.tables.edges import read_edges
-from sagehop.graph.tables.encoders import ArrayEncoder, ColumnEncoder, DegreeEncoder, Encoder
+from sagehop.graph.tables import auditing, encoders, features, labels, roles, split, targets
+from sagehop.graph.tables.edges import EdgeTable, missing_nodes
+from sagehop.graph.tables.encoders import Encoder
 from sagehop.graph.tables.feature_files import write_features
-from sagehop.graph.tables.labels import LabelReader
-from sagehop.graph.tables.nodes import Nodes, is_usable
-from sagehop.graph.tables.numbers import Style, survey
-from sagehop.graph.tables.source import Table, is_text, shown
+from sagehop.graph.tables.leaks import find_leaks
+from sagehop.graph.tables.names import listed, shown
+from sagehop.graph.tables.nodes import Column, Nodes
+from sagehop.graph.tables.numbers import Notation
+from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.schema import Degree, File, Label, Schema
+from sagehop.graph.tables.shift import ShiftFinder
 from sagehop.runtime import InputError
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `import_tables`, checked. `like` is a run's encoding."""
-
-    edges: Any
-    nodes: Any
-    label: list[str]
-    id: str | None
-    src: str | None
-    dst: str | None
-    split: str | None
-    features: list[str] | None
-    feature_file: Any
-    categories: list[str]
-    lists: list[str]
-    directed: bool
-    task: str | None
-    positive: Any
-    decimal: str | None
-    drop_dangling: bool
-    seed: int
-    memory: int
-    like: dict[str, Any] | None
-
-
 class Importer:
-    """Each step leaves its part of the store in the draft, and its part of the audit."""
+    """Making one reads the node table and the top of each edge table. `run` does the rest."""
 
-    def __init__(self, request: Request, database: Database, draft: store.Draft) -> None:
-        self._request, self._database, self._draft, self._like = request, database, draft, request.like
-        self._audit: dict[str, Any] = {"left_out": {}}
+    def __init__(self, request: Request, draft: store.Draft) -> None:
+        self._request = request
+        self._draft = draft
+        self._like = request.like
+        self._table = roles.open_node_table(request)
+        self._roles = roles.assign(self._table, request)
+        self._left_out = dict(self._roles.left_out)
+        self._nodes = Nodes(self._table, self._roles.id, self._roles.to_read(), draft.scratch)
+        self._edge_tables = [EdgeTable(source, request, self._nodes) for source in request.edges]
+        if request.add_missing_nodes:
+            self._nodes.add(missing_nodes(self._edge_tables))
+        self._directed = self._like.directed if self._like else request.directed
+        self._unlabelled = request.unlabelled or (self._like.unlabelled if self._like else [])
 
     def run(self) -> None:
-        request, like = self._request, self._like
-        self._read_nodes()
-        label, y, parts = self._read_labels()
-        directed = like["directed"] if like else request.directed
-        encoders = self._column_encoders(parts == split.TRAIN)
-        counts, columns = self._read_edges(directed)
-        if not encoders:
-            moments = features.Moments().add(np.log2(1.0 + counts.degree[parts == split.TRAIN]))
-            degree = like["features"][0] if like else {"column": None, "kind": "degree", **moments.encoding()}
-            encoders = [DegreeEncoder(degree, counts.degree)]
-        rows = leaks.sample_rows(split.labelled(y), self._hashes, sum(encoder.width for encoder in encoders))
-        self._audit["features"] = write_features(self._draft, self._nodes, encoders, rows, y[rows], request.memory)
-        self._draft.save(y=y, **{name: np.flatnonzero(parts == part) for part, name in enumerate(split.NAMES)})
-        found = {"id": self._nodes.table.names[self._id], **columns}
-        encoding = {"directed": directed, "label": label, "features": [encoder.encoding for encoder in encoders]}
-        self._draft.encoding, self._draft.audit = (
-            like or {**encoding, "names": found, "decimal": self._style.used},
-            self._audit,
-        )
-
-    def _remembered(self, table: Table, role: str) -> str | None:
-        """The column that had this role in the run's own tables, if this table has it too."""
-        name = self._like and self._like["names"][role]
-        return name if name and roles.matching(table, name) else None
-
-    def _read_nodes(self) -> None:
-        request, like = self._request, self._like
-        labels = request.label or (like["label"]["columns"] if like else [])
-        wanted = [item["column"] for item in like["features"] if item["column"]] if like else request.features
-        names = roles.names_in(roles.ID_NAMES, labels, wanted or (), [request.id, like and like["names"]["id"]])  # type: ignore[list-item]
-        table = Table(self._database, request.nodes, "the node table", Expected(names))
-        if len(labels) == 1 and not roles.matching(table, labels[0]):
-            labels = [name.strip() for name in labels[0].split(",")]
-        if not request.label and not all(roles.matching(table, name) for name in labels):
-            labels = []
-        self._labels = [roles.named(table, name, "--label") for name in labels]
-        self._split = roles.named(table, request.split, "--split") if request.split else None
-        if self._split is None:
-            self._split = roles.usual(table, ["split"], "--split", self._labels)
-        taken = {*self._labels, *([] if self._split is None else [self._split])}
-        self._id = roles.id_column(table, request.id or self._remembered(table, "id"), taken)
-        if self._id in taken or len(taken) < len(self._labels) + (self._split is not None):
-            raise InputError("The id, the label and the split must be different columns.")
-        for at in taken:
-            if pa.types.is_nested(kind := table.type_of(at)) and (at == self._split or not is_usable(kind)):
-                raise InputError(f"{shown(table.names[at])} is of the type {kind}, so it is no label or split.")
-        self._features = self._feature_columns(table, wanted, taken | {self._id})
-
-        read = [*self._features, *taken]
-        self._nodes = nodes = Nodes(table, self._id, read, self._draft.folder, request.memory // 32)
-        text = [at for at in read if pa.types.is_string(nodes.column(at).kind) and at != self._split]
-        self._surveys: dict[int, Counter[str]] = {at: Counter() for at in read}
-        self._surveys |= {at: survey(cells for _, cells in nodes.column(at).chunks()) for at in text}
-        self._style = Style(request.decimal, table.separators, self._surveys.values(), like["decimal"] if like else {})
-        self._hashes = nodes.hashes(request.seed)
-        self._audit["nodes"] = _about(table) | {"rows": nodes.count, "id": roles.title(table, self._id)}
-        self._audit["nodes"]["skipped"] += nodes.skipped
-
-    def _feature_columns(self, table: Table, wanted: list[str] | None, taken: set[int]) -> list[int]:
-        flag = "the run" if self._like else "--features"
-        chosen = None if wanted is None else list(dict.fromkeys(roles.named(table, name, flag) for name in wanted))
-        for at in taken.intersection(chosen or ()):
-            raise InputError(f"{shown(table.names[at])} is the id, the label or the split, and cannot be a feature.")
-        columns = []
-        for at in sorted(set(range(len(table.names))) - taken):
-            if chosen is not None and at not in chosen:
-                self._audit["left_out"][roles.title(table, at)] = f"{flag} does not name it"
-            elif not table.names[at]:
-                self._audit["left_out"][roles.title(table, at)] = "it has no name, as a row number does"
-            elif not is_usable(kind := table.type_of(at)):
-                self._leave_out(table.names[at], f"it is of the type {kind}")
-            else:
-                columns.append(at)
-        return chosen or columns
-
-    def _leave_out(self, name: str, reason: str) -> None:
-        if self._like or self._request.features is not None:
-            raise InputError(f"The column {shown(name)} cannot be a feature: {reason}.")
-        self._audit["left_out"][name] = reason
-
-    def _read_labels(self) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-        request, nodes, unseen = self._request, self._nodes, 0
-        if self._labels:
-            reader = LabelReader([nodes.column(at) for at in self._labels], self._surveys, self._style)
-            label = self._like["label"] if self._like else reader.choose(request.task, request.positive)
-            y, unseen = reader.encode(label)
-        else:
-            label = self._like["label"]  # type: ignore[index]
-            y = _unlabelled(label, nodes.count)
-        known = split.labelled(y)
-        if self._split is None:
-            parts, method = split.drawn(y, self._hashes, request.seed)
-        else:
-            parts, method = split.from_column(nodes.column(self._split), y, self._hashes, not self._like)
-        sizes = {name: int(np.count_nonzero(parts == part)) for part, name in enumerate(split.NAMES)}
-        if not self._like and not (sizes["train"] and sizes["valid"]):
-            raise InputError(f"Training needs labelled nodes to train and to validate on, but the split has {sizes}.")
-        self._audit["split"] = {"method": method, **sizes}
-        self._audit["label"] = {
-            "columns": [nodes.table.names[at] for at in self._labels],
-            "task": label["task"],
-            "unlabelled": int(np.count_nonzero(~known)),
-            "unseen": unseen,
-            **_balance(label, y[known]),
-        }
-        return label, y, parts
-
-    def _read_edges(self, directed: bool) -> tuple[EdgeCounts, dict[str, str]]:
         request, nodes, like = self._request, self._nodes, self._like
-        given = [request.src, request.dst, *(like["names"][end] for end in ("src", "dst") if like)]
-        names = roles.names_in(roles.SOURCE_NAMES, roles.TARGET_NAMES, given)
-        expected = Expected(names, functools.cache(nodes.has_id), roles.names_in(given[:2]))
-        table = Table(self._database, request.edges, "the edge table", expected)
-        source, target = request.src or self._remembered(table, "src"), request.dst or self._remembered(table, "dst")
-        ends = roles.end_columns(table, source, target)
-        sorter = EdgeSorter(
-            self._draft.scratch, nodes.count, request.memory // 3, both_ways=not directed, distinct=True
+        given_split, feature_columns = self._split_and_feature_columns()
+        label_columns = self._label_columns()
+        semicolons = any(part.separator == ";" for part in self._table.parts)
+        notation = Notation(
+            [*label_columns, *feature_columns], request.decimal, like.decimal if like else {}, semicolons
         )
-        rows = read_edges(table, ends, nodes, sorter, request.drop_dangling)
-        if rows["rows"] == 2 and len(table.names) > 8 and not (source and target):
-            raise InputError(f"{table.label} has two rows and many columns. Transpose it, to one edge in each row.")
-        counts = sorter.write(self._draft.folder)
-        if not counts.linked[-1]:
-            nodes.refuse_a_total()
-        kept = counts.stored if directed else (counts.stored + counts.self_loops) // 2
-        about = _about(table)
-        self._audit["edges"] = (
-            about
-            | rows
-            | {
-                "skipped": about["skipped"] + rows["skipped"],
-                "src": roles.title(table, ends[0]),
-                "dst": roles.title(table, ends[1]),
-                "unused": [roles.title(table, at) for at in range(len(table.names)) if at not in ends],
-                "directed": directed,
-                "header": any(table.names),
-                "kept": kept,
-                "repeated": rows["rows"] - rows["dangling"] - kept,
-                "self_loops": counts.self_loops,
-                "isolated_nodes": int(np.count_nonzero(~counts.linked)),
-            }
-        )
-        return counts, {"src": table.names[ends[0]], "dst": table.names[ends[1]]}
 
-    def _column_encoders(self, train: np.ndarray) -> list[Encoder]:
-        request, table = self._request, self._nodes.table
-        forced = {
-            at: "category" for at in self._features if table.is_categorical(at) and not is_text(table.type_of(at))
+        label = like.label if like else labels.propose_label(label_columns, notation, request.task, request.positive)
+        if label_columns:
+            encoded = targets.encode_labels(label, label_columns, notation)
+        else:
+            encoded = targets.unlabelled(label, nodes.count)
+        settled = split.settle(given_split, encoded.y, nodes.index, request.seed, needs_validation=like is None)
+        train = settled.parts == split.TRAIN
+
+        # The edges are most of the work, so whatever can be refused without them comes first.
+        if like:
+            all_encoders = self._encoders_like(like, feature_columns, notation)
+            remarks = self._accepted_shifts(like, all_encoders)
+        else:
+            _require_trainable(label, encoded.y, settled.parts)
+            all_encoders = self._proposed_encoders(feature_columns, notation, train)
+            remarks = self._kept_leaks(all_encoders, encoded.y)
+        edge_counts = self._write_edges()
+        all_encoders = all_encoders or [self._degree_encoder(edge_counts.degree, train)]
+
+        write_features(self._draft, nodes.count, all_encoders, request.memory)
+        nodes.write_ids(self._draft.folder)
+        parts = {name: np.flatnonzero(settled.parts == part) for part, name in enumerate(split.NAMES)}
+        self._draft.save(y=encoded.y, **parts)
+        self._draft.encoding = (like or self._schema(label, all_encoders, notation)).to_json()
+        self._draft.audit = {
+            "nodes": auditing.of_nodes(nodes, self._roles.id),
+            "edges": auditing.of_edges(self._edge_tables, edge_counts, self._directed),
+            "label": auditing.of_label(label, label_columns, encoded),
+            "split": {"method": settled.method, **{name: len(members) for name, members in parts.items()}},
+            "features": [auditing.of_feature(encoder) | remarks.get(encoder, {}) for encoder in all_encoders],
+            "left_out": self._left_out,
         }
-        forced |= {roles.named(table, name, "--categories"): "category" for name in request.categories}
-        forced |= {roles.named(table, name, "--lists"): "tokens" for name in request.lists}
-        encoders: list[Encoder] = []
-        for number, at in enumerate(self._features):
-            column, facts = self._nodes.column(at), (self._surveys[at], self._style)
+
+    def _split_and_feature_columns(self) -> tuple[split.Given | None, list[Column]]:
+        """A column that holds a split is no feature, unless it is named as one."""
+        columns = [self._nodes.column(column) for column in self._roles.others]
+        named = self._roles.named_features
+        found = split.find_given([column for column in columns if column.name not in (named or ())])
+        in_splits = {name for given in found for name in given.columns}
+        if self._roles.split is not None:
+            own = split.from_words(self._nodes.column(self._roles.split))
+            found = [own] if self._request.split else [own, *found]
+        feature_columns = []
+        for column in columns:
+            if column.name in in_splits:
+                self._left_out[column.name] = "it holds a split"
+            elif named is not None and column.name not in named:
+                self._left_out[column.name] = roles.NOT_NAMED
+            else:
+                feature_columns.append(column)
+        return split.agreed(found), feature_columns
+
+    def _label_columns(self) -> list[Column]:
+        columns = [self._nodes.column(column) for column in self._roles.labels]
+        if not self._unlabelled:
+            return columns
+        return [column.blanking(labels.is_one_of(self._unlabelled)) for column in columns]
+
+    def _proposed_encoders(self, columns: list[Column], notation: Notation, train: np.ndarray) -> list[Encoder]:
+        request = self._request
+        flags = {"categories": request.categories, "lists": request.lists, "numbers": request.numbers}
+        asked = {self._title(name, f"--{flag}"): flag for flag, names in flags.items() for name in names}
+        proposed = []
+        for column in columns:
             try:
-                encoding = self._like["features"][number] if self._like else None
-                encoding = encoding or {"column": column.name, **features.choose(column, *facts, train, forced.get(at))}
-                encoders.append(ColumnEncoder(encoding, column, *facts))
+                feature = features.propose_feature(column, notation, train, asked.get(column.name))
             except features.LeftOut as reason:
-                self._leave_out(column.name, str(reason))
-        if request.feature_file is not None:
-            encoders.append(ArrayEncoder(request.feature_file, self._nodes.count))
+                if request.features is not None:
+                    raise InputError(f"The column {shown(column.name)} cannot be a feature: {reason}.") from None
+                self._left_out[column.name] = str(reason)
+            else:
+                proposed.append(encoders.column_encoder(feature, column, notation))
+        return proposed + self._file_encoders()
+
+    def _encoders_like(self, like: Schema, columns: list[Column], notation: Notation) -> list[Encoder]:
+        of_files = self._file_encoders()
+        expected = [feature for feature in like.features if isinstance(feature, File)]
+        if expected != [encoder.feature for encoder in of_files]:
+            had = f"a --feature-file of {expected[0].width} columns" if expected else "no --feature-file"
+            raise InputError(f"The run's graph had {had}, and this one must too.")
+        pairs = zip((feature for feature in like.features if feature.column), columns, strict=True)
+        return [encoders.column_encoder(feature, column, notation) for feature, column in pairs] + of_files
+
+    def _file_encoders(self) -> list[Encoder]:
+        source = self._request.feature_file
+        return [] if source is None else [encoders.ArrayEncoder(source, self._nodes.listed)]
+
+    def _degree_encoder(self, degree: np.ndarray, train: np.ndarray) -> Encoder:
         if self._like:
-            theirs, ours = (
-                [e["width"] for e in group if e["kind"] == "file"]
-                for group in (self._like["features"], [e.encoding for e in encoders])
+            (feature,) = self._like.features
+            assert isinstance(feature, Degree)
+        else:
+            mean, scale = features.moments(np.log2(1.0 + degree[train]))
+            feature = Degree(mean=mean, scale=scale)
+        return encoders.DegreeEncoder(feature, degree)
+
+    def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray) -> dict[Encoder, dict[str, Any]]:
+        """Refuses each column that gives the label away, unless it is kept by name."""
+        kept = {name if name == encoders.FEATURE_FILE else self._title(name, "--keep") for name in self._request.keep}
+        kept.update(self._roles.named_features or ())
+        leaks = find_leaks(candidates, y, self._nodes.index.hashes)
+        refused = [encoder.name for encoder in leaks if encoder.name not in kept]
+        if refused:
+            names = shlex.quote(",".join(refused))
+            cure = "leave it out of that file" if refused == [encoders.FEATURE_FILE] else f"pass --exclude {names}"
+            raise InputError(
+                f"The label is given away by {listed(refused)}, from which it follows almost perfectly. If that is "
+                f"not known at the time of a prediction, {cure}. If it is, pass --keep {names}."
             )
-            if theirs != ours:
-                had = f"a --feature-file of {theirs[0]} columns" if theirs else "no --feature-file"
-                raise InputError(f"The run's graph had {had}, and this one must too.")
-        return encoders
+        return {encoder: {"gives_label_away": True} for encoder in leaks}
+
+    def _accepted_shifts(self, like: Schema, candidates: list[Encoder]) -> dict[Encoder, dict[str, Any]]:
+        """Refuses each column that is no longer like the run's, unless that is accepted."""
+        finder = ShiftFinder(self._nodes.index.hashes, self._nodes.listed)
+        shifts = {}
+        for place, encoder in enumerate(candidates):
+            shift = finder.shift_in(encoder, like.spreads[place] if like.spreads else None)
+            if shift:
+                shifts[encoder] = shift
+        if shifts and not self._request.accept_shift:
+            told = " ".join(f"{shown(encoder.name)}: {shift}." for encoder, shift in list(shifts.items())[:10])
+            raise InputError(
+                f"{len(shifts):,} column(s) are not as the run saw them, so its predictions would not hold. {told} "
+                "Check their units and spelling, or pass --accept-shift."
+            )
+        return {encoder: {"shift": shift} for encoder, shift in shifts.items()}
+
+    def _write_edges(self) -> EdgeCounts:
+        nodes, memory = self._nodes, self._request.memory // 3
+        sorter = EdgeSorter(self._draft.scratch, nodes.count, memory, both_ways=not self._directed, distinct=True)
+        for table in self._edge_tables:
+            table.add_to(sorter, self._directed)
+        counts = sorter.write(self._draft.folder)
+        if not counts.linked[nodes.listed - 1]:
+            nodes.refuse_a_total()
+        return counts
+
+    def _schema(self, label: Label, used: list[Encoder], notation: Notation) -> Schema:
+        edges = self._edge_tables[0]
+        finder = ShiftFinder(self._nodes.index.hashes, self._nodes.listed)
+        return Schema(
+            directed=self._directed,
+            label=label,
+            features=[encoder.feature for encoder in used],
+            names={
+                "id": self._table.names[self._roles.id],
+                "src": edges.table.names[edges.ends.source],
+                "dst": edges.table.names[edges.ends.target],
+            },
+            decimal=notation.used,
+            unlabelled=self._unlabelled,
+            spreads=[finder.spread_of(encoder) for encoder in used],
+        )
+
+    def _title(self, name: str, flag: str) -> str:
+        return self._table.title(self._table.named(name, flag))
 
 
-def _about(table: Table) -> dict[str, Any]:
-    titles = sum(part.layout.titles for part in table.parts if part.layout)
-    return {"source": table.label, "parts": len(table.parts), "skipped": titles}
-
-
-def _unlabelled(label: dict[str, Any], count: int) -> np.ndarray:
-    if label["task"] == "multi-label":
-        return np.full((count, len(label["classes"])), UNLABELLED, np.int8)
-    return np.full(count, np.nan if label["task"] == "regression" else UNLABELLED)
-
-
-def _balance(label: dict[str, Any], y: np.ndarray) -> dict[str, Any]:
-    if label["task"] == "regression":
-        return {"mean": float(y.mean()), "deviation": float(y.std())} if len(y) else {}
-    counts = y.sum(0) if y.ndim == 2 else np.bincount(y, minlength=len(label["classes"]))
-    positive = {"positive": label["classes"][1]} if label["task"] == "binary" else {}
-    return {"classes": [list(pair) for pair in zip(label["classes"], counts.tolist(), strict=True)], **positive}
+def _require_trainable(label: Label, y: np.ndarray, parts: np.ndarray) -> None:
+    sizes = {name: int(np.count_nonzero(parts == part)) for part, name in enumerate(split.NAMES)}
+    if not (sizes["train"] and sizes["valid"]):
+        raise InputError(f"Training needs labelled nodes to train and to validate on, but the split has {sizes}.")
+    trained = y[parts == split.TRAIN]
+    if (trained == trained[0]).all():
+        fact = "the same label, and training needs at least two values"
+        if label.task in ("binary", "multi-class"):
+            fact = f"the class {shown(label.classes[trained[0]])}, and training needs at least two classes"
+        raise InputError(
+            f"All the training nodes have {fact}. Mend the split, name another column with --split, or leave it out "
+            "with --exclude so that one is drawn."
+        )

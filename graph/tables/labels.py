@@ -1,209 +1,243 @@
-"""The label column: what kind of task it sets, and its values as the model's targets.
+"""Proposing what task the label sets, and its classes. Where its values have two readings, the user is asked."""
 
-The encoding has `columns`, `task`, and but for regression `classes`, in the order of the model's
-outputs. Of two classes, the second is the positive one.
-"""
-
+import dataclasses
+import re
+import shlex
 import unicodedata
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.checks import MAX_CLASSES, UNLABELLED
-from sagehop.graph.tables import lists
-from sagehop.graph.tables.features import FEW, Encoding, tally, vector_width
+from sagehop.graph.checks import MAX_CLASSES
+from sagehop.graph.tables import lists, targets
+from sagehop.graph.tables.cells import MISSING_WORDS, is_few, mask
+from sagehop.graph.tables.features import odd_among_truths
+from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Style, is_numeric, mask, numbers, truths, values_of
-from sagehop.graph.tables.source import shown
+from sagehop.graph.tables.numbers import Notation, are_truth_words, numbers, truths, values_of
+from sagehop.graph.tables.schema import Label
+from sagehop.graph.tables.vocabulary import FEW_VALUES, tally
 from sagehop.runtime import InputError
 
-TASKS = ("binary", "multi-class", "multi-label", "regression")
-BLANKS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"}  # how programs write no value
 MAX_LABELS = 10_000  # of a multi-label task, which holds a byte for each node and label
+# How programs and people write that there is no label. Beside numbers or truth values, so do NON_ANSWERS.
+BLANKS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "-1", "?", "unlabelled", "unlabeled"}
+NON_ANSWERS = {"none", "unknown"}
 
 
-class Labels(NamedTuple):
-    """`unseen` counts the labels that the encoding has no class for. They are left out."""
+def propose_label(columns: Sequence[Column], notation: Notation, task: str | None, positive: Any) -> Label:
+    name = shown(columns[0].name)
+    if len(columns) > 1:
+        names = [column.name for column in columns]
+        label = Label(columns=names, task="multi-label", classes=names)
+    else:
+        label = LabelColumn(columns[0], notation, task).propose()
+    if label.task == "multi-class" and len(label.classes) < 2:
+        raise InputError(f"The label {name} has {len(label.classes)} distinct value(s), and training needs two.")
+    if label.task == "multi-class" and len(label.classes) == 2:
+        label = dataclasses.replace(label, task="binary")
+    if task not in (None, label.task) and (task, label.task) != ("multi-class", "binary"):
+        hint = " If a value stands for no label, name it with --unlabelled." if task == "binary" else ""
+        raise InputError(f"--task {task} does not fit the label {name}, which is {label.task}.{hint}")
+    if label.task == "binary":
+        chosen = _positive_class(label, columns, notation, positive)
+        return dataclasses.replace(label, classes=sorted(label.classes, key=lambda value: value == chosen))
+    if positive is not None:
+        raise InputError(f"--positive is for two classes, but the label {name} is {label.task}.")
+    return label
 
-    y: np.ndarray
-    unseen: int = 0
+
+def is_one_of(values: Sequence[str]) -> Callable[[pa.Array], np.ndarray]:
+    """A test of cells for --unlabelled, where -1 is also -1.0."""
+    texts = pa.array([unicodedata.normalize("NFC", value) for value in values], pa.string())
+    whole = [float(value) for value in values if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", value)]
+
+    def test(cells: pa.Array) -> np.ndarray:
+        if pa.types.is_list(cells.type):
+            raise InputError("--unlabelled does not apply to a label of lists. Leave such a node's cell null.")
+        return mask(pc.is_in(cells.cast(pa.string()), texts)) | np.isin(numbers(cells), whole)
+
+    return test
 
 
-class LabelReader:
-    """Reads one column, or for a multi-label task several of zeros and ones."""
+class LabelColumn:
+    """`task` is the one asked for, which settles every doubt. Two classes are proposed as multi-class too."""
 
-    def __init__(self, columns: list[Column], surveys: dict[int, Counter[str]], style: Style) -> None:
-        self._columns, self._column, self._surveys, self._style = columns, columns[0], surveys, style
+    def __init__(self, column: Column, notation: Notation, task: str | None) -> None:
+        self._column = column
+        self._notation = notation
+        self._task = task
 
-    def choose(self, task: str | None, positive: Any) -> Encoding:
-        encoding = self._choose(task)
-        classes, name = encoding.get("classes"), shown(self._column.name)
-        if classes is not None and encoding["task"] != "multi-label":
-            if len(classes) < 2:
-                raise InputError(f"The label {name} has {len(classes)} distinct value(s), and training needs two.")
-            encoding["task"] = "binary" if len(classes) == 2 else "multi-class"
-        if task not in (None, encoding["task"]) and (task, encoding["task"]) != ("multi-class", "binary"):
-            raise InputError(f"--task {task} does not fit the label {name}, which is {encoding['task']}.")
-        if encoding["task"] == "binary":
-            encoding["classes"] = self._positive_last(encoding, positive)
-        elif positive is not None:
-            raise InputError(f"--positive is for two classes, but the label {name} is {encoding['task']}.")
-        return {"columns": [column.name for column in self._columns], **encoding}
+    def propose(self) -> Label:
+        column = self._column
+        if column.holds_lists:
+            return self._sets(None)
+        if self._task == "regression":
+            return self._label("regression")
+        if pa.types.is_boolean(column.cells.type):
+            return self._classes([value == "true" for value in sorted(self._values())])
+        if not column.is_text:
+            return self._from_numbers()
+        if self._task == "multi-label":
+            return self._sets(lists.shape_of(column).separator)
 
-    def encode(self, encoding: Encoding) -> Labels:
-        if encoding["task"] == "regression":
-            return Labels(self._numbers(self._column))
-        if encoding["task"] == "multi-label":
-            return self._indicators() if len(self._columns) > 1 else self._sets(encoding)
-        classes = encoding["classes"]
-        if not isinstance(classes[0], str) or encoding.get("truth"):
-            values, known = self._numbers(self._column), {_key(value): at for at, value in enumerate(classes)}
-            distinct, inverse = np.unique(values, return_inverse=True)
-            y, given = np.array([known.get(value, UNLABELLED) for value in distinct])[inverse], ~np.isnan(values)
-        else:
-            texts = pa.array(classes, pa.string())
-            found = [(pc.index_in(c.cast(pa.string()), texts), c.is_valid()) for _, c in self._column.chunks()]
-            y = np.concatenate([places.fill_null(UNLABELLED).to_numpy() for places, _ in found])
-            given = np.concatenate([mask(valid) for _, valid in found])
-        return Labels(y.astype(np.int64), int(np.count_nonzero(given & (y == UNLABELLED))))
+        survey = self._notation.survey(column)
+        values = tally(column.chunks(), MAX_CLASSES)
+        if not any(value.lower() == "none" for value in values):  # which may be a class
+            if are_truth_words(values):
+                return self._from_truth_words(values)
+            if survey.all_are_numbers and is_few(survey.zero_led_integers, survey.given):
+                return self._from_numbers()
+        return self._from_text(values)
 
-    def _choose(self, task: str | None) -> Encoding:
-        column, counts = self._column, self._surveys[self._column.index]
-        if len(self._columns) > 1:
-            return {"task": "multi-label", "classes": [column.name for column in self._columns]}
-        if pa.types.is_list(column.kind):
-            return self._choose_sets(None)
-        if not pa.types.is_string(column.kind):
-            if pa.types.is_boolean(column.kind):
-                return {"task": None, "classes": [value == "true" for value in sorted(self._tally())]}
-            return self._choose_numbers(task)
-        if counts["given"] == counts["truth"] > 0:
-            words = [word for word, _ in sorted(self._tally().items(), key=lambda item: (item[1], item[0]))]
-            spelling = {_key(word): word for word in words if _key(word) in (0, 1)}  # the commonest of each
-            return {"task": None, "classes": [spelling[truth] for truth in sorted(spelling)], "truth": True}
-        all_numbers = counts["number"] == counts["given"] and not counts["zero-led"]
-        if task == "regression" or (all_numbers and task != "multi-label"):
-            return self._choose_numbers(task)
-        shape = lists.shape_of(cells for _, cells in column.chunks())
-        if task == "multi-label" or (task is None and (shape.bracketed or shape.separator in ("|", ";"))):
-            return self._choose_sets(shape.separator)
-        values = self._tally()
-        if task is None and shape.separator and _are_combinations(values, shape.separator):
-            raise InputError(
-                f"The label {shown(column.name)} has values such as "
-                f"{shown(next(value for value in values if shape.separator in value))}, which may be one class or "
-                "several labels. Choose with --task multi-class or --task multi-label."
-            )
-        if task is None and is_numeric(counts) and not counts["zero-led"] and len(values) > FEW:
-            self._style.mark(column, counts)  # names the stray text
-        blanks = sorted(values.keys() & BLANKS)
-        if task is None and blanks:
-            raise InputError(
-                f"The label {shown(column.name)} has the value {shown(blanks[0])}. Empty those cells if they are "
-                "unlabelled, or keep it as a class with --task multi-class."
-            )
-        spellings: dict[str, str] = {}
-        for value in sorted(values) if task is None else ():
-            if (
-                twin := spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
-            ) != value:
-                raise InputError(
-                    f"The label {shown(column.name)} has both {shown(twin)} and {shown(value)}. Spell them alike, or "
-                    "keep them apart with --task multi-class."
-                )
-        return {"task": None, "classes": sorted(values)}
+    def _from_truth_words(self, values: Counter[str]) -> Label:
+        """Each class has its commonest spelling."""
+        words = sorted(values, key=lambda word: (values[word], word))
+        spellings = dict(zip(truths(pa.array(words)).tolist(), words, strict=True))
+        return self._label("multi-class", [spellings[truth] for truth in (0, 1) if truth in spellings], truth=True)
 
-    def _choose_numbers(self, task: str | None) -> Encoding:
-        distinct = np.unique((values := self._numbers(self._column))[~np.isnan(values)])
-        whole = bool((distinct == distinct.round()).all())
-        if task == "regression" or (task is None and not whole and len(distinct) > 2):
-            return {"task": "regression"}
-        codes = len(distinct) and distinct[0] in (0, 1) and distinct[-1] < 1.2 * len(distinct)
-        if task is None and len(distinct) > FEW and not (codes and 3 * len(distinct) < len(values)):
-            raise InputError(
-                f"The label {shown(self._column.name)} has {len(distinct):,} distinct whole numbers, which may be "
-                "classes or amounts. Choose with --task multi-class or --task regression."
-            )
-        if len(distinct) > MAX_CLASSES or (len(distinct) and np.abs(distinct).max() >= 2**53):
-            return {"task": None, "classes": sorted(self._tally())}  # refused if many, and exact as text if large
-        return {"task": None, "classes": (distinct.astype(np.int64) if whole else distinct).tolist()}
+    def _from_numbers(self) -> Label:
+        values = targets.label_numbers(self._column, self._notation)
+        values = values[~np.isnan(values)]
+        distinct = np.unique(values)
+        fractions = int(np.count_nonzero(values != values.round()))
+        if self._task is None and not self._column.is_categorical:
+            self._refuse_a_marker(values, distinct, are_amounts=fractions > 0)
+            if fractions and len(distinct) > 2:
+                if is_few(fractions, len(values)) and len(distinct) <= FEW_VALUES:
+                    odd = values[values != values.round()][0]
+                    raise self._doubt(f"holds whole numbers but for a few such as {odd}", "classes or amounts")
+                return self._label("regression")
+            are_codes = len(distinct) and distinct[0] in (0, 1) and distinct[-1] < 1.2 * len(distinct)
+            if len(distinct) > FEW_VALUES and not (are_codes and 3 * len(distinct) < len(self._column.cells)):
+                raise self._doubt(f"has {len(distinct):,} distinct whole numbers", "classes or amounts")
+        spellings = [value for value in self._values() if value.lower() not in MISSING_WORDS]
+        if self._column.is_text and len(spellings) > len(distinct):
+            return self._text_classes(self._values())  # 1.1 and 1.10 may be two things
+        if len(distinct) and np.abs(distinct).max() >= 2**53:
+            return self._classes(sorted(spellings))  # exact as text
+        return self._classes((distinct if fractions else distinct.astype(np.int64)).tolist())
 
-    def _choose_sets(self, separator: str | None) -> Encoding:
-        if width := vector_width(self._column, separator):
-            return {"task": "multi-label", "classes": list(range(width)), "separator": separator, "indicators": True}
-        words = tally((lists.items(cells, separator).values for _, cells in self._column.chunks()), MAX_LABELS)
+    def _refuse_a_marker(self, values: np.ndarray, distinct: np.ndarray, are_amounts: bool) -> None:
+        """A single negative number, such as -1 or -999, is how many programs mark a node that has no label."""
+        negative = distinct[distinct < 0]
+        if len(negative) != 1 or negative[0] % 1 or distinct.tolist() == [-1, 1]:
+            return
+        if not are_amounts or np.count_nonzero(values < 0) > 1:
+            raise self._maybe_blank(str(int(negative[0])), "regression" if are_amounts else "multi-class")
+
+    def _from_text(self, values: Counter[str]) -> Label:
+        if self._task is None:
+            shape = lists.shape_of(self._column)
+            separator = self._list_separator(values, shape)
+            if shape.bracketed or separator:
+                return self._sets(separator or shape.separator)
+            self._refuse_strays(values)
+        return self._text_classes(self._values())
+
+    def _list_separator(self, values: Counter[str], shape: lists.Shape) -> str | None:
+        """That of a label which clearly holds lists without brackets."""
+        if shape.bracketed:
+            return None
+        for mark in filter(shape.counts.get, lists.SEPARATORS):
+            joined = [value for value in values if mark in value]
+            are_combinations = _are_combinations(joined, values, mark)
+            if mark in lists.LIST_MARKS and mark in shape.separators and lists.share_items(values, mark):
+                is_like_prose = mark == ";" and all("; " in value for value in joined)
+                if are_combinations or not is_like_prose:
+                    return mark
+            if joined and (mark in lists.LIST_MARKS or are_combinations):
+                raise self._doubt(f"has values such as {shown(joined[0])}", "one class or several labels")
+        return None
+
+    def _refuse_strays(self, values: Counter[str]) -> None:
+        """Values that may not be meant as classes."""
+        for blank in sorted(values.keys() & BLANKS):
+            raise self._maybe_blank(blank)
+        survey = self._notation.survey(self._column)
+        is_word = np.isnan(numbers(pa.array(list(values), pa.string())))
+        words = [value for value, word in zip(values, is_word, strict=True) if word]
+        if len(values) - len(words) >= 2 and words and (survey.most_are_numbers or len(words) == 1):
+            if len(values) > FEW_VALUES and not survey.zero_led:
+                targets.label_numbers(self._column, self._notation)  # names the line of stray text
+            if len(words) == 1 or is_few(sum(values[word] for word in words), values.total()):
+                raise self._maybe_blank(words[0])
+        odd = odd_among_truths(values)
+        if odd and (odd[0].lower() in NON_ANSWERS or is_few(sum(values[value] for value in odd), values.total())):
+            raise self._maybe_blank(odd[0])
+
+    def _text_classes(self, values: Counter[str]) -> Label:
+        classes = sorted(values)
+        if self._task is None:
+            amounts = numbers(pa.array(classes, pa.string())).tolist()
+            spellings: dict[str | float, str] = {}
+            for value, amount in zip(classes, amounts, strict=True):
+                loosely = unicodedata.normalize("NFKC", value).casefold().strip().rstrip(".")
+                is_decimal = "." in value and abs(amount) < 2**53
+                twin = spellings.setdefault(f"{amount:.15g}" if is_decimal else loosely, value)
+                if twin != value:
+                    raise InputError(
+                        f"The label {shown(self._column.name)} has both {shown(twin)} and {shown(value)}. Spell them "
+                        "alike, or keep them apart with --task multi-class."
+                    )
+        return self._classes(classes)
+
+    def _sets(self, separator: str | None) -> Label:
+        width = lists.vector_width(self._column, separator)
+        if width:
+            return self._label("multi-label", list(range(width)), separator=separator, indicators=True)
+        words = tally(lists.all_items(self._column, separator), MAX_LABELS)
         if not 0 < len(words) <= MAX_LABELS:
             raise InputError(f"The label {shown(self._column.name)} must have 1 to {MAX_LABELS:,} distinct values.")
-        whole = all(word.removeprefix("-").isdecimal() and len(word) < 19 and str(int(word)) == word for word in words)
-        return {"task": "multi-label", "classes": sorted(map(int, words) if whole else words), "separator": separator}  # type: ignore[type-var]
+        are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words)
+        classes = sorted(map(int, words)) if are_integers else sorted(words)
+        return self._label("multi-label", classes, separator=separator)
 
-    def _tally(self) -> Counter[str]:
-        if len(values := tally((cells for _, cells in self._column.chunks()), MAX_CLASSES)) > MAX_CLASSES:
+    def _values(self) -> Counter[str]:
+        values = tally(self._column.chunks(), MAX_CLASSES)
+        if len(values) > MAX_CLASSES:
             raise InputError(f"The label {shown(self._column.name)} has over {MAX_CLASSES:,} classes, the limit.")
         return values
 
-    def _positive_last(self, encoding: Encoding, positive: Any) -> list[Any]:
-        classes = encoding["classes"]
-        if positive is not None:
-            exact = [value for value in classes if str(value) == str(positive)]
-            if not (chosen := exact or [value for value in classes if _key(value) == _key(str(positive))]):
-                raise InputError(f"--positive is {shown(positive)}, but the classes are {classes}.")
-        elif not (chosen := [value for value in classes if _key(value) == 1]):
-            y = self.encode(encoding).y
-            chosen = [classes[int(np.count_nonzero(y == 1) <= np.count_nonzero(y == 0))]]
-        return sorted(classes, key=lambda value: value == chosen[0])
+    def _classes(self, classes: Sequence[Any]) -> Label:
+        return self._label("multi-class", classes)
 
-    def _numbers(self, column: Column) -> np.ndarray:
-        counts, mark = self._surveys[column.index], "point"
-        if pa.types.is_list(column.kind):
-            raise InputError(f"The label {shown(column.name)} holds lists, and not one value for each node.")
-        if pa.types.is_string(column.kind):
-            if counts["given"] == counts["truth"]:
-                return np.concatenate([truths(cells) for _, cells in column.chunks()])
-            mark = self._style.mark(column, counts)
-        column.refuse(((s, cells, np.isinf(numbers(cells, mark))) for s, cells in column.chunks()), "is infinite")
-        return np.concatenate([numbers(cells, mark) for _, cells in column.chunks()])
+    def _label(self, task: str, classes: Sequence[Any] = (), **details: Any) -> Label:
+        return Label(columns=[self._column.name], task=task, classes=list(classes), **details)
 
-    def _indicators(self) -> Labels:
-        y = np.empty((self._column.nodes.count, len(self._columns)), np.int8)
-        for at, column in enumerate(self._columns):
-            empty = np.isnan(values := self._numbers(column))
-            bad = ~(empty | np.isin(values, (0, 1))) | (empty != (y[:, 0] < 0) if at else False)
-            if bad.any():
-                row = int(bad.argmax())
-                column.fail(row, "" if empty[row] else values[row], "must be 0 or 1, or empty in every label column.")
-            y[:, at] = np.where(empty, UNLABELLED, values)
-        return Labels(y)
+    def _doubt(self, fact: str, readings: str) -> InputError:
+        other = "regression" if "amounts" in readings else "multi-label"
+        return InputError(
+            f"The label {shown(self._column.name)} {fact}, which may be {readings}. "
+            f"Choose with --task multi-class or --task {other}."
+        )
 
-    def _sets(self, encoding: Encoding) -> Labels:
-        classes = pa.array(list(map(str, encoding["classes"])), pa.string())
-        y, unseen, separator = np.zeros((self._column.nodes.count, len(classes)), np.int8), 0, encoding["separator"]
-        if separator is None and pa.types.is_string(self._column.kind):
-            separator = (lists.shape_of(cells for _, cells in self._column.chunks()).separator or "").strip() or None
-        for start, cells in self._column.chunks():
-            values, rows, lengths = lists.items(cells, separator)
-            if encoding.get("indicators"):
-                bad = (lengths >= 0) & (lengths != len(classes))
-                bad[rows[~np.isin(bits := numbers(values), (0, 1))]] = True
-                self._column.refuse(iter([(start, cells, bad)]), f"is not a list of {len(classes)} zeros and ones")
-                y[start : start + len(cells)][lengths >= 0] = bits.reshape(-1, len(classes))
-            else:
-                places = pc.index_in(values.cast(pa.string()), classes)
-                y[start + rows[mask(places.is_valid())], places.drop_null().to_numpy()] = 1
-                unseen += places.null_count
-            y[start : start + len(cells)][lengths < 0] = UNLABELLED
-        return Labels(y, unseen)
+    def _maybe_blank(self, value: str, task: str = "multi-class") -> InputError:
+        return InputError(
+            f"The label {shown(self._column.name)} has the value {shown(value)}, which may mean that a node has none. "
+            f"Say so with --unlabelled {shlex.quote(value)}, or keep it with --task {task}."
+        )
 
 
-def _key(value: Any) -> Any:
-    number = values_of(pa.array([value]))[0] if isinstance(value, str) else value
-    return value if np.isnan(number) else float(number)
+def _positive_class(label: Label, columns: Sequence[Column], notation: Notation, positive: Any) -> Any:
+    """The one asked for, else 1 or true, else the rarer."""
+    texts = [str(value) for value in label.classes]
+    wanted = "1" if positive is None else unicodedata.normalize("NFC", str(positive))
+    if wanted in texts:
+        return label.classes[texts.index(wanted)]
+    for place in np.flatnonzero(values_of(pa.array(texts)) == values_of(pa.array([wanted]))):
+        return label.classes[place]
+    if positive is not None:
+        raise InputError(f"--positive is {shown(positive)}, but the classes are {label.classes}.")
+    y = targets.encode_labels(label, columns, notation).y
+    return label.classes[int(np.count_nonzero(y == 1) <= np.count_nonzero(y == 0))]
 
 
-def _are_combinations(values: Counter[str], separator: str) -> bool:
-    """Whether most values that have the separator are made of others that occur alone."""
-    joined = [[piece.strip() for piece in value.split(separator)] for value in values if separator in value]
-    return 2 * sum(all(piece in values for piece in pieces) for pieces in joined) > len(joined)
+def _are_combinations(joined: Sequence[str], values: Counter[str], separator: str) -> bool:
+    """Whether most of the values that have the separator are made of others that occur alone."""
+    made_of_others = sum(all(item.strip() in values for item in value.split(separator)) for value in joined)
+    return 2 * made_of_others > len(joined)

@@ -1,33 +1,126 @@
-"""Finding a column that gives the label away."""
+"""Finding the columns that give the label away.
+
+Put the nodes in the order of a column's values. If neighbours in that order then have the same label, the column
+decides it. One minus their squared difference, over that of random pairs, estimates the share of the label's variance
+that the column explains by any rule at all (Chatterjee's coefficient). Nothing is fitted, so nothing overfits.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-THRESHOLD = 0.9  # of the label's variance; unlike accuracy, a rare class cannot be ignored to reach it
-MAX_ROWS, MAX_CELLS, MIN_ROWS = 20_000, 1 << 23, 20
-MAX_OUTPUTS = 100
+from sagehop.graph.tables import schema
+from sagehop.graph.tables.encoders import Encoder, NumericEncoder, OneHotEncoder
+from sagehop.graph.tables.sampling import sample_of
+from sagehop.graph.tables.split import labelled
+
+# The shares that no honest column is thought to reach. Unlike accuracy, they cannot be had by ignoring a rare class.
+CLASS_SHARE = 0.93  # that of a column which is right on 98% of two even classes
+AMOUNT_SHARE = 0.99  # of the ranks' variance. Last month's amount may well explain 0.95 of this month's.
+MAX_OUTPUTS = 32  # the commonest classes or labels
+MAX_NODES, MAX_CELLS = 100_000, 1 << 19  # of the sample, and of its outputs or one column's numbers
+LEAST_EVIDENCE = 12  # random neighbours that would differ. Chance makes them all agree about once in e^12 times.
 
 
-def sample_rows(labelled: np.ndarray, hashes: np.ndarray, width: int) -> np.ndarray:
-    """The nodes to look at, in an order that their ids alone decide."""
-    nodes = np.flatnonzero(labelled)
-    return nodes[np.argsort(hashes[nodes] & np.uint64(0xFFFFFFFF))[: min(MAX_ROWS, max(200, MAX_CELLS // width))]]
+class Outputs:
+    """The labels of some nodes, as an output for each class or label, or as one of ranks."""
+
+    def __init__(self, y: np.ndarray, tries: int) -> None:
+        """`tries` is the count of columns that chance has to choose from."""
+        self.are_classes = y.ndim == 1 and y.dtype.kind != "f"
+        self.threshold = AMOUNT_SHARE if y.dtype.kind == "f" else CLASS_SHARE
+        self.values = _as_outputs(y)
+        centred = self.values - self.values.mean(0)
+        # The squared difference that each node has from a random other one.
+        self._chance = np.square(centred) + centred.var(0)
+        self._total = self._chance.sum(0, np.float64)
+        differing = len(y) * (1 - np.square(_shares(y)).sum()) if y.dtype.kind == "f" else self._total
+        self.is_evident = differing >= LEAST_EVIDENCE + math.log(tries)
+
+    def unexplained_in_order(self, values: np.ndarray) -> np.ndarray:
+        """For each output, its share that is left once the nodes are sorted by these numbers."""
+        steps = np.diff(self.values[np.argsort(values, kind="stable")], axis=0)
+        unavoidable = 0 if self.threshold == AMOUNT_SHARE else 2  # into a class's run of nodes, and out of it
+        return np.maximum(0, np.square(steps).sum(0) - unavoidable)
+
+    def unexplained_in_groups(self, values: np.ndarray) -> np.ndarray:
+        """The same, with each node beside another of equal value. One that is alone with its value explains nothing."""
+        order = np.argsort(values, kind="stable")
+        _, starts, sizes = np.unique(values[order], return_index=True, return_counts=True)
+        partners = np.arange(1, len(order) + 1)
+        partners[starts + sizes - 1] = starts
+        differences = np.square(self.values[order] - self.values[order[partners]]).sum(0)
+        return differences + self._chance[order[starts[sizes == 1]]].sum(0)
+
+    def each_given_away(self, unexplained: np.ndarray) -> np.ndarray:
+        return self.is_evident & (unexplained <= (1 - self.threshold) * self._total)
+
+    def are_given_away(self, unexplained: np.ndarray) -> bool:
+        """Of classes, all together: an honest column may set one of them apart. Of several labels, any one."""
+        if not self.are_classes:
+            return bool(self.each_given_away(unexplained).any())
+        return bool(self.is_evident.any() and unexplained.sum() <= (1 - self.threshold) * self._total.sum())
 
 
-def explained(x: np.ndarray, y: np.ndarray) -> float:
-    """The share of the label's variance that a small tree on `x`, fitted to half of the rows, explains in the rest."""
-    from sklearn.tree import DecisionTreeRegressor
+def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
+    """`hashes` choose and shuffle the nodes that are looked at."""
+    nodes = np.flatnonzero(labelled(y))
+    tries = max(1, sum(encoder.size if isinstance(encoder, NumericEncoder) else 1 for encoder in encoders))
+    width = _as_outputs(y[nodes[:: 1 + len(nodes) // MAX_NODES]]).shape[1]
+    samples: dict[int, tuple[np.ndarray, np.ndarray, Outputs]] = {}
+    leaks, indicators = [], {}
+    for encoder in encoders:
+        size = encoder.size if isinstance(encoder, NumericEncoder) else 1
+        count = min(MAX_NODES, max(1000, MAX_CELLS // (width * size)))
+        if count not in samples:
+            sample = sample_of(nodes, hashes, count)
+            shuffled = np.argsort(hashes[sample])
+            samples[count] = sample, shuffled, Outputs(y[sample[shuffled]], tries)
+        sample, shuffled, outputs = samples[count]
+        for values in _variables(encoder, sample, shuffled, outputs):
+            unexplained = outputs.unexplained_in_groups(values)
+            if not isinstance(encoder, OneHotEncoder):
+                unexplained = np.minimum(unexplained, outputs.unexplained_in_order(values))
+            if outputs.are_given_away(unexplained):
+                leaks.append(encoder)
+                break
+            if outputs.are_classes and np.isin(values, (0, 1)).all():
+                for output in np.flatnonzero(outputs.each_given_away(unexplained)):
+                    indicators[output] = encoder
+    # The label may also be spread over a column or a token for each class, as by pandas' `get_dummies`.
+    is_spread = len(indicators) >= max(2, width - 1)
+    return list(dict.fromkeys([*leaks, *(indicators.values() if is_spread else ())]))
 
-    if len(y) < MIN_ROWS:
-        return 0.0
-    if y.dtype.kind == "f" or y.ndim == 2:
-        target = y.reshape(len(y), -1)[:, :MAX_OUTPUTS].astype(np.float64)
-        target -= target.mean(0)
-    else:
-        classes, counts = np.unique(y, return_counts=True)
-        target = (y[:, None] == classes[np.argsort(-counts)[:MAX_OUTPUTS]]).astype(np.float64)
-    rows = max(200, MAX_CELLS // 8 // (x.shape[1] * target.shape[1]))  # bounds the tree's work
-    x, target = x[:rows], target[:rows]
-    tree = DecisionTreeRegressor(max_leaf_nodes=max(16, 2 * target.shape[1]), random_state=0).fit(x[::2], target[::2])
-    held = target[1::2]
-    variance = np.square(held - held.mean(0)).sum()
-    return 1 - np.square(tree.predict(x[1::2]).reshape(held.shape) - held).sum() / variance if variance else 0.0
+
+def _variables(encoder: Encoder, sample: np.ndarray, shuffled: np.ndarray, outputs: Outputs) -> Iterator[np.ndarray]:
+    """Each number of the shuffled sample's nodes; or their category; or the token that goes best with each output."""
+    if isinstance(encoder, NumericEncoder):
+        yield from encoder.values(sample)[shuffled].T
+        return
+    assert isinstance(encoder, OneHotEncoder)
+    rows, places = encoder.places(sample)
+    if isinstance(encoder.feature, schema.Category):
+        categories = np.full(len(sample), -1)
+        categories[rows] = places
+        yield categories[shuffled]
+        return
+    tokens = encoder.ones(rows, places, len(sample))[shuffled].tocsc()
+    counts = tokens.sum(0)
+    covariances = tokens.T @ (outputs.values - outputs.values.mean(0))
+    fits = np.square(covariances) / np.maximum(1, counts * (len(sample) - counts))[:, None]
+    for token in np.unique(fits.argmax(0)):
+        yield tokens[:, [token]].toarray()[:, 0]
+
+
+def _as_outputs(y: np.ndarray) -> np.ndarray:
+    if y.dtype.kind == "f":
+        return (np.searchsorted(np.sort(y), y) / len(y)).astype(np.float32)[:, None]
+    if y.ndim == 2:
+        return y[:, np.argsort(-y.sum(0), kind="stable")[:MAX_OUTPUTS]].astype(np.float32)
+    classes, counts = np.unique(y, return_counts=True)
+    return (y[:, None] == classes[np.argsort(-counts, kind="stable")[:MAX_OUTPUTS]]).astype(np.float32)
+
+
+def _shares(y: np.ndarray) -> np.ndarray:
+    return np.unique(y, return_counts=True)[1] / len(y)

@@ -3,17 +3,21 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables.numbers import has, mask
+from sagehop.graph.tables.cells import has, is_few, mask, normalised, without_nulls
+from sagehop.graph.tables.nodes import Column
+from sagehop.graph.tables.numbers import is_given, numbers
 
 BRACKETED = r"(?s)^(?:\[.*\]|\{.*\})$"
-SEPARATORS = "|;, "  # a column's is the first of these that any cell has
+SEPARATORS = "|;, "
+LIST_MARKS = "|;"  # the separators that are seldom in ordinary text
+INTEGER = r"^-?\d+$"
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 
 
@@ -26,19 +30,34 @@ class Items(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """How a column of text would be split. `separator` is None if no cell has any."""
+    """How a column of text could be split. `counts` has the cells that hold each separator."""
 
+    given: int
     bracketed: bool
-    separator: str | None
+    counts: dict[str, int]
+
+    @property
+    def separators(self) -> list[str]:
+        """Those that more than a few cells have, the likeliest first."""
+        return [mark for mark in SEPARATORS if not is_few(self.counts[mark], self.given)]
+
+    @property
+    def separator(self) -> str | None:
+        """For a column that is known to hold lists. None if no cell has any."""
+        possible = [mark for mark in (", " if self.bracketed else SEPARATORS) if self.counts[mark]]
+        common = [mark for mark in possible if mark in self.separators]
+        return next(iter(common + possible), None)
 
 
-def shape_of(chunks: Iterable[pa.Array]) -> Shape:
-    counts: Counter[str] = Counter()
-    for cells in chunks:
-        counts.update(given=len(cells) - cells.null_count, bracketed=int(has(cells, BRACKETED).sum()))
-        counts.update({separator: int(mask(pc.match_substring(cells, separator)).sum()) for separator in SEPARATORS})
-    bracketed = 2 * counts["bracketed"] > counts["given"]
-    return Shape(bracketed, next((mark for mark in (", " if bracketed else SEPARATORS) if counts[mark]), None))
+def shape_of(column: Column) -> Shape:
+    given = bracketed = 0
+    counts = dict.fromkeys(SEPARATORS, 0)
+    for cells in column.chunks():
+        given += len(cells) - cells.null_count
+        bracketed += int(has(cells, BRACKETED).sum())
+        for mark in SEPARATORS:
+            counts[mark] += pc.match_substring(cells, mark).true_count
+    return Shape(given, 2 * bracketed > given, counts)
 
 
 def items(cells: pa.Array, separator: str | None) -> Items:
@@ -47,10 +66,63 @@ def items(cells: pa.Array, separator: str | None) -> Items:
         cells = _split(cells.cast(pa.string()), separator)
     values, rows = cells.flatten(), pc.list_parent_indices(cells).to_numpy()
     if pa.types.is_string(values.type):
-        values = pc.utf8_trim_whitespace(values)
+        values = normalised(pc.utf8_trim_whitespace(values))
         kept = mask(pc.not_equal(values, ""))
-        values, rows = values.filter(kept), rows[kept]
+        values, rows = without_nulls(values.filter(kept)), rows[kept]
     return Items(values, rows, np.where(missing, -1, np.bincount(rows, minlength=len(cells))))
+
+
+def vector_items(cells: pa.Array, separator: str | None) -> Items:
+    """As `items`, but a cell such as NA is a missing vector, and no list of one item."""
+    return items(pc.if_else(is_given(cells), cells, None) if pa.types.is_string(cells.type) else cells, separator)
+
+
+def all_items(column: Column, separator: str | None) -> Iterator[pa.Array]:
+    return (items(cells, separator).values for cells in column.chunks())
+
+
+def share_items(values: Iterable[str], separator: str) -> bool:
+    """Whether two of these distinct values have an item in common, as lists do and names with a mark in them do not."""
+    counts = Counter(item for value in values for item in set(map(str.strip, value.split(separator))))
+    return max(counts.values(), default=0) > 1
+
+
+def vector_width(column: Column, separator: str | None) -> int | None:
+    """The length of the lists if they are vectors, where an item's place counts, and not sets of tokens.
+
+    Vectors hold fractions, or are alike in length and hold only zeros and ones, or repeat their integers.
+    """
+    lengths: Counter[int] = Counter()
+    with_fractions = with_words = like_counts = 0
+    for cells in column.chunks():
+        values, rows, sizes = vector_items(cells, separator)
+        parsed = numbers(values)
+        lengths.update(sizes[sizes > 0].tolist())
+        if pa.types.is_string(values.type):
+            is_word = np.isnan(parsed) & is_given(values)
+            is_fraction = ~np.isnan(parsed) & ~has(values, INTEGER)
+        else:
+            is_word = np.zeros(len(values), bool)
+            is_fraction = np.full(len(values), pa.types.is_floating(values.type))
+        with_fractions += int(np.count_nonzero(np.bincount(rows[is_fraction])))
+        with_words += int(np.count_nonzero(np.bincount(rows[is_word])))
+        if not is_fraction.all():
+            like_counts += _rows_like_counts(parsed, rows)
+    if not lengths:
+        return None
+    total = lengths.total()
+    width, alike = lengths.most_common(1)[0]
+    holds_fractions = with_fractions > with_words and (with_fractions == total or not is_few(with_fractions, total))
+    holds_counts = width > 1 and is_few(total - alike, total) and 2 * like_counts > total
+    return width if holds_fractions or holds_counts else None
+
+
+def _rows_like_counts(values: np.ndarray, rows: np.ndarray) -> int:
+    """How many rows have a number twice, or only zeros and ones."""
+    order = np.lexsort((values, rows))
+    is_repeat = (np.diff(values[order]) == 0) & (np.diff(rows[order]) == 0)
+    only_bits = np.setdiff1d(rows, rows[~np.isin(values, (0, 1))])
+    return len(np.union1d(rows[order][1:][is_repeat], only_bits))
 
 
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:

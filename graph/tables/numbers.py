@@ -1,106 +1,164 @@
 """Numbers and truth values as people write them. A column's way of writing is taken from all its cells."""
 
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables.dialect import plain_name
+from sagehop.graph.tables.cells import MISSING_WORDS, has, mask
+from sagehop.graph.tables.names import plain_name
 from sagehop.graph.tables.nodes import Column
 
-MISSING = pa.array(["na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n"])
-TRUE, FALSE = pa.array(["true", "yes", "t", "y"]), pa.array(["false", "no", "f", "n"])
+TRUTH_PAIRS = (("true", "false"), ("yes", "no"), ("t", "f"), ("y", "n"))
 MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}  # the decimal mark, and the one that groups thousands
 NUMBER = {
     name: rf"^[-+−]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:{group}|[ '\x{{a0}}\x{{202f}}])\d{{3}})+)(?:{mark}\d*)?|{mark}\d+)"  # noqa: RUF001
     r"(?:[eE][-+]?\d+)?|(?i:inf|infinity))$"
     for name, (mark, group) in MARKS.items()
 }
-DECORATED = r"^[-+(]?[$€£¥]? ?[-+]?\d[\d.,]* ?[%$€£¥)]$|^[-+]?[$€£¥] ?[-+]?\d[\d.,]*$"
+GROUPED_BY_A_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}(?:[eE].*)?$"
+DECORATED = r"^[-+(]?[$€£¥]? ?[-+]?\d[\d.,]* ?[-%$€£¥)]$|^[-+]?[$€£¥] ?[-+]?\d[\d.,]*$"
 ZERO_LED = r"^0\d+$"
-DATE = r"^(?:\d{4}-\d\d-\d\d|\d{1,2}[./]\d{1,2}[./]\d{4})(?:$|[ T]\d)"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DAYS = (
+    r"\d{4}[-/.]\d\d[-/.]\d\d",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    rf"\d\d?[- ]{MONTH}[- ]\d\d(?:\d\d)?",
+    rf"{MONTH} \d\d?,? \d{{4}}",
+)
+DATE = rf"^(?:{'|'.join(DAYS)})(?:$|,?[ T]\d)"
 
 
-def has(cells: pa.Array, pattern: str) -> np.ndarray:
-    return mask(pc.match_substring_regex(cells, pattern))
+@dataclass
+class Survey:
+    """Counts of the cells in a column of text.
+
+    Attributes:
+        given: Neither empty nor a word for a missing number.
+        numbers: With either decimal mark.
+        decorated: Numbers with a currency, a percent sign or the like.
+        zero_led: Digits that start with a zero, as codes do.
+        points, commas: Numbers that make sense with that decimal mark alone. Once one is found, the count may stop.
+        doubtful_points, doubtful_commas: Those that hold that mark and make sense both ways, as 1,234 does.
+    """
+
+    given: int = 0
+    numbers: int = 0
+    decorated: int = 0
+    dates: int = 0
+    zero_led: int = 0
+    points: int = 0
+    commas: int = 0
+    doubtful_points: int = 0
+    doubtful_commas: int = 0
+
+    @classmethod
+    def of(cls, column: Column) -> "Survey":
+        survey = cls()
+        for cells in column.chunks() if column.is_text else ():
+            plain = _cast(cells)
+            if plain is None:
+                survey._add_text(cells)
+            else:
+                survey._add_plain_numbers(cells, plain)
+        return survey
+
+    @property
+    def all_are_numbers(self) -> bool:
+        return self.numbers == self.given
+
+    @property
+    def most_are_numbers(self) -> bool:
+        """Whether at least half of the cells look like numbers, so that the rest are faults."""
+        return 2 * (self.numbers + self.decorated) >= self.given > 0
+
+    @property
+    def zero_led_integers(self) -> int:
+        return 0 if self.points or self.commas else self.zero_led
+
+    def _add_plain_numbers(self, cells: pa.Array, values: np.ndarray) -> None:
+        """The same counts as `_add_text`, without its slow patterns."""
+        given = int(np.count_nonzero(~np.isnan(values)))
+        self.given += given
+        self.numbers += given
+        if self.points:
+            return
+        with_a_point = cells.filter(pc.match_substring(cells, "."))
+        doubtful = _count(with_a_point, GROUPED_BY_A_POINT)
+        self.doubtful_points += doubtful
+        self.points += len(with_a_point) - doubtful
+        if not self.points:
+            self.zero_led += _count(cells, ZERO_LED)
+
+    def _add_text(self, cells: pa.Array) -> None:
+        point, comma = has(cells, NUMBER["point"]), has(cells, NUMBER["comma"])
+        self.given += int(is_given(cells).sum())
+        self.numbers += int((point | comma).sum())
+        self.decorated += _count(cells, DECORATED)
+        self.dates += _count(cells, DATE)
+        self.zero_led += _count(cells, ZERO_LED)
+        self.points += int((point & ~comma).sum())
+        self.commas += int((comma & ~point).sum())
+        self.doubtful_points += _count(cells.filter(point & comma), r"\.")
+        self.doubtful_commas += _count(cells.filter(point & comma), ",")
 
 
-def mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+class Notation:
+    """How a table writes its numbers. A column's decimal mark is the one asked for, else its own, else the others'.
+
+    Attributes:
+        used: The marks of these columns, by plain name. `known` has those of the tables that a run was trained on.
+    """
+
+    def __init__(self, columns: Iterable[Column], asked: str | None, known: dict[str, str], semicolons: bool) -> None:
+        self._surveys = {column.name: Survey.of(column) for column in columns}
+        numeric = [survey for survey in self._surveys.values() if survey.most_are_numbers]
+        self._seen = {"point" for survey in numeric if survey.points} | {"comma" for survey in numeric if survey.commas}
+        self._asked = asked
+        self._known = known
+        self._semicolons = semicolons
+        self.used: dict[str, str] = {}
+
+    def survey(self, column: Column) -> Survey:
+        return self._surveys[column.name]
+
+    def mark(self, column: Column, fix: str) -> str:
+        """The column's mark, once every cell is shown to be missing or a number that is written with it."""
+        survey = self.survey(column)
+        hints = set(self._seen) if len(self._seen) == 1 else set()
+        if plain_name(column.name) in self._known:
+            hints.add(self._known[plain_name(column.name)])
+        mark = self._asked
+        if mark is None and (survey.points or survey.commas):
+            mark = "point" if survey.points >= survey.commas else "comma"
+        if mark is None and len(hints) == 1:
+            (mark,) = hints
+        if mark is not None:
+            self.used[plain_name(column.name)] = mark
+        elif survey.doubtful_commas or (survey.doubtful_points and (self._semicolons or hints)):
+            marked = column.map(lambda cells: has(cells, "[.,]"))
+            column.refuse(marked, "may have a decimal mark or group thousands", "Choose with --decimal point or comma.")
+        mark = mark or "point"
+        if not survey.all_are_numbers or (survey.commas if mark == "point" else survey.points):
+            unread = column.map(lambda cells: is_given(cells) & ~has(cells, NUMBER[mark]))
+            column.refuse(unread, f"is not a number with a decimal {mark}, as the column's others are", fix)
+        return mark
 
 
 def is_given(cells: pa.Array) -> np.ndarray:
     """Whether each cell of text is neither empty nor a word for a missing number."""
-    return mask(cells.is_valid()) & ~mask(pc.is_in(pc.ascii_lower(cells), MISSING))
-
-
-def survey(chunks: Iterable[pa.Array]) -> Counter[str]:
-    """Counts of the text's cells: given, number, truth, decorated, date and zero-led.
-
-    `point` and `comma` count numbers that make sense with that decimal mark alone, and `either-point`
-    and `either-comma` those that hold that mark and make sense both ways, as 1,234 does.
-    """
-    counts: Counter[str] = Counter()
-    for cells in chunks:
-        if (plain := _cast(cells)) is not None:
-            counts.update(dict.fromkeys(("given", "number"), int(np.count_nonzero(~np.isnan(plain)))))
-            if counts["point"]:  # nothing more can be learnt, and the patterns below are slow
-                continue
-            settled = has(cells[:1000], r"^-?0\.|\.\d{4}").any()
-            cells = cells[:1000] if settled else cells.filter(has(cells, r"\.|^0\d"))
-        point, comma = (has(cells, pattern) for pattern in NUMBER.values())
-        flags = {"point": point & ~comma, "comma": comma & ~point, "zero-led": has(cells, ZERO_LED)}
-        flags |= {f"either-{name}": point & comma & has(cells, marks[0]) for name, marks in MARKS.items()}
-        if plain is None:
-            flags |= {"given": is_given(cells), "number": point | comma, "truth": ~np.isnan(truths(cells))}
-            flags |= {"decorated": has(cells, DECORATED), "date": has(cells, DATE)}
-        counts.update({name: int(flag.sum()) for name, flag in flags.items()})
-    return counts
-
-
-class Style:
-    """Which decimal mark a table's columns use: the one asked for, else their own cells', else the one agreed on.
-
-    `known` is the marks of the tables that a run was trained on, by column, and `used` these tables' own.
-    """
-
-    def __init__(
-        self, asked: str | None, separators: set[str], surveys: Iterable[Counter[str]], known: dict[str, str]
-    ) -> None:
-        self._asked, self._semicolons, self._known = asked, ";" in separators, known
-        self._seen = {name for counts in surveys if is_numeric(counts) for name in MARKS if counts[name]}
-        self.used: dict[str, str] = {}
-
-    def mark(self, column: Column, counts: Counter[str]) -> str:
-        """The column's mark, once every cell is shown to be missing or a number that is written with it."""
-        own = max(MARKS, key=counts.__getitem__) if counts["point"] or counts["comma"] else None
-        hints = {*(self._seen if len(self._seen) == 1 else ()), self._known.get(plain_name(column.name))} - {None}
-        mark = self._asked or own or (next(iter(hints)) if len(hints) == 1 else None)
-        if mark:
-            self.used[plain_name(column.name)] = mark
-        if mark is None and (counts["either-comma"] or (counts["either-point"] and (self._semicolons or hints))):
-            faults = ((start, cells, has(cells, "[.,]")) for start, cells in column.chunks())
-            column.refuse(faults, "may have a decimal mark or group thousands", "Choose with --decimal point or comma.")
-        mark = mark or "point"
-        if counts["number"] < counts["given"] or any(counts[other] for other in MARKS if other != mark):
-            faults = ((start, cells, is_given(cells) & ~has(cells, NUMBER[mark])) for start, cells in column.chunks())
-            fix = "Mend or empty them, or name the column in --categories."
-            column.refuse(faults, f"is not a number with a decimal {mark}, as the column's others are", fix)
-        return mark
-
-
-def is_numeric(counts: Counter[str]) -> bool:
-    """Whether at least half of the cells look like numbers, so that the rest are faults."""
-    return 2 * (counts["number"] + counts["decorated"]) >= counts["given"] > 0
+    return mask(cells.is_valid()) & ~mask(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_WORDS)))
 
 
 def numbers(cells: pa.Array, mark: str = "point") -> np.ndarray:
     """float64, with NaN for a missing cell or one that is no number."""
     if not pa.types.is_string(cells.type):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if mark == "point" and (plain := _cast(cells)) is not None:
+    plain = _cast(cells) if mark == "point" else None
+    if plain is not None:
         return plain
     cells = pc.if_else(has(cells, NUMBER[mark]), cells, None)
     cells = pc.replace_substring_regex(cells, rf"{MARKS[mark][1]}|[ '\x{{a0}}\x{{202f}}]|^\+", "")
@@ -108,15 +166,33 @@ def numbers(cells: pa.Array, mark: str = "point") -> np.ndarray:
     return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def are_truth_words(values: Iterable[str]) -> bool:
+    """Whether these distinct values, but for a missing one, are one pair such as yes and no, or one half of it.
+
+    Letter case counts for single letters, as T and t may be two things.
+    """
+    words = [value for value in values if value.lower() not in MISSING_WORDS]
+    lower = {word.lower() for word in words}
+    if all(len(word) == 1 for word in words) and len(lower) < len(words):
+        return False
+    return bool(words) and any(lower <= set(pair) for pair in TRUTH_PAIRS)
+
+
 def truths(cells: pa.Array) -> np.ndarray:
     """1 or 0 for a word of truth, and NaN for anything else."""
+    trues, falses = zip(*TRUTH_PAIRS, strict=True)
     lower = pc.ascii_lower(cells)
-    return np.select([mask(pc.is_in(lower, TRUE)), mask(pc.is_in(lower, FALSE))], [1.0, 0.0], np.nan)
+    return np.select([mask(pc.is_in(lower, pa.array(words))) for words in (trues, falses)], [1.0, 0.0], np.nan)
 
 
 def values_of(cells: pa.Array) -> np.ndarray:
-    """What makes two spellings the same: 1, 1.0 and True are, as are Yes and yes. It is NaN for other text."""
-    return np.where(np.isnan(truth := truths(cells)), numbers(cells), truth)
+    """The number that each text stands for: 1, 1.0 and True give 1. It is NaN for other text."""
+    truth = truths(cells)
+    return np.where(np.isnan(truth), numbers(cells), truth)
+
+
+def _count(cells: pa.Array, pattern: str) -> int:
+    return pc.match_substring_regex(cells, pattern).true_count
 
 
 def _cast(cells: pa.Array) -> np.ndarray | None:

@@ -1,131 +1,173 @@
-"""Which columns are the id, the source and the target."""
+"""What each column of the node table is for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from sagehop.graph.tables.dialect import plain_name
-from sagehop.graph.tables.source import Table, is_text, shown
+from sagehop.graph.tables import names, split
+from sagehop.graph.tables.cells import as_ids, has, plain_type
+from sagehop.graph.tables.names import plain_name, shown
+from sagehop.graph.tables.reading import Expected, Table
+from sagehop.graph.tables.request import Request
 from sagehop.runtime import InputError
 
-ID_NAMES = ("id", "nodeid")
-EDGE_ID_NAMES = ("id", "edgeid", "eid", "index", "row")
-SOURCE_NAMES = ("src", "source", "from", "srcid", "sourceid")
-TARGET_NAMES = ("dst", "target", "to", "dest", "destination", "dstid", "targetid")
+NOT_NAMED = "it is not named as a feature"
+ROW_NUMBERS = ("", "index")  # the names that pandas gives a frame's index
+FRACTION_OR_LIST = r"^\[|^[-+]?\d*[.,]\d+([eE][-+]?\d+)?$"
 
 
-def names_in(*groups: Iterable[str | None]) -> frozenset[str]:
-    return frozenset(plain_name(name) for group in groups for name in group if name)
+@dataclass(frozen=True)
+class Roles:
+    """Columns by their places. `left_out` has the reason for each that has no role, by its title.
+
+    `others` are the features, and any columns that may turn out to hold the split. `named_features` has the titles
+    of those that --features or a run names, or is None if all are wanted.
+    """
+
+    id: int
+    labels: list[int]
+    split: int | None
+    others: list[int]
+    named_features: frozenset[str] | None
+    left_out: dict[str, str]
+
+    def to_read(self) -> list[int]:
+        return [*self.labels, *self.others] + ([] if self.split is None else [self.split])
 
 
-def matching(table: Table, name: str) -> list[int]:
-    """The columns of this name, in any letter case; failing that, with any spaces, hyphens and underscores."""
-    for form in (lambda text: text.strip().casefold(), plain_name):
-        if found := [at for at, own in enumerate(table.names) if own and form(own) == form(name)]:
-            return found
-    return []
+def open_node_table(request: Request) -> Table:
+    labels = [name for label in request.label for name in (label, *label.split(","))]
+    given = [request.id, request.split, *labels, *(request.features or ()), *request.exclude]
+    like = request.like
+    remembered = [like.names["id"], *like.label.columns, *(own.column for own in like.features)] if like else []
+    expected = Expected(
+        conventions=[names.ID],
+        given=names.plain_names(given),
+        remembered=names.plain_names(remembered),
+        hash_lines=request.hash_lines,
+    )
+    return Table(request.nodes, "the node table", expected)
 
 
-def named(table: Table, name: str, flag: str) -> int:
-    if len(found := matching(table, name)) != 1:
-        listed = ", ".join(map(shown, table.names[:30])) + ", ..." * (len(table.names) > 30)
-        has = f"Its columns are {listed}" if any(table.names) else "It has no header"
-        raise InputError(f"{table.label} has no one column {shown(name)}, which {flag} names. {has}.")
-    return found[0]
+def assign(table: Table, request: Request) -> Roles:
+    excluded = {table.named(name, "--exclude") for name in request.exclude}
+    labels = _label_columns(table, request)
+    if request.split:
+        split_column: int | None = table.named(request.split, "--split")
+    else:
+        split_column = by_convention(table, re.compile("split"), "--split", {*labels, *excluded})
+    taken = [*labels] + ([] if split_column is None else [split_column])
+    id_column = _id_column(table, request, set(taken))
+    if len({id_column, *taken}) < 1 + len(taken):
+        raise InputError("The id, the label and the split must be different columns.")
+    for column in taken:
+        kind = table.type_of(column)
+        if plain_type(kind) is None or (column == split_column and pa.types.is_list(kind)):
+            raise InputError(f"{shown(table.title(column))} is of the type {kind}, so it is no label or split.")
+    chosen = _chosen_features(table, request)
+    others, left_out = _other_columns(table, chosen, {id_column, *taken}, excluded)
+    named = None if chosen is None else frozenset(map(table.title, chosen))
+    return Roles(id_column, labels, split_column, others, named, left_out)
 
 
-def title(table: Table, column: int) -> str:
-    return table.names[column] or f"column {column + 1}"
-
-
-def usual(table: Table, names: Iterable[str], flag: str, taken: Iterable[int] = ()) -> int | None:
-    found = [at for at, name in enumerate(table.names) if plain_name(name) in names and at not in taken]
+def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Iterable[int] = ()) -> int | None:
+    """The one column, if any, whose plain name matches."""
+    found = [at for at, name in enumerate(table.names) if pattern.fullmatch(plain_name(name)) and at not in taken]
     if len(found) > 1:
         either = " or ".join(shown(table.names[at]) for at in found)
         raise InputError(f"In {table.label}, {flag[2:]} could be {either}. Choose with {flag}.")
     return found[0] if found else None
 
 
-def id_column(table: Table, given: str | None, taken: set[int]) -> int:
+def _label_columns(table: Table, request: Request) -> list[int]:
+    """A later table needs no labels."""
+    if request.like and not request.label:
+        wanted = request.like.label.columns
+        return [table.named(name, "the run") for name in wanted] if all(map(table.matching, wanted)) else []
+    wanted = [name for label in request.label for name in ([label] if table.matching(label) else label.split(","))]
+    return [table.named(name, "--label") for name in wanted]
+
+
+def _chosen_features(table: Table, request: Request) -> dict[int, None] | None:
+    """In the order in which they are named."""
+    if request.like:
+        return dict.fromkeys(table.named(own.column, "the run") for own in request.like.features if own.column)
+    if request.features is None:
+        return None
+    return dict.fromkeys(table.named(name, "--features") for name in request.features)
+
+
+def _other_columns(
+    table: Table, chosen: dict[int, None] | None, taken: set[int], excluded: set[int]
+) -> tuple[list[int], dict[str, str]]:
+    for column in taken.intersection(chosen or ()):
+        raise InputError(f"{shown(table.names[column])} is the id, the label or the split, and cannot be a feature.")
+
+    usable, left_out = [], {}
+    for column, name in enumerate(table.names):
+        if column in taken:
+            continue
+        is_chosen = chosen is not None and column in chosen
+        if column in excluded:
+            left_out[name] = "--exclude names it"
+        elif not name:
+            left_out[table.title(column)] = "it has no name, as a row number does"
+        elif chosen is not None and not is_chosen and not split.is_named_as_one(name):
+            left_out[name] = NOT_NAMED
+        elif plain_type(table.type_of(column)) is not None:
+            usable.append(column)
+        elif is_chosen:
+            raise InputError(f"{shown(name)} cannot be a feature: it is of the type {table.type_of(column)}.")
+        else:
+            left_out[name] = f"it is of the type {table.type_of(column)}"
+    in_order = [column for column in chosen or () if column not in excluded]
+    return list(dict.fromkeys([*in_order, *usable])), left_out
+
+
+def _id_column(table: Table, request: Request, taken: set[int]) -> int:
     """By name, else the first column. A row number is the id only if no other column could be."""
-    if (found := named(table, given, "--id") if given else usual(table, ID_NAMES, "--id", taken)) is not None:
+    remembered = request.remembered("id")
+    given = request.id or (remembered if remembered and table.matching(remembered) else None)
+    found = table.named(given, "--id") if given else by_convention(table, names.ID, "--id", taken)
+    if found is not None:
         return found
-    others = [at for at, name in enumerate(table.names) if name and at not in taken]
-    unnamed = [at for at, name in enumerate(table.names) if not name]
-    if not unnamed and others:
-        return others[0]
-    if not unnamed:
+    free = [column for column in range(len(table.names)) if column not in taken]
+    indexes = [column for column in free if plain_name(table.names[column]) in ROW_NUMBERS]
+    others = [column for column in free if column not in indexes]
+    if not free:
         raise InputError(f"{table.label} has no column for the ids. Name one with --id.")
-    possible, numbered = _could_be_ids(table, [unnamed[0], *others])
-    if unnamed[0] in possible and unnamed[0] not in numbered:
-        return unnamed[0]  # a frame's index of names
-    if not (rivals := [at for at in others if at in possible]):
-        return unnamed[0]
+    if free[0] in others:
+        return free[0]
+    index = indexes[0]
+    possible = _could_be_ids(table, [index, *others])
+    rivals = [column for column in others if column in possible]
+    holds_names = index in possible and not has(possible[index], r"^\d+$").all()
+    if holds_names or not rivals:
+        return index
     if rivals[0] != others[0]:
-        choice = f"its unnamed row number or {shown(table.names[rivals[0]])}"
+        choice = f"its row number or {shown(table.names[rivals[0]])}"
         raise InputError(f"In {table.label}, the id could be {choice}. Give the column a name, and choose with --id.")
     return others[0]
 
 
-def end_columns(table: Table, source: str | None, target: str | None) -> tuple[int, int]:
-    """By name, else the first two columns that are no row number."""
-    ends = [
-        named(table, given, flag) if given else usual(table, names, flag)
-        for given, names, flag in ((source, SOURCE_NAMES, "--src"), (target, TARGET_NAMES, "--dst"))
-    ]
-    if ends == [None, None]:  # such as from_account and to_account
-        words = [set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in table.names]
-        found = [[at for at, own in enumerate(words) if own & set(names)] for names in (SOURCE_NAMES, TARGET_NAMES)]
-        ends = [each[0] for each in found] if list(map(len, found)) == [1, 1] and found[0] != found[1] else ends
-    columns = [at for at, name in enumerate(table.names) if name and plain_name(name) not in EDGE_ID_NAMES]
-    if len(columns) >= 2 and table.names[:2] == ("", "") and None in ends:
-        raise InputError(f"{table.label} starts with two unnamed columns. Name the edges' ends, with --src and --dst.")
-    if len(columns) < 2:
-        columns = [at for at, name in enumerate(table.names) if name]
-    columns = columns if len(columns) >= 2 else list(range(len(table.names)))
-    if len(columns) < 2:
-        raise InputError(f"{table.label} has one column, and an edge needs a source and a target.")
-    rest = [at for at in columns if at not in ends]
-    if ends.count(None) == 1 and len(rest) > 1:
-        missing = "--src" if ends[0] is None else "--dst"
-        raise InputError(
-            f"In {table.label}, only one end of the edges has a usual name. Name the other with {missing}."
-        )
-    first, second = (rest.pop(0) if end is None else end for end in ends)
-    if first == second:
-        raise InputError("--src and --dst name the same column.")
-    return first, second
+def _could_be_ids(table: Table, columns: Sequence[int]) -> dict[int, pa.ChunkedArray]:
+    """The cells of those columns that are never empty, repeated, a fraction or a list."""
+    columns = [column for column in columns if table.type_of(column) in (pa.string(), pa.int64(), pa.uint64())]
+    if not columns:
+        return {}
+    held: dict[int, list[pa.Array]] = {column: [] for column in columns}
+    for rows in table.read(columns):
+        for column, cells in zip(columns, rows.columns, strict=True):
+            if column in held:
+                held[column].append(as_ids(cells))
+                if not _are_distinct(held[column][-1]) or has(held[column][-1], FRACTION_OR_LIST).any():
+                    del held[column]
+    whole = {column: pa.chunked_array(pieces, pa.string()) for column, pieces in held.items()}
+    return {column: cells for column, cells in whole.items() if _are_distinct(cells)}
 
 
-def id_text(table: Table, column: int) -> str:
-    """SQL for a column of ids as text. Whole floats, which pandas makes of integers, pass if they are exact."""
-    kind = table.type_of(column)
-    if is_text(kind) or pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
-        return f"nullif(c{column}::VARCHAR, '')"
-    if not pa.types.is_floating(kind):
-        raise InputError(f"In {table.label}, {shown(title(table, column))} is {kind}. Ids must be text or integers.")
-    exact = f"c{column} = round(c{column}) AND abs(c{column}) < {2**53 if kind == pa.float64() else 2**24}"
-    refusal = "error('an id is a float that is not whole or may have been rounded; save ids as integers or text')"
-    return f"CASE WHEN c{column} IS NULL THEN NULL WHEN {exact} THEN c{column}::BIGINT::VARCHAR ELSE {refusal} END"
-
-
-def _could_be_ids(table: Table, columns: list[int]) -> tuple[set[int], set[int]]:
-    """Those that are never empty, repeated, a fraction or a list; and those of them that hold only digits."""
-    columns = [at for at in columns if is_text(kind := table.type_of(at)) or pa.types.is_integer(kind)]
-    unlike = r"'^\[|^[-+]?\d*[.,]\d+([eE][-+]?\d+)?$'"
-    # The first rows rule most columns out, which spares counting the values of them all.
-    for limit in ("LIMIT 1000", ""):
-        if not columns:
-            return set(), set()
-        tests = ", ".join(
-            f"count(DISTINCT c{at}) = count(*) AND NOT bool_or(regexp_matches(c{at}::VARCHAR, {unlike})), "
-            f"bool_and(regexp_matches(c{at}::VARCHAR, '^\\d+$'))"
-            for at in columns
-        )
-        filled = " OR ".join(f"c{at} IS NOT NULL" for at in columns)
-        with table.reading():
-            (answers,) = table.database.rows(f"SELECT {tests} FROM (FROM {table.relation()} WHERE {filled} {limit})")
-        numbered = {at for at, digits in zip(columns, answers[1::2], strict=True) if digits}
-        columns = [at for at, unique in zip(columns, answers[::2], strict=True) if unique]
-    return set(columns), numbered
+def _are_distinct(cells: pa.Array | pa.ChunkedArray) -> bool:
+    return pc.count_distinct(cells).as_py() == len(cells)

@@ -1,54 +1,62 @@
 """From a user's list of ids to the nodes' numbers."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sagehop.graph.tables import roles
-from sagehop.graph.tables.database import database
-from sagehop.graph.tables.dialect import Expected
-from sagehop.graph.tables.source import Table, shown
+from sagehop.graph.tables import names, roles
+from sagehop.graph.tables.ids import UNKNOWN, IdIndex
+from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.reading import Expected, Table
 from sagehop.runtime import InputError
 
-MEMORY = 1 << 30
+
+def select_rows(source: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarray:
+    """`source` is a sequence of ids, a table with or without a header, or a list of `Path`s of such tables.
+
+    `id_name` is the name of the node table's own column.
+    """
+    index = IdIndex(ids.cast(pa.large_string()).combine_chunks())
+    expected = Expected(conventions=[names.ID], remembered=names.plain_names([id_name]), ids=index, ids_in_a_row=1)
+    tables = [Table([own], "the list of nodes", expected) for own in _tables(source)]
+    return np.concatenate([_nodes_in(table, _id_column(table, id_name), index) for table in tables])
 
 
-def select_rows(source: Any, ids: pa.ChunkedArray, scratch: Path, id_name: str | None) -> np.ndarray:
-    """`source` is a sequence of ids, or a table with or without a header. `id_name` is the node table's own."""
-    if not (isinstance(source, str | os.PathLike | dict) or hasattr(source, "columns")):
-        source = {"id": source.tolist() if hasattr(source, "tolist") else source}
-    known = ids.cast(pa.string())
-    expected = Expected(roles.names_in(roles.ID_NAMES, [id_name]), lambda text: pc.index(known, text).as_py() >= 0)
-    with database(scratch, MEMORY) as opened:
-        table = Table(opened, source, "the list of nodes", expected)
-        column = _id_column(table, id_name)
-        with table.reading():
-            query = f"SELECT {roles.id_text(table, column)} FROM {table.relation()}"
-            wanted = opened.batches(query, 1 << 20).read_all()[0].drop_null()
-        rows = pc.index_in(wanted, known)
-        unknown = wanted.filter(rows.is_null())
-        if table.separators:
-            unknown = unknown.filter(pc.invert(pc.starts_with(unknown, "#")))
-        if len(unknown):
-            place, _ = table.where([column], lambda _, cells: cells[0] == unknown[0].as_py())
-            hint = " If it is a header, make it id." * (not any(table.names) and unknown[0] == wanted[0])
-            raise InputError(
-                f"{place}: {shown(unknown[0])} is not a node of the graph. Unknown ids: {len(unknown):,}.{hint}"
-            )
-    if not len(rows := rows.drop_null()):
+def _tables(source: Any) -> list[Any]:
+    if isinstance(source, str | os.PathLike | dict) or hasattr(source, "columns"):
+        return [source]
+    if isinstance(source, list) and source and isinstance(source[0], os.PathLike):
+        return source
+    return [{"id": source.tolist() if hasattr(source, "tolist") else source}]
+
+
+def _nodes_in(table: Table, column: int, index: IdIndex) -> np.ndarray:
+    found, faults = [], []
+    for rows in table.read([column]):
+        wanted = table.ids_in(rows.columns[0], column)
+        found.append(index.find(wanted))
+        for row in np.flatnonzero(found[-1] == UNKNOWN)[:1]:
+            may_be_a_header = not any(table.names) and row == 0 and len(found) == 1
+            faults.append((f"{rows.place(row)}: {shown(wanted[row].as_py() or '')}", may_be_a_header))
+    if not found:
         raise InputError(f"{table.label} names no node.")
-    return rows.to_numpy().astype(np.int64)
+    nodes = np.concatenate(found).astype(np.int64)
+    for fault, may_be_a_header in faults:
+        hint = " If it is a header, make it id." if may_be_a_header else ""
+        count = np.count_nonzero(nodes == UNKNOWN)
+        raise InputError(f"{fault} is not a node of the graph. Unknown ids: {count:,}.{hint}")
+    return nodes
 
 
 def _id_column(table: Table, id_name: str | None) -> int:
     """By name, else the first that has one. Integer ids look like a row number, so that is never taken."""
-    found = roles.matching(table, id_name or "id") or [roles.usual(table, roles.ID_NAMES, "--id")]  # type: ignore[list-item]
-    if found[0] is not None:
-        return found[0]
+    for column in table.matching(id_name or "id"):
+        return column
+    usual = roles.by_convention(table, names.ID, "--id")
+    if usual is not None:
+        return usual
     if len(table.names) > 1 and not any(table.names):
         raise InputError(f"{table.label} has {len(table.names)} columns and no header. Give one id on each line.")
-    return next((at for at, name in enumerate(table.names) if name), 0)
+    return next((column for column, name in enumerate(table.names) if name), 0)

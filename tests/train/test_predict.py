@@ -36,7 +36,7 @@ def tables(task="binary", seed=0):
 
 def trained(task="binary", **settings):
     edges, nodes = tables(task)
-    graph = import_tables(edges, nodes, "store", label="label")
+    graph = import_tables(edges, nodes, "store", label="label", keep="a,b")
     return graph, nodes, fit(graph, QUICK, out="run", dataset="store", **settings)
 
 
@@ -108,7 +108,7 @@ def test_a_new_graph_is_encoded_as_the_runs_was():
     np.testing.assert_allclose(after.probability[before.index], before.probability, atol=1e-5)
     assert after.prediction["new"] == "fraud"
 
-    import_tables(*tables(seed=1), "afresh", label="label")
+    import_tables(*tables(seed=1), "afresh", label="label", keep="a")
     for other in ("afresh", Graph.from_csr(graph.indptr, graph.indices, x=graph.x)):
         with pytest.raises(InputError, match=r"not encoded as the run's was.*--like run"):
             predict("run", other)

@@ -1,5 +1,7 @@
 """Features, labels and the split."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from sagehop.runtime import InputError
 
 COUNT = 60
 RANDOM = np.random.default_rng(0)
+LABELS = np.random.default_rng(1).integers(2, size=COUNT)
 
 
 @pytest.fixture(params=["frame", "csv"])
@@ -18,7 +21,7 @@ def table(request, load):
     """Imports these columns, each repeated to `COUNT` rows, as a frame and as the CSV that pandas makes of it."""
 
     def run(options=None, **columns):
-        columns = {"id": range(COUNT), "label": [0, 1], **columns}
+        columns = {"id": range(COUNT), "label": LABELS, **columns}
         nodes = pd.DataFrame({name: (list(cells) * COUNT)[:COUNT] for name, cells in columns.items()})
         return load(nodes if request.param == "frame" else nodes.to_csv(), "0 1\n0 2\n", **options or {})
 
@@ -49,6 +52,7 @@ def test_booleans_categories_and_what_is_left_out(table):
         same=[1],
         name=[f"Person {i}x Number{i}" for i in range(COUNT)],
         when=pd.date_range("2020-01-01", periods=COUNT, freq="7h"),
+        day=pd.date_range("2020-01-01", periods=COUNT).strftime("%d %b %Y"),
         options={"categories": "code"},
     )
     assert graph.x[:3].tolist() == [
@@ -56,7 +60,7 @@ def test_booleans_categories_and_what_is_left_out(table):
         [0, 0, 0, 1, 0, 0, 0, 1, 0, 1],
         [0, 1, 1, 0, 0, 0, 1, 0, 1, 0],
     ]
-    assert graph.audit["left_out"].keys() == {"column 1", "same", "name", "when"}
+    assert graph.audit["left_out"].keys() == {"column 1", "same", "name", "when", "day"}
     with pytest.raises(InputError, match="'same' cannot be a feature: every node has the same value"):
         table(same=[1], options={"features": ["same"]})
 
@@ -134,7 +138,7 @@ def test_decimal_marks(load, cells, other, options, expected):
 
 
 def test_the_limit_on_categories(table, monkeypatch):
-    monkeypatch.setattr("sagehop.graph.tables.features.MAX_CATEGORIES", 10)
+    monkeypatch.setattr("sagehop.graph.tables.vocabulary.MAX_CATEGORIES", 10)
     with pytest.raises(InputError, match="'c' has over 10 distinct values"):
         table(c=[f"k{i}" for i in range(11)])
     assert "c" in table(c=[f"k{i}" for i in range(COUNT)]).audit["left_out"]
@@ -144,7 +148,19 @@ def test_the_limit_on_categories(table, monkeypatch):
     ("cells", "options", "task", "classes", "y"),
     [
         (["b", "a", "c", None], {}, "multi-class", ["a", "b", "c"], [1, 0, 2, -1]),
-        ([10, 2, -1, None], {}, "multi-class", [-1, 2, 10], [2, 1, 0, -1]),
+        ([10, 2, -1, None], {"task": "multi-class"}, "multi-class", [-1, 2, 10], [2, 1, 0, -1]),
+        ([10, 2, -1, None], {"unlabelled": -1}, "binary", [2, 10], [1, 0, -1, -1]),
+        ([-2, 0, -1], {}, "multi-class", [-2, -1, 0], [0, 2, 1, 0]),
+        ([1, -1, 1], {}, "binary", [-1, 1], [1, 0, 1, 1]),
+        (["1", "2", "unknown", "?"], {"unlabelled": ["unknown", "?"]}, "binary", [2, 1], [1, 0, -1, -1]),
+        ([0.5, -999, 1.5, 2], {"unlabelled": "-999"}, "regression", None, [0.5, np.nan, 1.5, 2]),
+        (["T", "F", "N"], {}, "multi-class", ["F", "N", "T"], [2, 0, 1, 2]),
+        (["F", "N", "F"], {}, "binary", ["F", "N"], [0, 1, 0, 0]),
+        (["yes", "no", "true"], {}, "multi-class", ["no", "true", "yes"], [2, 0, 1, 2]),
+        (["1.1", "1.10", "2"], {"task": "multi-class"}, "multi-class", ["1.1", "1.10", "2"], [0, 1, 2, 0]),
+        (["caf\u00e9", "cafe\u0301", "tea"], {}, "binary", ["caf\u00e9", "tea"], [0, 0, 1, 0]),
+        (["a", "b", r"\N", "a"], {}, "binary", ["a", "b"], [0, 1, -1, 0]),
+        (["a;b", "a", "c"], {"task": "multi-class"}, "multi-class", ["a", "a;b", "c"], [1, 0, 2, 1]),
         (["01", "1", "2"], {}, "multi-class", ["01", "1", "2"], [0, 1, 2, 0]),
         ([1, 1, 1, 0], {}, "binary", [0, 1], [1, 1, 1, 0]),
         ([2, 1, 1], {}, "binary", [2, 1], [0, 1, 1, 0]),
@@ -163,7 +179,7 @@ def test_the_limit_on_categories(table, monkeypatch):
     ],
 )
 def test_labels(table, cells, options, task, classes, y):
-    graph = table(options, label=cells, n=[0, 0, 1])
+    graph = table({"keep": "n", **options}, label=cells, n=[0, 0, 1])
     graph.check()
     assert (graph.task, graph.encoding["label"].get("classes")) == (task, classes)
     np.testing.assert_equal(graph.y[:4].numpy(), y)
@@ -177,6 +193,24 @@ def test_labels(table, cells, options, task, classes, y):
         ({"label": ["x,y", "x", "y"]}, {}, "--task multi-label"),
         ({"label": ["good", "bad", "Good"]}, {}, "both 'Good' and 'good'"),
         ({"label": ["good", "bad", "NA"]}, {}, "has the value 'NA'"),
+        ({"label": [0, 1, -1]}, {}, "--unlabelled -1, or keep it with --task multi-class"),
+        ({"label": [0, -1]}, {}, "--unlabelled -1"),
+        ({"label": ["a", "b", "-1"]}, {}, "--unlabelled -1"),
+        ({"label": [0.5, 1.5, 2, -999]}, {}, "--unlabelled -999, or keep it with --task regression"),
+        ({"label": [0, 1, -1]}, {"task": "binary"}, "--unlabelled"),
+        ({"label": ["1", "2", "unknown"]}, {}, "--unlabelled unknown"),
+        ({"label": ["yes", "no", "none"]}, {}, "--unlabelled none"),
+        ({"label": ["T", "t", "F"]}, {}, "both 'T' and 't'"),
+        ({"label": ["1.1", "1.10"]}, {}, "both '1.1' and '1.10'"),
+        ({"label": ["1", "1.0", "2"]}, {}, "both '1' and '1.0'"),
+        ({"label": [1.5] + [0, 1, 2] * 20}, {}, "a few such as 1.5.*--task regression"),
+        ({"label": ["ok; checked"] + ["ok", "bad"] * 30}, {}, "one class or several labels"),
+        ({"label": ["ok; checked", "ok", "bad"]}, {}, "one class or several labels"),
+        ({"label": ["x"] + ["0", "1"] * 30}, {}, "--unlabelled x"),
+        ({"label": ["a", "a", "b"], "split": ["train", "val", "test"]}, {}, "the class 'a'.*at least two classes"),
+        ({"train_mask": [1, 0], "test_mask": [0, 1, 0]}, {}, "puts a node in two of"),
+        ({"train_mask": [1, 0, 2]}, {}, "neither true nor false"),
+        ({"train_mask": [1, 0], "split": ["test", "train"]}, {}, "one split in 'split' and another in 'train_mask'"),
         ({"label": [1, -1], "q": [1, -1]}, {"label": "label,q"}, "must be 0 or 1"),
         ({"label": ["x"]}, {}, "training needs two"),
         ({"label": ["1.5", "2.5", "high"]}, {"task": "regression"}, "'high' in 'label' is not a number"),
@@ -210,12 +244,103 @@ def test_a_split_with_no_validation_nodes_gets_some(table):
     assert (len(graph.train), len(graph.valid)) == (36, 4) and torch.equal(graph.test, torch.arange(2, COUNT, 3))
 
 
-def test_a_column_that_gives_a_rare_label_away_is_named(load):
-    y = np.arange(4000) % 100 == 0
-    nodes = pd.DataFrame({"id": range(4000), "label": y, "noise": RANDOM.normal(size=4000)})
-    nodes = nodes.assign(refund=y * 5 + RANDOM.random(4000), status=np.where(y, "closed", "open"), hint=nodes.noise + y)
-    report = load(nodes, "0 1\n").audit
-    assert [item["column"] for item in report["features"] if item["gives_label_away"]] == ["refund", "status"]
-    assert "WARNING: 'refund' predicts" in audit.render(report) and "True: 40 (1.0%), the positive" in audit.render(
-        report
-    )
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"train_mask": [True, False, False], "val_mask": [False, True, False], "test_mask": [False, False, True]}, {}),
+        ({"Is Train": [1, 0, 0], "Is Valid": [0, 1, 0], "Is Test": [0, 0, 1]}, {"features": "n"}),
+        ({"train": ["yes", None, None], "validation": [None, "yes", None], "test": [None, None, "yes"]}, {}),
+        ({"val_mask": [0, 1, 0], "test_mask": [0, 0, 1]}, {}),
+        ({"fold": ["Train", "Val", "Test"]}, {}),
+        ({"split": ["train", "val", "test"], "train_mask": [1, 1, 0]}, {"split": "split"}),
+    ],
+)
+def test_a_split_is_found_in_any_usual_form_and_is_no_feature(table, columns, options):
+    graph = table(options, n=RANDOM.normal(size=COUNT), **columns)
+    assert [part.tolist() for part in (graph.train, graph.valid, graph.test)] == [
+        list(range(first, COUNT, 3)) for first in range(3)
+    ]
+    assert graph.num_features == 1
+
+
+def test_columns_that_only_sound_like_a_split_are_features(table):
+    graph = table(train=[0, 1, 1], is_valid=[1, 0], mode=["train", "bus", "car"])
+    assert graph.num_features == 5 and "drawn" in graph.audit["split"]["method"]
+
+
+def test_the_drawn_split_is_that_of_earlier_releases(table):
+    def rank(node):
+        return int.from_bytes(hashlib.md5(f"0:{node}".encode()).digest()[8:], "little")
+
+    graph = table(label=[0, 1])
+    assert set(graph.valid.tolist()) == {node for first in (0, 1) for node in sorted(range(first, 60, 2), key=rank)[:3]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["F", "N"], ["F", "N"]),
+        (["yes", "true", "no"], ["no", "true", "yes"]),
+        (["T", "t"], ["T", "t"]),
+        (["Y", "N", "NA", "None"], ["N", "NA", "None", "Y"]),
+        (["Z\u00fcrich", "Zu\u0308rich", "Zurich"], ["Zurich", "Z\u00fcrich"]),
+        (["a", r"\N", "b"], ["a", "b"]),
+        (["arts; crafts", "music"], ["arts; crafts", "music"]),
+    ],
+)
+def test_distinct_categories_stay_apart(table, cells, values):
+    assert table(c=cells).encoding["features"] == [{"column": "c", "kind": "category", "values": values}]
+
+
+TITLES = [f"Film {i} of {i * 7919 % 1000}th Street{i}" for i in range(COUNT)]
+SENTENCES = [" ".join(RANDOM.choice(list("abcdefgh"), 5)) for _ in range(COUNT)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "odd", "expected"),
+    [
+        (TITLES, "Love; Actually", None),
+        (TITLES, "Either|Or", None),
+        (["red", "green"], "red;green", "category"),
+        (["red", "green"], "[red]", "category"),
+        (["a;b", "b", "c;a"], "a|b", "tokens"),
+        (SENTENCES, "a, b", "tokens"),
+        (["3 17", "5", "17 4 3"], "3 2.5", "tokens"),
+        (["3 17", "5 3", "17 4"], "3 x", "tokens"),
+        (["5", "170", "42"], "007", "number"),
+        (["[0, 1, 0]", "[1, 1, 0]"], "[0, 2, 1]", "embedding"),
+        (["[0, 3, 0]", "[7, 7, 1]"], "[0, 2, 1]", "embedding"),
+        (["[0.5, 1]", "[1, 2.5]"], "NA", "embedding"),
+        (["[0, 1, 0]", "[1, 1, 0]"], "[0, 1]", "is not a list of 3"),
+        (["0.5 1", "1 2.5"], "0.5 x", "is not a list of 2"),
+        (["1,234.5", "2,000"], "1;2", "is not a number"),
+        (["5", "7"], "5 7", "is not a number"),
+        (["true", "false"], "ture", "is not true or false.*--categories"),
+        (["10001", "94110"], "02134", "may be a code or a number.*--numbers"),
+    ],
+)
+def test_one_odd_cell_does_not_change_a_columns_kind(table, cells, odd, expected):
+    def kind(graph):
+        return graph.audit["features"][0]["column"] and graph.audit["features"][0]["kind"]
+
+    spoiled = [*(cells * COUNT)[: COUNT - 1], odd]
+    if expected and " " in expected:
+        with pytest.raises(InputError, match=f"(row 60|line 61): .* in 'c' {expected}"):
+            table(c=spoiled)
+    else:
+        assert kind(table(c=spoiled)) == kind(table(c=cells)) == expected
+
+
+def test_leading_zeros_in_numbers(table):
+    graph = table({"numbers": "c"}, c=["007", "012"])
+    assert graph.encoding["features"][0]["kind"] == "number" and 7 < graph.encoding["features"][0]["mean"] < 12
+
+
+def test_the_audit_gives_each_label_its_share_of_the_nodes(table):
+    text = audit.render(table(label=[["x", "y"], ["y"], None]).audit)
+    assert "'x': 20 (50.0%)" in text and "'y': 40 (100.0%)" in text
+
+
+def test_huge_amounts_have_a_finite_audit(table):
+    label = table({"task": "regression"}, label=[1e200, 3e200]).audit["label"]
+    assert (label["mean"], label["deviation"]) == pytest.approx((2e200, 1e200))

@@ -54,6 +54,15 @@ FORMS = {
     "a title of two lines in quotes": lambda text: '"My\ntable"\n' + text,
     "Excel's hint": lambda text: "sep=,\n" + text,
     "comments": lambda text: "# made by me, today\n" + text.replace("\nb", "\n# more, to come\n# x\nb", 1),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 2).replace("\ne", "\re"),
+    "a header as a comment": lambda text: "# made today\n# " + text,
+    "a comment with no space": lambda text: text.replace("\nb", "\n#checked\nb", 1),
+    "a comment with as many cells": lambda text: text.replace("\nb", "\n# by Ann, on Monday, in Oslo, twice\nb", 1),
+    "two files joined": lambda text: text.replace("\nb", "\n" + text.split()[0] + "\nb", 1),
+    "a separator after the header alone": lambda text: text.replace("\n", ",\n", 1),
+    "a separator after each row alone": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "a database's nulls": lambda text: text.replace(",,", ",\\N,").replace(",\n", ",\\N\n"),
+    "JSON Lines": lambda text: frame(text).to_json(orient="records", lines=True) + "\n",
     "a trailing separator": each_line(lambda line: line + ","),
     "pandas' row number": lambda text: frame(text).to_csv(),
     "a frame": frame,
@@ -198,7 +207,6 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ({"nodes": NODES, "label": "lable"}, "no one column 'lable', which --label names. Its columns are 'id', 'age'"),
         ({"nodes": "id,label\n"}, "has 0 rows"),
         ({"nodes": NODES + "Total,9,,\n"}, "line 9: 'Total' looks like a row of totals"),
-        ({"nodes": NODES.replace("\n", "\r\n", 3)}, "some lines end in CRLF"),
         ({"nodes": "\n\n"}, "is empty"),
         ({"nodes": "missing.csv"}, "does not exist"),
         ({"nodes": "id,label\n" + "x" * 2_000_001 + ",1\n"}, "line 2: a line may have at most"),
@@ -214,9 +222,25 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ({"edges": EDGES + "a\n"}, "line 6: 'a' has 1 cell"),
         ({"edges": "a\n" + EDGES[8:]}, "line 1: 'a' has 1 cell"),
         ({"edges": "a b\nb e f\na e\nf\n"}, "line 2: 'b e f' has 3 cell.*Ragged lines: 2"),
-        ({"edges": "w,source,other\n1,a,b\n"}, "--dst"),
+        ({"edges": "n,source,other\n7,a,b\n"}, "'n', 'source', 'other' hold node ids.*--dst"),
         ({"edges": pd.DataFrame({"src": ["a", "zz"], "dst": ["b", "b"]})}, "the edge table, row 2: 'zz'"),
         ({"edges": pd.DataFrame({"src": [7.5], "dst": [7.0]})}, "not whole"),
+        ({"nodes": NODES + "# h,1,x,no\n"}, "line 9 could be a comment or a row.*--hash-lines"),
+        ({"nodes": NODES + "#h,1,x,no\n#i\n"}, "line 10 could be a comment or a faulty row"),
+        ({"nodes": "note,label\nid,label\na,1\nb,0\n"}, "both line 1 and"),
+        ({"edges": EDGES + '# x,"y\na,b\n# z"\n'}, "line 6 could be a comment or a row with a line break"),
+        ({"edges": '"Friends\n' + EDGES + '# end"\na,b\n'}, "line 1: a quote is opened that is closed only on line 7"),
+        ({"edges": EDGES + '"a"b,e\n'}, "line 6: .* has a quote that is not closed"),
+        ({"edges": "#zz,a\na,b\n"}, "line 1: '#zz' is not an id"),
+        ({"edges": "src,dst\n" + "a,b,\n" * 200 + "a,b,e\n"}, "line 202: 'e' is beyond the header's columns"),
+        ({"edges": '{"src":"a","dst":"b"}\n\n{"src":"a","dst"}\n'}, "edges.csv, line 3 as JSON Lines"),
+        ({"edges": '{"src":"a","dst":"b"}\n{"src":"a","dst":7}\n'}, "one type for each key.*dst"),
+        ({"edges": ",b,1\na,b,1\n"}, "line 1: '' is not an id"),
+        ({"edges": "yy,zz\n"}, "has no edges"),
+        ({"edges": EDGES + "a,NA\n", "add_missing_nodes": True}, "'NA' is not an id"),
+        ({"edges": '{"src":"a","dst":"b"}\n{"src":"a"}\n'}, "line 2: '' is not an id"),
+        ({"edges": '{"src":"a","dst":"b"}{"src":"a","dst":"e"}\n'}, "one row on each line"),
+        ({"exclude": "agee"}, "no one column 'agee', which --exclude names"),
         ({"features": "age,label"}, "cannot be a feature"),
         ({"memory": "4"}, "at least 100MB"),
     ],
@@ -267,6 +291,15 @@ NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 2.5] * 10, "label": ["a", "
         ("0,1\n5,6\n7,8\n", {"src": 0, "dst": 1}),
         ("# weight,src,dst\n1,5,6\n2,7,8\n", {}),
         ("# weight src dst\n1 5 6\n2 7 8\n", {}),
+        ("n,u,v\n0,5,6\n99,7,8\n", {}),
+        ("receiver,sender\n6,5\n8,7\n", {}),
+        ("~id,~to,~from,~label,since\n1,6,5,knows,3\n2,8,7,knows,4\n", {}),
+        ("since:int,:END_ID(P),:START_ID(P)\n1,6,5\n2,8,7\n", {}),
+        ("u,v,when\n5,6,2020\n7,8,2021\n7,8,2021\n7,99,2022\n", {"drop_dangling": True}),
+        ("target,u,v\n1,5,6\n0,7,8\n", {"src": "u", "dst": "v"}),
+        ("5.000000000000000000e+00 6e+00\n7E0 8.0e+00\n", {}),
+        ("Accounts,,Amounts\nu,v,total\n5,6,0.5\n7,8,0.5\n", {}),
+        ("src,dst\n5.0,6\n7.00,8\n", {}),
         ("#,src,dst\n1,5,6\n2,7,8\n", {}),
         ("% sym\n% 3 20 20\n5 6\n7 8\n", {}),
         ("5\t6\n7 8\n5\t6\n", {}),
@@ -301,3 +334,59 @@ def test_free_text_that_looks_like_a_comment_and_frames_of_rare_types(load):
     )
     kinds = [item["kind"] for item in load(nodes.rename(columns={"label": 2}), "5 6\n", label=2).audit["features"]]
     assert kinds == ["number", "category", "category"]
+
+
+def test_a_dangling_edge_does_not_make_another_column_an_end(load):
+    edges = "a,b,since\n" + "".join(f"{i},{i + 1},3\n" for i in range(20))
+    with pytest.raises(InputError, match=r"'a', 'b', 'since' hold node ids.*--src and --dst"):
+        load(NUMBERED, edges)
+
+
+def test_a_header_whose_names_are_nodes_is_refused(load):
+    nodes = NODES + "source,1,Oslo,no\ntarget,2,Rome,yes\n"
+    with pytest.raises(InputError, match="could be the header or an edge"):
+        load(nodes, "source,target\na,b\n")
+    assert pairs(load(nodes, "source,target\na,b\n", src="source", dst="target", directed=True)) == [("a", "b")]
+
+
+def test_the_user_says_what_lines_with_a_hash_are(load):
+    nodes = NODES + "# h,1,Oslo,no\n"
+    assert load(nodes, hash_lines="comments").ids.to_pylist()[-1] == "g"
+    assert pairs(load(nodes, "src,dst\n# h,a\n", hash_lines="rows", directed=True)) == [("# h", "a")]
+    assert load(NODES, EDGES + "#a,e\n", hash_lines="comments").num_edges == 8
+
+
+def test_several_tables_are_all_read(load):
+    Path("follows.csv").write_text("src,dst\na,b\nb,007\n")
+    likes = pd.DataFrame({"weight": [1, 2], "to": ["a", "f"], "from": ["7", "e"]})
+    graph = load([frame(NODES)[:3], frame(NODES)[3:]], ["follows.csv", likes], directed=True)
+    assert content(graph) == content(load(directed=True)) and graph.audit["edges"]["rows"] == 4
+
+
+def test_nodes_that_only_the_edges_have_are_added_on_request(load):
+    edges = EDGES + "zz,a\nyy,zz\n"
+    with pytest.raises(InputError, match="--add-missing-nodes"):
+        load(edges=edges)
+    graph, clean = load(edges=edges, add_missing_nodes=True, directed=True), load(directed=True)
+    assert graph.ids.to_pylist() == [*clean.ids.to_pylist(), "yy", "zz"]
+    assert pairs(graph) == sorted([*pairs(clean), ("zz", "a"), ("yy", "zz")])
+    assert graph.y.tolist() == [*clean.y.tolist(), -1, -1] and torch.equal(graph.train, clean.train)
+    assert torch.equal(graph.x[:7], clean.x) and graph.x[7:].tolist() == [[0, 1, 0, 0, 0]] * 2
+
+    numbered = load(NUMBERED, "5.0,20.0\n20,21\n", add_missing_nodes=True, feature_file=np.arange(20.0) % 3)
+    assert numbered.ids.to_pylist() == list(range(22)) and numbered.x[19:, -1].tolist() == [1, 0, 0]
+    for edges, message in (("yy,zz\na,b\n", "or an edge between new nodes"), ("src,dst\nyy,zz\n", "Check --id")):
+        with pytest.raises(InputError, match=message):
+            load(edges=edges, add_missing_nodes=True)
+
+
+def test_ids_that_another_program_has_respelled(load):
+    floats = "id,label\n" + "".join(f"{i}.0,{i % 2}\n" for i in range(8))
+    assert pairs(load(floats, "1,2\n", directed=True)) == [("1.0", "2.0")]
+    assert torch.equal(load(floats, "1,2\n").valid, load(floats.replace(".0", ""), "1,2\n").valid)
+    with pytest.raises(InputError, match=r"line 2: .* was written as a float, and may have been rounded"):
+        load(floats.replace(".0", "") + "1234570,1\n", "1,2\n1.23457e+06,2\n", drop_dangling=True)
+    accented = NODES.replace("\na,", "\n\u00e9,")
+    assert pairs(load(accented, "src,dst\ne\u0301,b\n", directed=True)) == [("\u00e9", "b")]
+    with pytest.raises(InputError, match=r"'7\.0' is not an id"):
+        load(NODES + "1.5,1,Oslo,no\n", "src,dst\n7.0,a\n")

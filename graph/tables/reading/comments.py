@@ -1,0 +1,86 @@
+"""Which lines below the header are comments. An id may start with # too, so that alone does not say."""
+
+import re
+
+import numpy as np
+
+from sagehop.graph.tables import names
+from sagehop.graph.tables.cells import MISSING_WORDS, NULL_MARK
+from sagehop.graph.tables.reading.expected import Expected
+from sagehop.graph.tables.reading.layout import NUMBER, Layout
+from sagehop.graph.tables.reading.records import SPACES, Block, split_cells
+from sagehop.runtime import InputError
+
+INITIALS = " #"
+HASHED = r"^ *#"
+REMARK = r"^ *#+\s"  # as in `# a remark`, where a tag is `#word`
+CHOOSE = "Say what lines that start with # are, with --hash-lines comments or --hash-lines rows."
+
+
+class CommentFinder:
+    """For one reading of one file.
+
+    A remark is a comment unless it can be a row, and a tag is a row unless it is alone on its line. Where a
+    file has rows that start as its comments do, a comment could be a broken row, and the user has to say.
+    """
+
+    def __init__(self, label: str, layout: Layout, expected: Expected) -> None:
+        self._label = label
+        self._layout = layout
+        self._expected = expected
+        self._width = len(layout.header) + layout.padding
+        self._first_comments: dict[str, int] = {}  # by form, its line
+        self._first_rows: dict[str, int] = {}
+        rows = [row for row in layout.first_rows if len(row) == self._width]
+        columns = [list(filter(None, cells)) for cells in zip(*rows, strict=True)]
+        self._number_columns = [at for at, cells in enumerate(columns) if cells and all(map(NUMBER.fullmatch, cells))]
+
+    def find(self, block: Block) -> np.ndarray:
+        """The positions of the comments."""
+        hashed = block.matching(HASHED, INITIALS)
+        if self._expected.hash_lines or not len(hashed):
+            return hashed if self._expected.hash_lines == "comments" else hashed[:0]
+        remarks = block.matching(REMARK, INITIALS)
+        tags = np.setdiff1d(hashed, remarks)
+        lone = block.matching(rf"^ *#[^{self._layout.separator}]*$", INITIALS) if self._width > 1 else tags[:0]
+        remark_comments = np.array([at for at in remarks if self._is_comment(block, at)], np.int64)
+        tag_comments = np.intersect1d(tags, lone)
+        self._note("remark", block, remarks, remark_comments)
+        self._note("tag", block, tags, tag_comments)
+        return np.union1d(remark_comments, tag_comments)
+
+    def _is_comment(self, block: Block, at: int) -> bool:
+        text = block.records[at].as_py()
+        cells = split_cells(text, self._layout.separator)
+        if text.count("\n") > 1:
+            raise self._doubt(block.lines[at], "a row with a line break in quotes")
+        if len(cells) != self._width:
+            return True
+        expected = self._expected
+        if expected.ids is not None:
+            has_its_ids = self._layout.separator != SPACES and expected.count_ids(cells) >= expected.ids_in_a_row
+            return not (expected.count_ids(cells[:1]) or has_its_ids)
+        if any(_is_prose(cells[at]) for at in self._number_columns):
+            return True
+        if self._has_id_further_right() and any(map(NUMBER.fullmatch, cells)):
+            return False
+        raise self._doubt(block.lines[at], "a row, as it has as many cells")
+
+    def _has_id_further_right(self) -> bool:
+        return any(names.ID.fullmatch(names.plain_name(name)) for name in self._layout.header[1:])
+
+    def _note(self, form: str, block: Block, candidates: np.ndarray, comments: np.ndarray) -> None:
+        for at in comments[:1]:
+            self._first_comments.setdefault(form, block.lines[at])
+        for at in np.setdiff1d(candidates, comments)[:1]:
+            self._first_rows.setdefault(form, block.lines[at])
+        if form in self._first_comments and form in self._first_rows:
+            raise self._doubt(self._first_comments[form], f"a faulty row, as line {self._first_rows[form]} is a row")
+
+    def _doubt(self, line: int, other_reading: str) -> InputError:
+        return InputError(f"{self._label}, line {line} could be a comment or {other_reading}. {CHOOSE}")
+
+
+def _is_prose(cell: str) -> bool:
+    is_missing = cell == NULL_MARK or cell.lower() in MISSING_WORDS
+    return bool(re.search(r"[^\W\d]", cell)) and not is_missing and not NUMBER.fullmatch(cell)

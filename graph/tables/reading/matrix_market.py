@@ -1,0 +1,58 @@
+"""An adjacency matrix in Matrix Market's coordinate format. An entry is an edge from its row to its column."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sagehop.graph.tables.reading import files
+from sagehop.graph.tables.reading.delimited import DelimitedPart
+from sagehop.graph.tables.reading.expected import Expected
+from sagehop.graph.tables.reading.layout import Layout
+from sagehop.graph.tables.reading.part import Rows
+from sagehop.graph.tables.reading.records import SPACES
+from sagehop.runtime import InputError
+
+VALUE_COLUMNS = {"pattern": [], "complex": ["real", "imaginary"]}
+
+
+class MatrixMarketPart(DelimitedPart):
+    """The format counts from 1. Where the ids count from 0, as after SciPy's `mmwrite`, they are matched so."""
+
+    def __init__(self, path: Path, expected: Expected) -> None:
+        with files.open_text(path) as text:
+            banner = text.readline().lower().split()
+            below = ((number, line) for number, line in enumerate(text, 2) if line.strip() and line[0] != "%")
+            size_line, sizes = next(below, (0, ""))
+        found = re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", sizes)
+        if expected.ids is None or banner[1:3] != ["matrix", "coordinate"] or len(banner) != 5 or not found:
+            raise InputError(f"{path} is a Matrix Market file, which is read only as edges, in the coordinate format.")
+        size, columns, self._entries = map(int, found.groups())
+        if size != columns:
+            raise InputError(f"{path} is a matrix of {size:,} by {columns:,}. An adjacency matrix is square.")
+        self._from_zero = bool(expected.count_ids(["0"]))
+        if self._from_zero and expected.count_ids([str(size)]):
+            raise InputError(
+                f"{path} is a Matrix Market file of {size:,} rows, and the nodes have both the ids 0 and {size}, so "
+                "its first row could be either node 0 or node 1. Give the edges as a table of ids."
+            )
+        header = ["source", "target", *VALUE_COLUMNS.get(banner[3], ["value"])]
+        super().__init__(path, Layout(SPACES, header, 1, size_line + 1), expected)
+        self.symmetric = banner[4] != "general"
+
+    def read(self, columns: Sequence[int]) -> Iterator[Rows]:
+        entries = 0
+        for rows in super().read(columns):
+            entries += len(rows.numbers)
+            cells = zip(columns, rows.columns, strict=True)
+            yield rows._replace(columns=[self._as_ids(own) if column < 2 else own for column, own in cells])
+        if entries != self._entries:
+            raise InputError(f"{self.label} says that it has {self._entries:,} entries, but it has {entries:,}.")
+
+    def _as_ids(self, indices: pa.Array) -> pa.Array:
+        if not self._from_zero:
+            return indices
+        with files.reporting(self._path):
+            return pc.subtract(indices.cast(pa.int64()), 1).cast(pa.string())

@@ -1,0 +1,42 @@
+"""What the user has asked of an import."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sagehop.graph.tables.schema import Schema
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `import_tables`, checked. `like` is a run's schema, which then decides the encoding."""
+
+    edges: list[Any]
+    nodes: list[Any]
+    label: list[str]
+    id: str | None
+    src: str | None
+    dst: str | None
+    split: str | None
+    features: list[str] | None
+    exclude: list[str]
+    keep: list[str]
+    feature_file: Any
+    categories: list[str]
+    lists: list[str]
+    numbers: list[str]
+    directed: bool
+    task: str | None
+    positive: Any
+    unlabelled: list[str]
+    decimal: str | None
+    hash_lines: str | None
+    drop_dangling: bool
+    add_missing_nodes: bool
+    like: Schema | None
+    accept_shift: bool
+    seed: int
+    memory: int
+
+    def remembered(self, role: str) -> str | None:
+        """The name of the column that was the `id`, `src` or `dst` in the run's own tables."""
+        return self.like.names[role] if self.like else None
