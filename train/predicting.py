@@ -18,7 +18,7 @@ from sagehop.model.inference import infer
 from sagehop.runtime import InputError, cards, pool
 from sagehop.runtime.files import PathLike, as_path
 from sagehop.runtime.rendezvous import joined, require_same
-from sagehop.train import prediction_files, run_folder, weights
+from sagehop.train import prediction_files, run_folder, self_test, weights
 from sagehop.train.config import Config
 from sagehop.train.placement import moved, without_features
 
@@ -68,7 +68,8 @@ def predict(
     if embeddings and model.num_layers == 1:
         raise InputError("A model of one layer has no hidden layer to take embeddings from.")
     ids = pa.chunked_array([np.arange(graph.num_nodes)]) if graph.ids is None else graph.ids
-    rows = None if nodes is None else _rows_of(nodes, ids, (graph.encoding or {}).get("names", {}).get("id"))
+    id_name = (graph.encoding or {}).get("names", {}).get("id")
+    rows = None if nodes is None else _rows_of(nodes, ids, id_name)
 
     graph.check()
     settings = Config(device=device)
@@ -77,6 +78,7 @@ def predict(
             asked = {"data": graph.digest(), "model": (folder / weights.FILE).read_bytes(), "embeddings": embeddings}
             require_same(ranks, {**asked, "nodes": None if rows is None else rows.tobytes()})
         chosen = cards.choose(settings.device, graph.device)
+        self_test.require_sound(chosen, in_host=not tables.fits(graph.indices.nbytes + graph.x.nbytes, chosen))
         placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
         x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
         head = Head(model.to(chosen))

@@ -10,7 +10,7 @@ import torch
 import sagehop
 from sagehop.model.kernels import plain
 from sagehop.runtime import InputError, cards
-from sagehop.train import Config, fit, self_test, trial
+from sagehop.train import Config, fit, predict, self_test, trial
 from sagehop.train.trial import Difference, Quantity, Trial
 from tests.damage import DAMAGES
 from tests.jobs import outcome
@@ -129,6 +129,15 @@ def test_a_planted_fault_stops_a_job_before_it_writes(card, awkward, monkeypatch
     with pytest.raises(InputError, match=f"failed its self-test.*{message}"):
         fit(awkward, TINY)
     assert os.listdir() == ["self-tests"]
+
+
+def test_a_planted_fault_stops_a_prediction(card, awkward, monkeypatch):
+    with card.off():
+        run = fit(awkward, TINY, device="cpu")
+    a_wrong_forward_kernel(monkeypatch)
+    with pytest.raises(InputError, match="failed its self-test"):
+        predict(run, awkward, "predictions.csv")
+    assert not Path("predictions.csv").exists()
 
 
 def test_the_advice_for_a_stale_replay_works(card, awkward, monkeypatch):
