@@ -23,8 +23,8 @@ def resolved(graph: Graph, config: Config) -> Config:
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
             raise InputError(f"The {name} split is empty, and training needs it.")
-    if graph.num_classes < 2 and graph.task == "multi-class":
-        raise InputError("Every label is 0, and training needs at least two classes.")
+    if graph.task in ("binary", "multi-class") and len(classes := graph.y[graph.train].unique()) < 2:
+        raise InputError(f"Every training node has the class {int(classes)}, and training needs at least two classes.")
     return dataclasses.replace(config, metric=choose_metric(config.metric, graph))
 
 

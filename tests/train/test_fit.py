@@ -198,7 +198,12 @@ def test_what_cannot_be_trained_is_refused_before_any_file_is_written(awkward):
         (Graph.from_csr(*csr), {}, "no features"),
         (Graph.from_csr(*csr, x=awkward.x, y=awkward.y, train=[0]), {}, "valid split is empty"),
         (awkward, {"metric": "roc-auc"}, "two classes"),
-        (Graph.from_csr(*csr, x=awkward.x, y=awkward.y % 2, train=[0], valid=[1]), {"metric": "roc-auc"}, "only one"),
+        (
+            Graph.from_csr(*csr, x=awkward.x, y=awkward.y % 2, train=[0, 4], valid=[1]),
+            {"metric": "roc-auc"},
+            "only one",
+        ),
+        (Graph.from_csr(*csr, x=awkward.x, y=awkward.y, train=[1, 4], valid=[0]), {}, "has the class 1"),
         (awkward, {"learning_rate": 1}, "Unknown setting"),
         (awkward.to_pyg(), {}, "Graph.from_pyg"),
         *([] if torch.cuda.is_available() else [(awkward, {"device": "cuda"}, "cuda was asked for")]),
