@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ import typer
 
 from sagehop.cli.progress import is_first_rank, log_lines, step_bar
 from sagehop.cli.settings import HELP, with_setting_flags
+from sagehop.runtime.errors import RESUMABLE
 from sagehop.train import Config
 
 
@@ -29,7 +30,7 @@ def train(
     settings = Config.resolve(dataset, config, **{name: value for name, value in flags.items() if value is not None})
     if dry_run:
         return _print_needs(settings)
-    from sagehop.runtime.stopping import RESUMABLE, Stopped, stopping
+    from sagehop.runtime.stopping import Stopped, stopping
 
     leads = is_first_rank(settings.distributed)
     try:
@@ -42,7 +43,8 @@ def train(
                 result = fit(graph, settings, on_step=on_step)
     except Stopped as stop:
         if leads:
-            print(stop.advice(), file=sys.stderr)
+            with suppress(OSError):  # after a hang-up there is no terminal to tell
+                print(stop.advice(), file=sys.stderr)
         raise typer.Exit(RESUMABLE) from None
     if not leads:
         return

@@ -10,12 +10,11 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
-from sagehop.runtime.errors import RankLostError
+from sagehop.runtime.errors import RESUMABLE, RankLostError
 from sagehop.runtime.launch import spent_by_launcher
 
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
 UNHANDLED = signal.SIG_DFL, signal.default_int_handler
-RESUMABLE = 75  # EX_TEMPFAIL
 
 Handler = Callable[[int, FrameType | None], object] | int | None
 

@@ -29,8 +29,7 @@ from sagehop.train.recipes import RECIPES
 log = logging.getLogger(__name__)
 
 MANIFEST = Manifest("run", "run.json", version=1)
-# The drafts of a job that was killed, and the curves, which are drawn again from the history.
-STALE = ".*.????????.partial", "checkpoints/.*.partial", "tensorboard/events.out.tfevents.*"
+EVENTS = "tensorboard/events.out.tfevents.*"  # they are written again from the history
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class RunFolder:
         """Set the run's files to the epochs of `history`, and yield the function that records another."""
         from torch.utils.tensorboard import SummaryWriter
 
-        stale = [self.path / "result.json", *(file for pattern in STALE for file in self.path.glob(pattern))]
+        stale = [self.path / "result.json", *self.path.glob(EVENTS)]
         with writing(self.path):
             for file in filter(Path.is_file, stale):
                 file.unlink()

@@ -147,13 +147,13 @@ def test_real_kills_at_seeded_moments(small):
         )
 
     for number in range(KILLS):
-        drafts, target = set(folder.glob(".*")), written() + moments.randint(1, 30)
+        drafts, target = set(folder.glob(".*.partial")), written() + moments.randint(1, 30)
         with subprocess.Popen(
             [*command, "--out", "run", "--checkpoint-seconds", "0"], stderr=subprocess.DEVNULL
         ) as job:
             while job.poll() is None and written() < target:
                 time.sleep(0.002)
-            while job.poll() is None and number % 2 and not set(folder.glob(".*")) - drafts:
+            while job.poll() is None and number % 2 and not set(folder.glob(".*.partial")) - drafts:
                 pass
             job.send_signal(signal.SIGKILL if number else signal.SIGINT)
         assert job.returncode == (-signal.SIGKILL if number else 75)
