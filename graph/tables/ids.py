@@ -1,6 +1,7 @@
 """From users' ids, as text, to the nodes' numbers.
 
-The hash table is our own, as Arrow's `index_in` builds its table anew for each batch of edges.
+The hash table is our own, as Arrow's `index_in` builds its table anew for each block of edges: with 2.4 M nodes,
+that alone takes tens of times as long as the block's lookups.
 """
 
 import decimal
@@ -36,7 +37,7 @@ class IdIndex:
     """
 
     def __init__(self, ids: pa.Array) -> None:
-        self.ids = ids.cast(pa.large_string())
+        self.ids = _on_huge_pages(ids.cast(pa.large_string()))
         self._text = _buffers(self.ids)
         self.hashes = _hashes(*self._text)
         self._slots = np.full(2 * len(ids) + 1, EMPTY, np.int64)
@@ -101,12 +102,18 @@ class IdIndex:
         return pc.starts_with(self.ids, prefix).true_count > 0
 
     def _find_exactly(self, cells: pa.Array) -> ndarray:
-        wanted = _buffers(cells.cast(pa.large_string()))
+        wanted = _buffers(cells)
         return _find(*wanted, _hashes(*wanted), *self._text, self._slots)
 
 
 def text_hashes(cells: pa.Array) -> ndarray:
-    return _hashes(*_buffers(cells.cast(pa.large_string())))
+    return _hashes(*_buffers(cells))
+
+
+def _on_huge_pages(cells: pa.Array) -> pa.Array:
+    """NumPy asks Linux for them, and Arrow does not. They speed up reads at random."""
+    buffers = [buffer and pa.py_buffer(np.frombuffer(buffer, np.uint8).copy()) for buffer in cells.buffers()]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 
 
 def _expanded(text: str) -> str:
@@ -121,7 +128,9 @@ def _buffers(cells: pa.Array) -> tuple[ndarray, ndarray]:
     """The offsets and the bytes, where a null is the empty text. Read-only, so that one compiled form serves."""
     cells = cells.fill_null("") if cells.null_count else cells
     _, offsets, data = cells.buffers()
-    arrays = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset), np.frombuffer(data or b"", np.uint8)
+    offsets = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(cells.type) else np.int32)
+    own_offsets = offsets[cells.offset : cells.offset + len(cells) + 1].astype(np.int64, copy=False)
+    arrays = own_offsets, np.frombuffer(data or b"", np.uint8)
     for array in arrays:
         array.flags.writeable = False
     return arrays
@@ -167,6 +176,7 @@ def _find(
             prefetch(id_offsets, np.int64(nodes[cell]))
         for cell in group:
             prefetch(id_data, id_offsets[nodes[cell]])
+            prefetch(id_data, id_offsets[nodes[cell] + 1] - 1)
         for cell in group:
             slot = slots[_slot_of(offsets, data, cell, hashes[cell], id_offsets, id_data, slots)]
             nodes[cell] = UNKNOWN if slot == EMPTY else slot & NODE_BITS

@@ -86,7 +86,8 @@ class DelimitedPart(Part):
     def _parse(self, texts: pa.Array, columns: Sequence[int]) -> list[pa.Array]:
         separator = self._layout.separator
         data = records.joined(texts).to_pybytes()
-        is_padded = any(space.encode() in data for space in PADDING if space != separator)
+        # A search for one byte is many times as fast as for two, and a false alarm costs only time.
+        is_padded = any(space.encode()[-1] in data for space in PADDING if space != separator)
         if is_padded and separator != SPACES and b' "' in data:  # Arrow sees a quote only at a cell's very start
             data = records.joined(pc.replace_substring_regex(texts, f"(^|[{separator}]) *({QUOTED})", r"\1\2"))
         keys = [str(column) for column in columns]

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Table:
         """All the rows, with these columns in the types of their parts. A line that goes astray is an error."""
         for part, order in zip(self.parts, self._orders, strict=True):
             part.counts = LineCounts()
-            for rows in part.read([order[column] for column in columns]):
+            for rows in _ahead(part.read([order[column] for column in columns])):
                 if len(rows.columns[0]) != len(rows.numbers):
                     raise InputError(f"Cannot read {part.label}: it does not have one row on each line.")
                 part.counts.rows += len(rows.numbers)
@@ -114,6 +115,15 @@ class Table:
             )
         places = {name: at for at, name in enumerate(theirs)}
         return [places[name] for name in ours]
+
+
+def _ahead(blocks: Iterator[Rows]) -> Iterator[Rows]:
+    """Reads each block in another thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(next, blocks, None)
+        while (rows := upcoming.result()) is not None:
+            upcoming = thread.submit(next, blocks, None)
+            yield rows
 
 
 def _is_path(source: Any) -> bool:
