@@ -1,3 +1,4 @@
+import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import k_hop_subgraph
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE, inference, tables
 from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.runtime import InputError
@@ -233,7 +234,7 @@ TABLES = {
     "a copy": torch.clone,
     "bf16": lambda x: x.bfloat16(),
     "standardised": lambda x: (x - x.mean(0)) / x.std(0) + 5,
-    "noisy": lambda x: x + torch.randn_like(x) / 100,
+    "squashed": torch.sigmoid,
     "learned": lambda x: torch.nn.Parameter(torch.randn_like(x)),
 }
 
@@ -247,6 +248,22 @@ def test_gathered_features_are_refused_when_a_batch_reaches_every_node(awkward, 
     with pytest.raises(InputError, match=r"not graph.x\[batch.n_id\]"):
         model(x[batch.n_id], batch)
     assert_close(model(x, batch), model(x, awkward)[batch.seeds])
+
+
+@pytest.mark.parametrize("change", [lambda x: 1 - x, torch.square, lambda x: x @ torch.randn(9, 9)])
+def test_so_is_any_other_function_of_them(awkward, change):
+    batch = next(iter(BlockLoader(awkward, [-1], shuffle=True)))
+    with pytest.raises(InputError, match="reaches every node"):
+        GraphSAGE(9, 4, 1)(change(awkward.x)[batch.n_id], batch)
+
+
+def test_sparse_features_are_told_apart_too(awkward):
+    graph, model = dataclasses.replace(awkward, x=SparseRows.from_matrix(awkward.x)), GraphSAGE(9, 4, 1)
+    batch = next(iter(BlockLoader(graph, [-1], shuffle=True)))
+    for gathered in (graph.x[batch.n_id], graph.x.take(batch.n_id)):
+        with pytest.raises(InputError, match="reaches every node"):
+            model(gathered, batch)
+    assert_close(model(graph.x.to_dense(), batch), model(graph.x, batch))
 
 
 def test_an_unrelated_table_is_taken_until_n_id_could_have_gathered_it(awkward):
