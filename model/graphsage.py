@@ -12,8 +12,8 @@ from sagehop.model import norms, ops, sparse
 from sagehop.model.conv import Messages, SAGEConv, being_traced, has_hooks, is_plain_linear
 from sagehop.model.inference import infer
 from sagehop.model.kernels import Activation
+from sagehop.model.modes import evaluating
 from sagehop.model.norms import NORMS
-from sagehop.model.replicas import evaluating
 from sagehop.runtime import InputError, backends, pinned
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.files import PathLike, as_path
@@ -146,7 +146,7 @@ class GraphSAGE(nn.Module):
 
         Each layer is computed in chunks, and only for the nodes that the result depends on. Two layers'
         outputs are held at a time; one that does not fit goes from a GPU to host memory, and on the CPU to disk.
-        The model's mode is left alone, so threads may share it.
+        Threads may share it: the model gets its mode back when the last of them is done.
 
         Args:
             graph: The graph.
@@ -156,8 +156,8 @@ class GraphSAGE(nn.Module):
         """
         x = graph.x if x is None else x
         _check_table(x, graph.num_nodes)
-        with torch.no_grad():
-            return infer(evaluating(self), graph, nodes, x, scratch=as_path(scratch) if scratch else None)[0]
+        with evaluating(self), torch.no_grad():
+            return infer(self, graph, nodes, x, scratch=as_path(scratch) if scratch else None)[0]
 
     def _normalized(self, x: Any) -> Any:
         return x.normalized() if isinstance(x, SparseRows) else nn.functional.normalize(x, p=1)

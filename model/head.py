@@ -4,8 +4,9 @@ The last layer ends with one product, of `[aggregate | root]` and its weights. W
 it is kept in place of the outputs, and the product is made for a few nodes or a few outputs at a time.
 """
 
+import copy
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
 import torch
 import torch_geometric.nn as pyg
@@ -13,8 +14,9 @@ from torch import Tensor, nn
 
 from sagehop.model.conv import SAGEConv
 from sagehop.model.graphsage import GraphSAGE
-from sagehop.model.replicas import replica
 from sagehop.runtime import pool
+
+M = TypeVar("M", bound=nn.Module)
 
 NARROW = 256  # up to this many outputs are always held whole
 CELLS = 1 << 23  # of outputs that are made at once; with fewer, reading the weights would take longer than the product
@@ -77,7 +79,7 @@ class Head:
         self.body, self._deferred = model, None
         if held_width(last.in_channels, last.out_channels) < last.out_channels:
             self._deferred, passing = last, _passing_on(last)
-            self.body = replica(model, convs=nn.ModuleList([*hidden, passing]))
+            self.body = _replica(model, convs=nn.ModuleList([*hidden, passing]))
             self.body.out_channels = passing.out_channels
 
     def outputs(self, held: Tensor) -> Outputs:
@@ -100,6 +102,13 @@ def _passing_on(layer: SAGEConv) -> SAGEConv:
         with torch.random.fork_rng(devices=[]):
             linears[name] = pyg.Linear(width, 2 * width, bias=False)
         linears[name].weight = nn.Parameter(weight.contiguous(), requires_grad=False)
-    passing = replica(layer, **linears)
+    passing = _replica(layer, **linears)
     passing.out_channels = 2 * width
     return passing
+
+
+def _replica(module: M, **children: nn.Module) -> M:
+    """A module with the same weights and children, but for those given."""
+    twin = copy.copy(module)
+    twin._modules = {**module._modules, **children}
+    return twin

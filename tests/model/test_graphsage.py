@@ -122,12 +122,11 @@ def test_inference_computes_only_what_is_needed(awkward):
 
 def test_threads_that_share_inference_change_neither_the_mode_nor_each_others_results(awkward):
     model = GraphSAGE(9, 8, 3, dropout=0.5, norm="batch")
-    expected, modes = model.inference(awkward), []
+    expected = model.inference(awkward)
     second_is_inside, first_is_done = threading.Event(), threading.Event()
 
     def overlap(*_):
         """The second thread starts after the first, and ends after it."""
-        modes.append(model.training)
         if threading.current_thread() is threading.main_thread():
             seconds.append(pool.submit(model.inference, awkward))
             assert second_is_inside.wait(60)
@@ -141,8 +140,18 @@ def test_threads_that_share_inference_change_neither_the_mode_nor_each_others_re
         first = model.inference(awkward)
         first_is_done.set()
         assert_close([first, seconds[0].result()], [expected] * 2)
-    assert modes == [True, True] and all(module.training for module in model.modules())
+    assert all(module.training for module in model.modules())
     assert model.norms[0].module.num_batches_tracked == 0
+
+
+def test_inference_runs_the_users_own_modules_and_gives_each_its_mode_back(awkward):
+    model, called = GraphSAGE(9, 8, 2, norm="batch"), []
+    expected = model.inference(awkward)
+    model.convs[0].register_forward_hook(lambda module, *_: called.append(module))
+    model.norms[0].forward = model.norms[0].forward  # bound to it, as by torch.compile and other wrappers
+    model.convs[1].eval()
+    assert_close(model.inference(awkward), expected)
+    assert called == [model.convs[0]] and [conv.training for conv in model.convs] == [True, False]
 
 
 def test_inference_gives_a_lazy_model_its_width(awkward):
