@@ -36,9 +36,10 @@ def train(
     try:
         with stopping(settings.time_budget, every_signal=True) as stopper, log_lines(leads):
             with stopper.abrupt(), _uncollected():
-                from sagehop.train import fit, provenance
+                from sagehop.graph import load_dataset
+                from sagehop.train import fit
                 from sagehop.train.metrics import format_score
-            graph = provenance.load(settings)
+            graph = load_dataset(str(settings.dataset), settings.data_root)
             with step_bar(leads) as on_step:
                 result = fit(graph, settings, on_step=on_step)
     except Stopped as stop:

@@ -20,8 +20,8 @@ from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.files import LOCK, as_path, atomic, locked, writing
 from sagehop.runtime.manifest import Manifest
-from sagehop.train import provenance, weights
-from sagehop.train.checkpoints import Checkpoints
+from sagehop.train import weights
+from sagehop.train.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.config import Config
 from sagehop.train.curves import draw_curves
 from sagehop.train.recipes import RECIPES
@@ -124,10 +124,7 @@ class RunFolder:
             for file in filter(Path.is_file, stale):
                 file.unlink()
         MANIFEST.write(self.path, data=self.data, settings=_identity(self.config), epochs=self.config.epochs)
-        config = _with_absolute_paths(self.config)
-        if not provenance.names_graph(config, self.data):
-            config = dataclasses.replace(config, dataset=None)
-        self._write("config.toml", config.to_toml())
+        self._write("config.toml", _with_absolute_paths(self.config).to_toml())
         write_encoding(self.path, encoding)
         self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
         with writing(self.path):

@@ -80,13 +80,17 @@ def test_with_no_graph_named_it_is_the_one_trained_on_or_refused(awkward):
     assert predict(result, "store") == predict(result, other)
 
 
-@pytest.mark.parametrize("dataset", ["demo", "cora", "ogbn-arxiv", "another-store", "nowhere"])
-def test_a_config_does_not_name_a_dataset_that_only_lent_its_recipe(small, awkward, dataset):
-    awkward.save("another-store")
-    result = fit(small, Config.resolve(dataset), epochs=1, fanouts=[2], data_root="downloads")
-    assert Config.read(result.folder / "config.toml").dataset is None and not Path("downloads").exists()
+@pytest.mark.parametrize("dataset", ["demo", "another-store"])
+def test_a_dataset_that_only_lent_its_recipe_is_not_scored(small, dataset):
+    dataclasses.replace(small, x=small.x + 1).save("another-store")
+    result = fit(small, Config.resolve(dataset), epochs=1, fanouts=[2])
     with pytest.raises(InputError, match="name the graph"):
         predict(result)
+
+
+def test_a_dataset_is_found_again_under_a_data_root_that_the_run_was_not_told(cora, data_root):
+    result = fit(cora, Config.resolve("cora"), epochs=1, hidden=4, data_root="elsewhere")
+    assert predict(result, data_root=data_root) == predict(result, cora)
 
 
 def test_a_named_dataset_that_was_trained_on_is_found_again():
