@@ -21,14 +21,14 @@ RENEWAL_SECONDS = 1.0
 
 def acquire(file: Path, *, wait: bool = True) -> filelock.AcquireReturnProxy:
     """The lock, which a `with` block releases. If a live process has it: a wait, or else a `TimeoutError`."""
-    if _has_flock(file.parent):
+    if _has_flock(file):
         return filelock.FileLock(file).acquire(timeout=-1 if wait else 0)
     return _acquire_lease(file, wait)
 
 
-def _has_flock(folder: Path) -> bool:
-    """Tried on a file of its own, as an empty lock file would look taken to a lease."""
-    with tempfile.TemporaryFile(dir=folder) as probe:
+def _has_flock(file: Path) -> bool:
+    """Tried on another file whose name begins with this one's, as an empty lock file would look taken to a lease."""
+    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=file.name) as probe:
         try:
             fcntl.flock(probe.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:

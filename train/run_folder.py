@@ -179,7 +179,7 @@ class RunFolder:
         if not os.path.exists(self.path / MANIFEST.file):
             with writing(self.path):
                 names = os.listdir(self.path) if os.path.lexists(self.path) else []
-            if any(name != LOCK and not name.startswith(f".{MANIFEST.file}.") for name in names):
+            if any(not name.startswith((LOCK, f".{MANIFEST.file}.")) for name in names):
                 raise InputError(f"{self.path} holds files that are not a sagehop run. Choose another --out.")
             return
         manifest = self._manifest()

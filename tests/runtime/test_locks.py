@@ -30,6 +30,12 @@ with files.locked(pathlib.Path("run"), ""):
     print(flush=True)
     sys.stdin.read()
 """
+KILLED_AS_IT_LOCKS = """
+import fcntl, os, pathlib
+from sagehop.runtime import files, locks
+fcntl.flock = lambda *_: os._exit(9)
+files.locked(pathlib.Path("run"), "").__enter__()
+"""
 
 
 @pytest.fixture
@@ -101,6 +107,12 @@ def test_a_job_that_wakes_to_find_its_lease_taken_ends(flock_fails):
             job.send_signal(signal.SIGCONT)
             assert job.wait(60) == 75 and b"lost the lock" in job.stderr.read()
             assert not is_free()
+
+
+def test_a_job_that_was_killed_as_it_took_the_lock_blocks_nothing(awkward):
+    subprocess.run([sys.executable, "-c", KILLED_AS_IT_LOCKS], check=False)
+    assert os.listdir(FOLDER)
+    assert fit(awkward, QUICK, epochs=1, out=FOLDER).best_epoch == 1
 
 
 def test_training_needs_no_flock(awkward, monkeypatch):
