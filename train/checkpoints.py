@@ -20,6 +20,7 @@ from sagehop.runtime.files import atomic, writing
 
 log = logging.getLogger(__name__)
 
+CHECKPOINTS = "checkpoints"  # their folder, in a run's
 VERSION = 1
 KEPT = 2
 

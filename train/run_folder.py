@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from sagehop.graph.encoding import write_encoding
@@ -75,27 +74,19 @@ class RunFolder:
     def finished(self) -> bool:
         """Whether nothing is left to do. A run whose model is damaged goes on from its last checkpoint."""
         ended = os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
-        return ended and self._has_its_final_model()
+        return ended and self._has_whole_model()
 
-    def _has_its_final_model(self) -> bool:
+    def _has_whole_model(self) -> bool:
         file = self.path / weights.FILE
         try:
-            metadata, saved = weights.read(file)
-            if "digest" in metadata:
-                return True
-            weights.rebuild(file, metadata, saved)
+            weights.rebuild(file, *weights.read(file))
         except weights.DamagedModelError:
             return False
-        # An earlier release wrote it with no checksum, but its checkpoints have one, and hold the same weights.
-        latest = self.checkpoints.latest()
-        if latest is None or latest[0].best_epoch != int(metadata["epoch"]):
-            return True
-        best = latest[1]["best"]
-        return best.keys() == saved.keys() and all(torch.equal(best[name], saved[name]) for name in best)
+        return True
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.path / "checkpoints")
+        return Checkpoints(self.path / CHECKPOINTS)
 
     def _can_reach(self, epochs: int) -> bool:
         """Whether the folder's run, which was set to `epochs`, can become this one and lose nothing."""

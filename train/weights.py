@@ -12,7 +12,7 @@ from torch import Tensor
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.files import PathLike, atomic
-from sagehop.train.checkpoints import checksum
+from sagehop.train.checkpoints import CHECKPOINTS, Checkpoints, checksum
 from sagehop.train.config import Config
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def save(
 
 
 def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
-    """(metadata, weights), checked against the file's checksum. Those of earlier releases have none."""
+    """(metadata, weights), checked against the file's checksum, or if it has none against its run's checkpoint."""
     try:
         with safetensors.safe_open(file, "pt") as opened:
             metadata, weights = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
@@ -89,6 +89,8 @@ def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
         raise _damaged(file, "its content has changed since it was written")
     if not (version.isdecimal() and metadata.get("epoch", "").isdecimal()):
         raise DamagedModelError(f"{file} was not written by sagehop, or is damaged.")
+    if "digest" not in metadata and _differs_from_checkpoint(file, int(metadata["epoch"]), weights):
+        raise _damaged(file, "its weights are not those in the run's checkpoint")
     return metadata, weights
 
 
@@ -128,6 +130,15 @@ def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) ->
 def _checksum(metadata: dict[str, str], weights: dict[str, Tensor]) -> str:
     covered = {key: value for key, value in metadata.items() if key != "digest"}
     return checksum(json.dumps(covered, sort_keys=True), weights)
+
+
+def _differs_from_checkpoint(file: Path, epoch: int, weights: dict[str, Tensor]) -> bool:
+    """Earlier releases gave a model no checksum, but their checkpoints have one, and hold the same weights."""
+    latest = Checkpoints(file.parent / CHECKPOINTS).latest() if file.name == FILE else None
+    if latest is None:
+        return False
+    progress, state = latest
+    return progress.best_epoch == epoch and checksum("", state["best"]) != checksum("", weights)
 
 
 def _damaged(file: Path, cause: str) -> DamagedModelError:

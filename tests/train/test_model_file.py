@@ -60,9 +60,8 @@ def test_training_again_restores_it_with_no_step(awkward, damage, checksum):
     if not checksum:
         remove_checksum()
     DAMAGE[damage]()
-    if checksum:
-        with pytest.raises(InputError, match="restores it from a checkpoint"):
-            predict("run", awkward)
+    with pytest.raises(InputError, match="restores it from a checkpoint"):
+        predict("run", awkward)
     assert fit(awkward, QUICK, on_step=lambda done, _: steps.append(done)) == first
     assert outcome("run") == before and not steps
 
