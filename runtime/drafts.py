@@ -32,11 +32,18 @@ SHARED_LOCKS = {"flock", "local_lock=none"}
 
 @dataclass(frozen=True)
 class Owner:
-    """A process. Its `pid` means the same to all with the same `namespace`, and `locks` if it holds `flock`."""
+    """The process that writes a draft.
+
+    Attributes:
+        namespace: Its `pid` means the same to all that have this one.
+        locks: Whether it holds `flock`.
+        lock_scope: That of the mount through which it does.
+    """
 
     namespace: str
     pid: int
     locks: bool
+    lock_scope: str | None
 
 
 @contextmanager
@@ -63,9 +70,7 @@ def remove_abandoned(folder: Path, output: str) -> None:
             with suppress(OSError):  # it is another user's, or its job has just finished
                 if _owner_file(draft).exists():
                     _remove_if_owner_is_dead(draft)
-                    continue
-                is_ours = its_output == output or _looks_like_ours(draft, its_output)
-                if is_ours and _ownerless_is_dead(draft, folder / its_output):
+                elif _ownerless_is_dead(draft, folder / its_output, is_rewritten=its_output == output):
                     _remove(draft)
 
 
@@ -75,7 +80,8 @@ def _sign(file: TextIO) -> None:
     with suppress(OSError):
         fcntl.flock(file.fileno(), fcntl.LOCK_EX)
         locks = True
-    json.dump(dataclasses.asdict(Owner(_pid_namespace(), os.getpid(), locks)), file)
+    owner = Owner(_pid_namespace(), os.getpid(), locks, _lock_scope(Path(file.name)))
+    json.dump(dataclasses.asdict(owner), file)
     file.flush()
 
 
@@ -118,28 +124,28 @@ def _remove_if_owner_is_dead(draft: Path) -> None:
 def _is_dead(owner: Owner, draft: Path, lock_was_released: bool) -> bool:
     if owner.namespace == _pid_namespace():
         return lock_was_released or not _is_running(owner.pid)
-    kind, options = _mount_of(draft)
-    if lock_was_released and (kind in LOCAL_FILE_SYSTEMS or options & SHARED_LOCKS):
-        return True
-    return _is_idle(draft)
+    would_see_its_lock = owner.lock_scope is not None and owner.lock_scope == _lock_scope(draft)
+    return (lock_was_released and would_see_its_lock) or _is_idle(draft)
 
 
-def _looks_like_ours(draft: Path, output: str) -> bool:
-    """Whether it is the beginning of a store, of a download or of predictions, and not just named like a draft."""
-    if draft.is_dir():
-        names = set(os.listdir(draft))
-        return not names or bool(names & {"scratch", "indptr.npy"}) or output.startswith("ogbn_")
-    return output.lower().endswith((".parquet", ".csv")) or output.startswith("ind.")
+def _lock_scope(path: Path) -> str | None:
+    """Jobs for which this is the same see each other's `flock`. A file server does not see its clients'."""
+    kind, options = _mount_of(path)
+    return kind if kind in LOCAL_FILE_SYSTEMS or options & SHARED_LOCKS else None
 
 
-def _ownerless_is_dead(draft: Path, output: Path) -> bool:
-    """Earlier releases named no owner. On a local disk, a job that lives is a process that can be looked for."""
+def _ownerless_is_dead(draft: Path, output: Path, is_rewritten: bool) -> bool:
+    """Earlier releases named no owner, and a user's file may be named alike. So only two kinds of draft ever go.
+
+    One is a store's. The other is that of the very output which is now being written.
+    """
     if draft.is_symlink() or draft.stat().st_uid != os.getuid():
         return False
-    if _is_idle(draft):
-        return True
+    if not is_rewritten:
+        is_a_stores = (draft / "scratch").is_dir() or (draft / "indptr.npy").is_file()
+        return is_a_stores and _is_idle(draft)
     kind, _ = _mount_of(draft)
-    return kind in LOCAL_FILE_SYSTEMS and not _may_be_in_use(draft, output)
+    return _is_idle(draft) or (kind in LOCAL_FILE_SYSTEMS and not _may_be_in_use(draft, output))
 
 
 def _may_be_in_use(draft: Path, output: Path) -> bool:

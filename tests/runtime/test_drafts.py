@@ -15,13 +15,16 @@ from sagehop.runtime import drafts
 from sagehop.runtime.files import atomic
 
 WRITER = """
-import fcntl, pathlib, sys
+import fcntl, os, pathlib, sys
 from unittest import mock
 from sagehop.runtime import drafts, files
 if "no-flock" in sys.argv:
     fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
 if "elsewhere" in sys.argv:
     drafts._pid_namespace = lambda: "another machine or container"
+if "MOUNT" in os.environ:
+    kind, *options = os.environ["MOUNT"].split(",")
+    drafts._mount_of = lambda path: (kind, set(options))
 with files.atomic(pathlib.Path("theirs")) as draft:
     draft.mkdir()
     (draft / "rows").write_text("whole")
@@ -51,6 +54,7 @@ def mount(monkeypatch, kind, options="rw"):
         mock.Mock(mountpoint=os.getcwd()[:-1], fstype="ext4", opts="rw"),
     ]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    monkeypatch.setenv("MOUNT", f"{kind},{options}")  # for the jobs that start from now on
 
 
 def age():
@@ -91,6 +95,18 @@ def test_a_killed_jobs_draft_goes_once_it_is_known_dead_or_idle(monkeypatch, arg
     assert hidden_after_a_write() == []
 
 
+@pytest.mark.parametrize(
+    ("theirs", "ours"), [(("nfs4", "local_lock=none"), ("ext4", "rw")), (("lustre", "localflock"), ("lustre", "flock"))]
+)
+def test_a_live_jobs_draft_stays_where_its_lock_cannot_be_seen(monkeypatch, theirs, ours):
+    mount(monkeypatch, *theirs)
+    with job(WRITER, "elsewhere"):
+        mount(monkeypatch, *ours)
+        monkeypatch.setattr("fcntl.flock", mock.Mock())  # it is granted
+        hidden_after_a_write()
+    assert Path("theirs/rows").read_text() == "whole"
+
+
 def test_an_unsigned_owners_file_goes_and_a_live_job_makes_another(monkeypatch):
     def sign_after_another_jobs_write(file):
         monkeypatch.setattr(drafts, "_sign", sign)
@@ -105,42 +121,40 @@ def test_an_unsigned_owners_file_goes_and_a_live_job_makes_another(monkeypatch):
     assert Path("theirs.csv").read_text() == "whole"
 
 
-def leave_as_the_first_release_did():
-    Path(".store.0a1b2c3d.partial/scratch").mkdir(parents=True)
-    Path(".store.0a1b2c3d.partial/x.npy").touch()
-    Path(".ogbn_arxiv.0a1b2c3d.partial/raw").mkdir(parents=True)
-    Path(".predictions.csv.0a1b2c3d.partial").touch()
-    Path(".ours.0a1b2c3d.partial").touch()
+def leave_as_the_first_release_did(output):
+    Path(f".{output}.0a1b2c3d.partial/scratch").mkdir(parents=True)
+    Path(f".{output}.0a1b2c3d.partial/x.npy").touch()
 
 
-@pytest.mark.parametrize(("kind", "left"), [("ext4", 0), ("nfs4", 4)])
-def test_drafts_with_no_owner_go_at_once_only_from_a_local_disk(monkeypatch, kind, left):
+@pytest.mark.parametrize(("output", "kind", "left"), [("ours", "ext4", 0), ("ours", "nfs4", 1), ("other", "ext4", 1)])
+def test_a_draft_with_no_owner_goes_at_once_only_if_it_is_local_and_written_again(monkeypatch, output, kind, left):
     mount(monkeypatch, kind)
-    leave_as_the_first_release_did()
+    leave_as_the_first_release_did(output)
     assert len(hidden_after_a_write()) == left
     age()
     assert hidden_after_a_write() == []
 
 
 @pytest.mark.parametrize(
-    ("work", "arguments"), [("file = open('.store.0a1b2c3d.partial/x.npy')", []), ("pass", ["--out", "./store"])]
+    ("work", "arguments"), [("file = open('.ours.0a1b2c3d.partial/x.npy')", []), ("pass", ["--out", "./ours"])]
 )
 def test_a_draft_with_no_owner_stays_while_a_process_may_be_writing_it(monkeypatch, work, arguments):
     mount(monkeypatch, "ext4")
-    leave_as_the_first_release_did()
+    leave_as_the_first_release_did("ours")
     with job(f"import sys; {work}; print(flush=True); sys.stdin.read()", *arguments):
         later = time.time() + 5  # a process's start is known only roughly
-        os.utime(".store.0a1b2c3d.partial/x.npy", (later, later))
-        assert hidden_after_a_write() == [".store.0a1b2c3d.partial"]
+        os.utime(".ours.0a1b2c3d.partial/x.npy", (later, later))
+        assert hidden_after_a_write() == [".ours.0a1b2c3d.partial"]
     assert hidden_after_a_write() == []
 
 
 def test_a_users_own_files_stay():
-    for name in (".ours.partial", ".ours.backup01.partial", "ours.0a1b2c3d.partial", ".notes.20240131.partial"):
+    for name in (".ours.partial", ".ours.backup01.partial", "ours.0a1b2c3d.partial", ".sales.csv.20240131.partial"):
         Path(name).write_text("precious")
     for name in (".photos.20240131.partial/cat.jpg", "kept/scratch/rows"):
         Path(name).parent.mkdir(parents=True)
         Path(name).write_text("precious")
+    Path(".empty.20240131.partial").mkdir()
     Path(".ours.0a1b2c3d.partial").symlink_to("kept")
     age()
     before = set(Path().rglob("*"))
