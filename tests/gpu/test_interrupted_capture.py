@@ -11,7 +11,7 @@ from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
 from tests.jobs import outcome
 
-TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled", epochs=2)
+TINY = Config(fanouts=(3,), batch_size=16, lr=0.02, validation="sampled", epochs=2)
 MOMENTS = "as it begins", "as it ends"
 
 
