@@ -85,7 +85,6 @@ def import_tables(
     if schema is not None:
         decided = {
             "features": features,
-            "exclude": exclude,
             "keep": keep,
             "categories": categories,
             "lists": lists,

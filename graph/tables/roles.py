@@ -68,6 +68,8 @@ def assign(table: Table, request: Request) -> Roles:
         if plain_type(kind) is None or (column == split_column and pa.types.is_list(kind)):
             raise InputError(f"{shown(table.title(column))} is of the type {kind}, so it is no label or split.")
     chosen = _chosen_features(table, request)
+    for column in excluded.intersection(chosen or ()) if request.like else ():
+        raise InputError(f"--exclude cannot leave out {shown(table.names[column])}: the run needs it.")
     others, left_out = _other_columns(table, chosen, {id_column, *taken}, excluded)
     named = None if chosen is None else frozenset(map(table.title, chosen))
     return Roles(id_column, labels, split_column, others, named, left_out)

@@ -7,8 +7,9 @@ import numpy as np
 from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import MISSING_WORDS, NULL_MARK
 from sagehop.graph.tables.reading.expected import Expected
-from sagehop.graph.tables.reading.layout import NUMBER, Layout
+from sagehop.graph.tables.reading.layout import Layout
 from sagehop.graph.tables.reading.records import SPACES, Block, split_cells
+from sagehop.graph.tables.reading.sample import NUMBER
 from sagehop.runtime import InputError
 
 INITIALS = " #"

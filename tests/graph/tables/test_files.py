@@ -236,6 +236,7 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ({"edges": '{"src":"a","dst":"b"}\n\n{"src":"a","dst"}\n'}, "edges.csv, line 3 as JSON Lines"),
         ({"edges": '{"src":"a","dst":"b"}\n{"src":"a","dst":7}\n'}, "one type for each key.*dst"),
         ({"edges": ",b,1\na,b,1\n"}, "line 1: '' is not an id"),
+        ({"edges": "a,zz\nb,target\na,b\n"}, "line 1: 'zz' is not an id"),
         ({"edges": "yy,zz\n"}, "has no edges"),
         ({"edges": EDGES + "a,NA\n", "add_missing_nodes": True}, "'NA' is not an id"),
         ({"edges": '{"src":"a","dst":"b"}\n{"src":"a"}\n'}, "line 2: '' is not an id"),

@@ -88,3 +88,19 @@ def test_an_unseen_value_does_not_take_a_known_ones_place(load):
     graph = load(nodes("N", "1", "1.0", "2.0"), "0 1\n", label=None, like="store0", accept_shift=True)
     assert graph.x[:4].tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0], [0, 1, 0, 0]]
     assert graph.audit["label"]["unseen"] == 0  # the run's --unlabelled holds
+
+
+def test_only_columns_that_the_run_does_not_need_can_be_excluded(later):
+    nodes = table(1).assign(split="test", train_mask=1)
+    assert len(later(nodes, exclude="train_mask").test) == COUNT
+    with pytest.raises(InputError, match="'share': the run needs it"):
+        later(nodes, exclude="share")
+
+
+@pytest.mark.parametrize("run", ["checkpoint-1", "encoding-2"])
+def test_released_encodings_encode_a_later_table(load, run):
+    folder = Path(__file__).parents[2] / "released" / run
+    nodes = pd.DataFrame({"id": [0, 1], "a": [0.5, -1], "c": ["y", "x"]})
+    number = json.loads((folder / "encoding.json").read_text())["encoding"]["features"][0]
+    scaled = (nodes.a - number["mean"]) / number["scale"]
+    np.testing.assert_allclose(load(nodes, "0 1\n", label=None, like=folder).x, np.c_[scaled, [0, 1], [1, 0]], 1e-6)
