@@ -12,7 +12,6 @@ from sagehop.runtime import InputError
 
 TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all read."
 SEVERAL_FILES = ("--edges", "--nodes")
-LISTS_OF_NAMES = ("features", "exclude", "keep", "categories", "lists", "numbers")
 
 
 class ImportCommand(TyperCommand):
@@ -77,8 +76,6 @@ def import_(
     if misplaced or not (dataset or (edges and nodes)):
         extra = f" --{min(misplaced).replace('_', '-')} belongs to the other form." if misplaced else ""
         raise InputError(f"Give either a dataset's name, or --edges and --nodes.{extra}")
-    for name in given.keys() & LISTS_OF_NAMES:
-        given[name] = ",".join(given[name])
     if feature_file:
         if len(feature_file) > 1:
             raise InputError("--feature-file takes one file. Join the arrays' columns into one.")

@@ -7,7 +7,7 @@ from sagehop.runtime.manifest import Manifest
 
 MANIFEST = Manifest("encoding", "encoding.json", version=2)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.
-HINTS = ("names", "decimal", "unlabelled", "spreads")
+HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads")
 
 
 def write_encoding(folder: Path, encoding: dict[str, Any] | None) -> None:

@@ -103,13 +103,13 @@ def import_tables(
         src=None if src is None else str(src),
         dst=None if dst is None else str(dst),
         split=None if split is None else str(split),
-        features=None if features is None else _names(features),
-        exclude=_names(exclude),
-        keep=_names(keep),
+        features=None if features is None else _texts(features),
+        exclude=_texts(exclude),
+        keep=_texts(keep),
         feature_file=feature_file,
-        categories=_names(categories),
-        lists=_names(lists),
-        numbers=_names(numbers),
+        categories=_texts(categories),
+        lists=_texts(lists),
+        numbers=_texts(numbers),
         directed=bool(directed),
         task=task,
         positive=positive,
@@ -178,10 +178,6 @@ def _texts(values: Any) -> list[str]:
         return []
     several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     return [text for text in (str(value).strip() for value in several) if text]
-
-
-def _names(names: Names) -> list[str]:
-    return _texts(names.split(",") if isinstance(names, str) else names)
 
 
 def _bytes(size: int | str | None) -> int:

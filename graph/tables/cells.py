@@ -89,7 +89,10 @@ def _as_text(cells: pa.Array) -> pa.Array:
 
 
 def _decoded(cells: pa.Array) -> pa.Array:
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    values = cells.dictionary
+    return (values.cast(pa.string()) if _is_text(values.type) else values).take(cells.indices)
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from sagehop.graph.tables import lists, schema
-from sagehop.graph.tables.features import MEND
+from sagehop.graph.tables.cells import mask
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import CHUNK_BYTES, Column, Selection
 from sagehop.graph.tables.numbers import Notation, are_truth_words, is_given, numbers, truths
@@ -18,6 +19,7 @@ from sagehop.graph.tables.vocabulary import MAX_CATEGORIES, MISSING, UNSEEN, Voc
 from sagehop.runtime import InputError
 from sagehop.runtime.files import as_path
 
+MEND = "Mend or empty them."
 DEGREE_BUCKETS = 16
 LARGEST = float(np.finfo(np.float32).max)
 FEATURE_FILE = "feature-file"  # its name where a column's is asked for
@@ -74,8 +76,10 @@ class ScalarEncoder(NumericEncoder):
         self._column = column
         self._mean = feature.mean if isinstance(feature, schema.Number) else 0.0
         self._scale = feature.scale if isinstance(feature, schema.Number) else 1.0
-        could_be_words = isinstance(feature, schema.Boolean) and column.is_text and not notation.survey(column).numbers
-        self._in_words = could_be_words and are_truth_words(tally(column.chunks(), 100))
+        survey = notation.survey(column)
+        self._in_words = isinstance(feature, schema.Boolean) and column.is_text and not survey.most_are_numbers
+        if self._in_words:
+            _refuse_untruths(column)
         self._mark = notation.mark(column, MEND) if column.is_text and not self._in_words else "point"
 
     def values(self, nodes: Selection) -> np.ndarray:
@@ -222,6 +226,16 @@ def column_encoder(feature: schema.Feature, column: Column, notation: Notation) 
         return EmbeddingEncoder(feature, column)
     assert isinstance(feature, schema.Category | schema.Tokens)
     return OneHotEncoder(feature, column)
+
+
+def _refuse_untruths(column: Column) -> None:
+    """Each word must make one pair with the commoner ones."""
+    usual: list[str] = []
+    for word, _ in tally(column.chunks(), 100).most_common():
+        if are_truth_words([*usual, word]):
+            usual.append(word)
+    is_odd = column.map(lambda cells: is_given(cells) & ~mask(pc.is_in(cells, pa.array(usual, pa.string()))))
+    column.refuse(is_odd, "is not true or false, as the run's were", MEND)
 
 
 def _token_separator(feature: schema.Tokens, column: Column) -> str | None:

@@ -9,24 +9,34 @@ import numpy as np
 from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import as_ids
 from sagehop.graph.tables.ids import UNKNOWN, IdIndex
-from sagehop.graph.tables.names import listed, plain_name
+from sagehop.graph.tables.names import SHOWN_NAMES, listed, plain_name, shown
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import Request
 from sagehop.runtime import InputError
 
-# The plain names of an edge's other attributes. A bare `id` is not one, as in `id, parent_id, depth`.
+# The plain names of an edge's other attributes. `id`, `index` and `row` may be ends, as in `row, col, data`.
 ATTRIBUTES = re.compile(
-    r"edgeid|eid|index|row|w|weight|amount|count|rating|score|time|timestamp|date|type|label|split|~id|~label|.*:type"
+    r"edgeid|eid|weight|amount|count|rating|score|time|timestamp|date|type|label|split|~id|~label|.*:type"
 )
+ROW_NUMBERS = ("id", "index", "row")
 SOURCE_WORDS = {"src", "source", "from", "start", "origin", "sender", "payer"}
 TARGET_WORDS = {"dst", "dest", "destination", "target", "to", "end", "receiver", "recipient", "payee"}
 NEARLY_ALL = 0.9  # a column with this share of ids may be an end that has some dangling edges
+SMALL_NUMBERS = 20  # so few distinct integers may be a quantity or a code, which are ids by chance
 CHOOSE = "Name them with --src and --dst."
 
 
 class Ends(NamedTuple):
     source: int
     target: int
+
+
+class Matches(NamedTuple):
+    """How many of a column's cells are ids, their share of all its cells, and how many distinct nodes they name."""
+
+    cells: int
+    share: float
+    nodes: int
 
 
 def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
@@ -44,6 +54,7 @@ def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
     if len(sources) == len(targets) == 1:
         return Ends(sources[0], targets[0])
     if not any(table.names):
+        _refuse_another_shape(table, ids, request.add_missing_nodes)
         return Ends(0, 1)
 
     wanted = 2 - len(given)
@@ -75,31 +86,71 @@ def _unclaimed(table: Table, free: list[int], wanted: int) -> list[int]:
     return free
 
 
-def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some_dangle: bool) -> list[int]:
-    shares = _shares_of_ids(table, columns, ids)
-    if table.counts()["rows"] == 2 and len(table.names) > 8:
-        raise InputError(f"{table.label} has two rows and many columns. Transpose it, to one edge in each row.")
-    candidates = [column for column in columns if shares[column] > (0.5 if some_dangle else NEARLY_ALL)]
-    if len(candidates) == wanted:
-        return candidates
-    fact = "hold node ids" if len(candidates) > wanted else "are left, and too few of them hold only node ids"
-    rivals = [table.title(column) for column in (candidates if len(candidates) > wanted else columns)]
-    raise InputError(f"In {table.label}, the edges' ends are not clear: the columns {listed(rivals)} {fact}. {CHOOSE}")
-
-
-def _shares_of_ids(table: Table, columns: list[int], ids: IdIndex) -> dict[int, float]:
+def count_matches(table: Table, columns: list[int], ids: IdIndex) -> dict[int, Matches]:
     known = dict.fromkeys(columns, 0)
+    named: dict[int, np.ndarray] = {}
     for rows in table.read(columns):
         for column, cells in zip(columns, rows.columns, strict=True):
             try:
-                texts = as_ids(cells)
+                nodes = ids.find(as_ids(cells))
             except ValueError:
                 continue
-            known[column] += int(np.count_nonzero(ids.find(texts) != UNKNOWN))
-    return {column: count / max(1, table.counts()["rows"]) for column, count in known.items()}
+            nodes = nodes[nodes != UNKNOWN]
+            known[column] += len(nodes)
+            if column not in named:
+                named[column] = np.zeros(len(ids.ids), bool)
+            named[column][nodes] = True
+    total = max(1, table.counts()["rows"])
+    return {
+        column: Matches(count, count / total, int(np.count_nonzero(named.get(column, False))))
+        for column, count in known.items()
+    }
+
+
+def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some_dangle: bool) -> list[int]:
+    _refuse_another_shape(table, ids, adds_nodes=False)
+    matches = count_matches(table, columns, ids)
+    candidates = [column for column in columns if matches[column].share > (0.5 if some_dangle else NEARLY_ALL)]
+    if len(candidates) == wanted and not (ids.are_integers and _may_match_by_chance(table, matches, candidates)):
+        return candidates
+    if len(candidates) > wanted:
+        fact = f"the columns {listed([table.title(column) for column in candidates])} hold node ids"
+    else:
+        shares = (f"{matches[column].share:.0%} of {shown(table.title(column))}" for column in columns[:SHOWN_NAMES])
+        fact = f"node ids make up {', '.join(shares)}"
+    raise InputError(f"In {table.label}, the edges' ends are not clear: {fact}. {CHOOSE}")
+
+
+def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: list[int]) -> bool:
+    """Whether a candidate names so few nodes that the true end may be another column, with many dangling edges."""
+    named = [matches[column].nodes for column in candidates]
+    if min(named) <= SMALL_NUMBERS and max(named) > 10 * min(named):
+        return True
+    for column, own in matches.items():
+        is_row_number = plain_name(table.names[column]) in ROW_NUMBERS and own.cells == own.nodes
+        if column not in candidates and not is_row_number and own.nodes > 2 * min(named):
+            return True
+    return False
+
+
+def _refuse_another_shape(table: Table, ids: IdIndex, adds_nodes: bool) -> None:
+    """PyG's `edge_index`, an adjacency matrix, and triples with the kind of edge in the middle."""
+    width = len(table.names)
+    if width > 8 or width == len(ids.ids) > 3:
+        height = sum(len(rows.numbers) for rows in table.read([0]))
+        if height == 2:
+            raise InputError(f"{table.label} has two rows and many columns. Transpose it, to one edge in each row.")
+        if height == width == len(ids.ids):
+            raise InputError(f"{table.label} looks like an adjacency matrix. Give a table with one edge in each row.")
+    if adds_nodes and width == 3 and not ids.are_integers:
+        matches = count_matches(table, [1, 2], ids)
+        if matches[2].cells > matches[1].cells:
+            raise InputError(f"{table.label} has more nodes in its third column than in its second. Add a header.")
 
 
 def _direction(name: str) -> int:
     """-1 for a name such as `from_account`, 1 for one such as `toAccount`, else 0."""
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    return bool(words & TARGET_WORDS) - bool(words & SOURCE_WORDS)
+    is_source = bool(words & SOURCE_WORDS or names.SOURCE.fullmatch(plain_name(name)))
+    is_target = bool(words & TARGET_WORDS or names.TARGET.fullmatch(plain_name(name)))
+    return is_target - is_source

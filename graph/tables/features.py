@@ -42,8 +42,8 @@ def propose_feature(column: Column, notation: Notation, train: np.ndarray, asked
     survey = notation.survey(column)
     if asked == "numbers":
         return _number(column, notation, train)
-    if column.is_categorical and (survey.most_are_numbers or not column.is_text):
-        return _category(column, _tally(column), is_declared=True)
+    if column.is_categorical and 2 * survey.dates <= survey.given:
+        return _declared_category(column, notation, train)
     if survey.all_are_numbers and not _holds_codes(column, notation):
         return _number(column, notation, train)
     if 2 * survey.dates > survey.given:
@@ -68,13 +68,32 @@ def odd_among_truths(values: Counter[str]) -> list[str]:
     lower = {value.lower() for value in values}
     for pair in TRUTH_PAIRS:
         if lower >= set(pair):
-            return [value for value in values if value.lower() not in pair]
+            usual = [value for value in values if value.lower() in pair]
+            if len(pair[0]) == 1:  # then letter case counts
+                usual = [
+                    max((value for value in usual if value.lower() == word), key=values.__getitem__) for word in pair
+                ]
+            return [value for value in values if value not in usual]
     return []
+
+
+def _declared_category(column: Column, notation: Notation, train: np.ndarray) -> Feature:
+    """Some formats keep any text as a category, so names are still left out."""
+    values = _tally(column)
+    if column.is_text and _holds_truths(values):
+        return _scalar(column, column.map(truths), train)
+    return _category(column, values, is_declared=notation.survey(column).most_are_numbers or not column.is_text)
+
+
+def _holds_truths(values: Counter[str]) -> bool:
+    """Beside another word for a missing value, `none` is an answer."""
+    missing = {value.lower() for value in values} & set(MISSING_WORDS)
+    return are_truth_words(values) and not ("none" in missing and len(missing) > 1)
 
 
 def _from_text(column: Column, notation: Notation, train: np.ndarray) -> Feature:
     values = _tally(column)
-    if are_truth_words(values) and len({value.lower() for value in values} & set(MISSING_WORDS)) <= 1:
+    if _holds_truths(values):
         return _scalar(column, column.map(truths), train)
     odd = [value for value in odd_among_truths(values) if value.lower() not in MISSING_WORDS]
     if odd and is_few(sum(values[value] for value in odd), values.total()):

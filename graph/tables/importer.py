@@ -9,7 +9,7 @@ from sagehop.graph import store
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter
 from sagehop.graph.tables import auditing, encoders, features, labels, roles, split, targets
 from sagehop.graph.tables.edges import EdgeTable, missing_nodes
-from sagehop.graph.tables.encoders import Encoder
+from sagehop.graph.tables.encoders import FEATURE_FILE, Encoder
 from sagehop.graph.tables.feature_files import write_features
 from sagehop.graph.tables.leaks import find_leaks
 from sagehop.graph.tables.names import listed, shown
@@ -37,6 +37,8 @@ class Importer:
             self._nodes.add(missing_nodes(self._edge_tables))
         self._directed = self._like.directed if self._like else request.directed
         self._unlabelled = request.unlabelled or (self._like.unlabelled if self._like else [])
+        flags = {"categories": request.categories, "lists": request.lists, "numbers": request.numbers}
+        self._asked_kinds = {title: flag for flag, names in flags.items() for title in self._titles(names, f"--{flag}")}
 
     def run(self) -> None:
         request, nodes, like = self._request, self._nodes, self._like
@@ -47,7 +49,7 @@ class Importer:
             [*label_columns, *feature_columns], request.decimal, like.decimal if like else {}, semicolons
         )
 
-        label = like.label if like else labels.propose_label(label_columns, notation, request.task, request.positive)
+        label = like.label if like else self._proposed_label(label_columns, notation)
         if label_columns:
             encoded = targets.encode_labels(label, label_columns, notation)
         else:
@@ -62,7 +64,7 @@ class Importer:
         else:
             _require_trainable(label, encoded.y, settled.parts)
             all_encoders = self._proposed_encoders(feature_columns, notation, train)
-            remarks = self._kept_leaks(all_encoders, encoded.y)
+            remarks = self._kept_leaks(all_encoders, encoded.y, train)
         edge_counts = self._write_edges()
         all_encoders = all_encoders or [self._degree_encoder(edge_counts.degree, train)]
 
@@ -84,10 +86,11 @@ class Importer:
         """A column that holds a split is no feature, unless it is named as one."""
         columns = [self._nodes.column(column) for column in self._roles.others]
         named = self._roles.named_features
-        found = split.find_given([column for column in columns if column.name not in (named or ())])
+        as_features = {*(named or ()), *self._asked_kinds}
+        found = split.find_given([column for column in columns if column.name not in as_features])
         in_splits = {name for given in found for name in given.columns}
         if self._roles.split is not None:
-            own = split.from_words(self._nodes.column(self._roles.split))
+            own = split.named(self._nodes.column(self._roles.split), columns)
             found = [own] if self._request.split else [own, *found]
         feature_columns = []
         for column in columns:
@@ -105,14 +108,16 @@ class Importer:
             return columns
         return [column.blanking(labels.is_one_of(self._unlabelled)) for column in columns]
 
+    def _proposed_label(self, columns: list[Column], notation: Notation) -> Label:
+        in_numbers = self._asked_kinds.get(columns[0].name) == "numbers"
+        return labels.propose_label(columns, notation, self._request.task, self._request.positive, in_numbers)
+
     def _proposed_encoders(self, columns: list[Column], notation: Notation, train: np.ndarray) -> list[Encoder]:
         request = self._request
-        flags = {"categories": request.categories, "lists": request.lists, "numbers": request.numbers}
-        asked = {self._title(name, f"--{flag}"): flag for flag, names in flags.items() for name in names}
         proposed = []
         for column in columns:
             try:
-                feature = features.propose_feature(column, notation, train, asked.get(column.name))
+                feature = features.propose_feature(column, notation, train, self._asked_kinds.get(column.name))
             except features.LeftOut as reason:
                 if request.features is not None:
                     raise InputError(f"The column {shown(column.name)} cannot be a feature: {reason}.") from None
@@ -143,18 +148,18 @@ class Importer:
             feature = Degree(mean=mean, scale=scale)
         return encoders.DegreeEncoder(feature, degree)
 
-    def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray) -> dict[Encoder, dict[str, Any]]:
+    def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray, train: np.ndarray) -> dict[Encoder, dict[str, Any]]:
         """Refuses each column that gives the label away, unless it is kept by name."""
-        kept = {name if name == encoders.FEATURE_FILE else self._title(name, "--keep") for name in self._request.keep}
-        kept.update(self._roles.named_features or ())
-        leaks = find_leaks(candidates, y, self._nodes.index.hashes)
+        keep = self._request.keep
+        kept_columns = self._titles([name for name in keep if name != FEATURE_FILE], "--keep")
+        kept = {*keep, *kept_columns, *(self._roles.named_features or ())}
+        leaks = find_leaks(candidates, y, np.flatnonzero(train), self._nodes.index.hashes)
         refused = [encoder.name for encoder in leaks if encoder.name not in kept]
         if refused:
-            names = shlex.quote(",".join(refused))
-            cure = "leave it out of that file" if refused == [encoders.FEATURE_FILE] else f"pass --exclude {names}"
+            cure = "leave it out of that file" if FEATURE_FILE in refused else f"pass {_flags('--exclude', refused)}"
             raise InputError(
                 f"The label is given away by {listed(refused)}, from which it follows almost perfectly. If that is "
-                f"not known at the time of a prediction, {cure}. If it is, pass --keep {names}."
+                f"not known at the time of a prediction, {cure}. If it is, pass {_flags('--keep', refused)}."
             )
         return {encoder: {"gives_label_away": True} for encoder in leaks}
 
@@ -198,11 +203,18 @@ class Importer:
             },
             decimal=notation.used,
             unlabelled=self._unlabelled,
+            excluded=[name for name, reason in self._left_out.items() if reason == roles.EXCLUDED],
             spreads=[finder.spread_of(encoder) for encoder in used],
         )
 
-    def _title(self, name: str, flag: str) -> str:
-        return self._table.title(self._table.named(name, flag))
+    def _titles(self, names: list[str], flag: str) -> list[str]:
+        return [self._table.title(column) for column in self._table.all_named(names, flag)]
+
+
+def _flags(flag: str, names: list[str]) -> str:
+    """As they would be typed."""
+    one_by_one = FEATURE_FILE in names or any("," in name for name in names)
+    return " ".join(f"{flag} {shlex.quote(text)}" for text in (names if one_by_one else [",".join(names)]))
 
 
 def _require_trainable(label: Label, y: np.ndarray, parts: np.ndarray) -> None:

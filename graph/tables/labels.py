@@ -18,7 +18,7 @@ from sagehop.graph.tables.cells import MISSING_WORDS, is_few, mask
 from sagehop.graph.tables.features import odd_among_truths
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Notation, are_truth_words, numbers, truths, values_of
+from sagehop.graph.tables.numbers import ZERO_LED, Notation, are_truth_words, numbers, truths, values_of
 from sagehop.graph.tables.schema import Label
 from sagehop.graph.tables.vocabulary import FEW_VALUES, tally
 from sagehop.runtime import InputError
@@ -29,13 +29,16 @@ BLANKS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "-1"
 NON_ANSWERS = {"none", "unknown"}
 
 
-def propose_label(columns: Sequence[Column], notation: Notation, task: str | None, positive: Any) -> Label:
+def propose_label(
+    columns: Sequence[Column], notation: Notation, task: str | None, positive: Any, in_numbers: bool
+) -> Label:
+    """`in_numbers` is whether --numbers names the label, so that 1 and 1.0 are one class."""
     name = shown(columns[0].name)
     if len(columns) > 1:
         names = [column.name for column in columns]
         label = Label(columns=names, task="multi-label", classes=names)
     else:
-        label = LabelColumn(columns[0], notation, task).propose()
+        label = LabelColumn(columns[0], notation, task, in_numbers).propose()
     if label.task == "multi-class" and len(label.classes) < 2:
         raise InputError(f"The label {name} has {len(label.classes)} distinct value(s), and training needs two.")
     if label.task == "multi-class" and len(label.classes) == 2:
@@ -54,12 +57,12 @@ def propose_label(columns: Sequence[Column], notation: Notation, task: str | Non
 def is_one_of(values: Sequence[str]) -> Callable[[pa.Array], np.ndarray]:
     """A test of cells for --unlabelled, where -1 is also -1.0."""
     texts = pa.array([unicodedata.normalize("NFC", value) for value in values], pa.string())
-    whole = [float(value) for value in values if re.fullmatch(r"-?(0|[1-9]\d*)(\.0+)?", value)]
+    markers = [float(value) for value in values if re.fullmatch(r"(0|[1-9]\d*)(\.0+)?|-\d+(\.\d+)?", value)]
 
     def test(cells: pa.Array) -> np.ndarray:
         if pa.types.is_list(cells.type):
             raise InputError("--unlabelled does not apply to a label of lists. Leave such a node's cell null.")
-        return mask(pc.is_in(cells.cast(pa.string()), texts)) | np.isin(numbers(cells), whole)
+        return mask(pc.is_in(cells.cast(pa.string()), texts)) | np.isin(numbers(cells), markers)
 
     return test
 
@@ -67,10 +70,11 @@ def is_one_of(values: Sequence[str]) -> Callable[[pa.Array], np.ndarray]:
 class LabelColumn:
     """`task` is the one asked for, which settles every doubt. Two classes are proposed as multi-class too."""
 
-    def __init__(self, column: Column, notation: Notation, task: str | None) -> None:
+    def __init__(self, column: Column, notation: Notation, task: str | None, in_numbers: bool) -> None:
         self._column = column
         self._notation = notation
         self._task = task
+        self._in_numbers = in_numbers
 
     def propose(self) -> Label:
         column = self._column
@@ -80,7 +84,7 @@ class LabelColumn:
             return self._label("regression")
         if pa.types.is_boolean(column.cells.type):
             return self._classes([value == "true" for value in sorted(self._values())])
-        if not column.is_text:
+        if not column.is_text or self._in_numbers:
             return self._from_numbers()
         if self._task == "multi-label":
             return self._sets(lists.shape_of(column).separator)
@@ -116,7 +120,8 @@ class LabelColumn:
             if len(distinct) > FEW_VALUES and not (are_codes and 3 * len(distinct) < len(self._column.cells)):
                 raise self._doubt(f"has {len(distinct):,} distinct whole numbers", "classes or amounts")
         spellings = [value for value in self._values() if value.lower() not in MISSING_WORDS]
-        if self._column.is_text and len(spellings) > len(distinct):
+        are_numbers = self._in_numbers or not self._column.is_text or (self._task, len(distinct)) == ("binary", 2)
+        if len(spellings) > len(distinct) and not are_numbers:
             return self._text_classes(self._values())  # 1.1 and 1.10 may be two things
         if len(distinct) and np.abs(distinct).max() >= 2**53:
             return self._classes(sorted(spellings))  # exact as text
@@ -133,7 +138,7 @@ class LabelColumn:
     def _from_text(self, values: Counter[str]) -> Label:
         if self._task is None:
             shape = lists.shape_of(self._column)
-            separator = self._list_separator(values, shape)
+            separator = None if self._column.is_categorical else self._list_separator(values, shape)
             if shape.bracketed or separator:
                 return self._sets(separator or shape.separator)
             self._refuse_strays(values)
@@ -159,6 +164,11 @@ class LabelColumn:
         for blank in sorted(values.keys() & BLANKS):
             raise self._maybe_blank(blank)
         survey = self._notation.survey(self._column)
+        if 2 * survey.decorated > survey.given:
+            raise InputError(
+                f"The label {shown(self._column.name)} has values such as {shown(next(iter(values)))}. Write amounts "
+                "as plain numbers, or keep these as classes with --task multi-class."
+            )
         is_word = np.isnan(numbers(pa.array(list(values), pa.string())))
         words = [value for value, word in zip(values, is_word, strict=True) if word]
         if len(values) - len(words) >= 2 and words and (survey.most_are_numbers or len(words) == 1):
@@ -166,25 +176,31 @@ class LabelColumn:
                 targets.label_numbers(self._column, self._notation)  # names the line of stray text
             if len(words) == 1 or is_few(sum(values[word] for word in words), values.total()):
                 raise self._maybe_blank(words[0])
-        odd = odd_among_truths(values)
+        odd = [value for value in odd_among_truths(values) if np.isnan(truths(pa.array([value])))[0]]
         if odd and (odd[0].lower() in NON_ANSWERS or is_few(sum(values[value] for value in odd), values.total())):
             raise self._maybe_blank(odd[0])
 
     def _text_classes(self, values: Counter[str]) -> Label:
-        classes = sorted(values)
         if self._task is None:
-            amounts = numbers(pa.array(classes, pa.string())).tolist()
-            spellings: dict[str | float, str] = {}
-            for value, amount in zip(classes, amounts, strict=True):
-                loosely = unicodedata.normalize("NFKC", value).casefold().strip().rstrip(".")
-                is_decimal = "." in value and abs(amount) < 2**53
-                twin = spellings.setdefault(f"{amount:.15g}" if is_decimal else loosely, value)
-                if twin != value:
-                    raise InputError(
-                        f"The label {shown(self._column.name)} has both {shown(twin)} and {shown(value)}. Spell them "
-                        "alike, or keep them apart with --task multi-class."
-                    )
-        return self._classes(classes)
+            self._refuse_twins(values)
+        return self._classes(sorted(values))
+
+    def _refuse_twins(self, values: Counter[str]) -> None:
+        """Two spellings that may be meant as one class. Codes such as 01 and 1 are two, if both are common."""
+        classes = sorted(values)
+        spellings: dict[str | float, str] = {}
+        for value, number in zip(classes, numbers(pa.array(classes, pa.string())).tolist(), strict=True):
+            is_code = re.match(ZERO_LED, value) and not is_few(values[value], values.total())
+            is_number = abs(number) < 2**53 and not is_code
+            loosely = unicodedata.normalize("NFKC", value).casefold().strip().rstrip(".")
+            twin = spellings.setdefault(number if is_number else loosely, value)
+            if twin != value:
+                name = self._column.name
+                merge = f"Read them as one with --numbers {shlex.quote(name)}" if is_number else "Spell them alike"
+                raise InputError(
+                    f"The label {shown(name)} has both {shown(twin)} and {shown(value)}. {merge}, or keep them apart "
+                    "with --task multi-class."
+                )
 
     def _sets(self, separator: str | None) -> Label:
         width = lists.vector_width(self._column, separator)

@@ -5,6 +5,7 @@ decides it. One minus their squared difference, over that of random pairs, estim
 that the column explains by any rule at all (Chatterjee's coefficient). Nothing is fitted, so nothing overfits.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -13,12 +14,11 @@ import numpy as np
 from sagehop.graph.tables import schema
 from sagehop.graph.tables.encoders import Encoder, NumericEncoder, OneHotEncoder
 from sagehop.graph.tables.sampling import sample_of
-from sagehop.graph.tables.split import labelled
 
 # The shares that no honest column is thought to reach. Unlike accuracy, they cannot be had by ignoring a rare class.
 CLASS_SHARE = 0.93  # that of a column which is right on 98% of two even classes
 AMOUNT_SHARE = 0.99  # of the ranks' variance. Last month's amount may well explain 0.95 of this month's.
-MAX_OUTPUTS = 32  # the commonest classes or labels
+MAX_OUTPUTS = 128  # the commonest classes or labels
 MAX_NODES, MAX_CELLS = 100_000, 1 << 19  # of the sample, and of its outputs or one column's numbers
 LEAST_EVIDENCE = 12  # random neighbours that would differ. Chance makes them all agree about once in e^12 times.
 
@@ -29,23 +29,35 @@ class Outputs:
     def __init__(self, y: np.ndarray, tries: int) -> None:
         """`tries` is the count of columns that chance has to choose from."""
         self.are_classes = y.ndim == 1 and y.dtype.kind != "f"
-        self.threshold = AMOUNT_SHARE if y.dtype.kind == "f" else CLASS_SHARE
+        self._are_amounts = y.dtype.kind == "f"
+        self._y = y
+        self._tries = tries
         self.values = _as_outputs(y)
         centred = self.values - self.values.mean(0)
         # The squared difference that each node has from a random other one.
         self._chance = np.square(centred) + centred.var(0)
         self._total = self._chance.sum(0, np.float64)
-        differing = len(y) * (1 - np.square(_shares(y)).sum()) if y.dtype.kind == "f" else self._total
+        differing = len(y) * (1 - np.square(_shares(y)).sum()) if self._are_amounts else self._total
         self.is_evident = differing >= LEAST_EVIDENCE + math.log(tries)
 
-    def unexplained_in_order(self, values: np.ndarray) -> np.ndarray:
-        """For each output, its share that is left once the nodes are sorted by these numbers."""
-        steps = np.diff(self.values[np.argsort(values, kind="stable")], axis=0)
-        unavoidable = 0 if self.threshold == AMOUNT_SHARE else 2  # into a class's run of nodes, and out of it
+    def among(self, nodes: np.ndarray) -> "Outputs":
+        return Outputs(self._y[nodes], self._tries)
+
+    def unexplained(self, values: np.ndarray, are_ordered: bool) -> np.ndarray:
+        """For each output, the sum of squared differences that is left, by the rule that leaves less."""
+        in_groups = self._unexplained_in_groups(values)
+        return np.minimum(in_groups, self._unexplained_in_order(values)) if are_ordered else in_groups
+
+    def _unexplained_in_order(self, values: np.ndarray) -> np.ndarray:
+        """With the nodes sorted by these numbers."""
+        ordered = self.values[np.argsort(values, kind="stable")]
+        steps = np.diff(ordered, axis=0)
+        # The steps into a class's run of nodes and out of it, of which there is one if the run is at an end.
+        unavoidable = 0 if self._are_amounts else np.maximum(1, 2 - ordered[0] - ordered[-1])
         return np.maximum(0, np.square(steps).sum(0) - unavoidable)
 
-    def unexplained_in_groups(self, values: np.ndarray) -> np.ndarray:
-        """The same, with each node beside another of equal value. One that is alone with its value explains nothing."""
+    def _unexplained_in_groups(self, values: np.ndarray) -> np.ndarray:
+        """With each node beside another of equal value. One that is alone with its value explains nothing."""
         order = np.argsort(values, kind="stable")
         _, starts, sizes = np.unique(values[order], return_index=True, return_counts=True)
         partners = np.arange(1, len(order) + 1)
@@ -54,58 +66,72 @@ class Outputs:
         return differences + self._chance[order[starts[sizes == 1]]].sum(0)
 
     def each_given_away(self, unexplained: np.ndarray) -> np.ndarray:
-        return self.is_evident & (unexplained <= (1 - self.threshold) * self._total)
+        return self.is_evident & (unexplained <= self._allowance(self._total))
 
     def are_given_away(self, unexplained: np.ndarray) -> bool:
         """Of classes, all together: an honest column may set one of them apart. Of several labels, any one."""
         if not self.are_classes:
             return bool(self.each_given_away(unexplained).any())
-        return bool(self.is_evident.any() and unexplained.sum() <= (1 - self.threshold) * self._total.sum())
+        return bool(self.is_evident.any() and unexplained.sum() <= self._allowance(self._total.sum()))
+
+    def _allowance(self, total: np.ndarray) -> np.ndarray:
+        """What a leak may leave unexplained. Of classes that is a count, less its deviation by chance."""
+        if self._are_amounts:
+            return (1 - AMOUNT_SHARE) * total
+        expected = (1 - CLASS_SHARE) * total
+        return np.maximum(0, expected - np.sqrt(2 * expected))
 
 
-def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
-    """`hashes` choose and shuffle the nodes that are looked at."""
-    nodes = np.flatnonzero(labelled(y))
-    tries = max(1, sum(encoder.size if isinstance(encoder, NumericEncoder) else 1 for encoder in encoders))
-    width = _as_outputs(y[nodes[:: 1 + len(nodes) // MAX_NODES]]).shape[1]
-    samples: dict[int, tuple[np.ndarray, np.ndarray, Outputs]] = {}
+def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
+    """Among the nodes `train`, as a model learns from those. `hashes` choose and shuffle a sample of them."""
+    sizes = [encoder.size if isinstance(encoder, NumericEncoder) else 1 for encoder in encoders]
+    width = _as_outputs(y[train[:: 1 + len(train) // MAX_NODES]]).shape[1]
+
+    @functools.cache
+    def sampled(count: int) -> tuple[np.ndarray, np.ndarray, Outputs]:
+        sample = sample_of(train, hashes, count)
+        shuffled = np.argsort(hashes[sample])
+        return sample, shuffled, Outputs(y[sample[shuffled]], sum(sizes))
+
     leaks, indicators = [], {}
-    for encoder in encoders:
-        size = encoder.size if isinstance(encoder, NumericEncoder) else 1
-        count = min(MAX_NODES, max(1000, MAX_CELLS // (width * size)))
-        if count not in samples:
-            sample = sample_of(nodes, hashes, count)
-            shuffled = np.argsort(hashes[sample])
-            samples[count] = sample, shuffled, Outputs(y[sample[shuffled]], tries)
-        sample, shuffled, outputs = samples[count]
+    for encoder, size in zip(encoders, sizes, strict=True):
+        sample, shuffled, outputs = sampled(min(MAX_NODES, max(1000, MAX_CELLS // (width * size))))
+        are_ordered = isinstance(encoder, NumericEncoder)
         for values in _variables(encoder, sample, shuffled, outputs):
-            unexplained = outputs.unexplained_in_groups(values)
-            if not isinstance(encoder, OneHotEncoder):
-                unexplained = np.minimum(unexplained, outputs.unexplained_in_order(values))
-            if outputs.are_given_away(unexplained):
+            unexplained = outputs.unexplained(values, are_ordered)
+            if outputs.are_given_away(unexplained) or _leaks_where_given(values, are_ordered, outputs):
                 leaks.append(encoder)
                 break
-            if outputs.are_classes and np.isin(values, (0, 1)).all():
-                for output in np.flatnonzero(outputs.each_given_away(unexplained)):
-                    indicators[output] = encoder
+            if outputs.are_classes:
+                indicators.update(dict.fromkeys(np.flatnonzero(outputs.each_given_away(unexplained)), encoder))
     # The label may also be spread over a column or a token for each class, as by pandas' `get_dummies`.
     is_spread = len(indicators) >= max(2, width - 1)
     return list(dict.fromkeys([*leaks, *(indicators.values() if is_spread else ())]))
 
 
+def _leaks_where_given(values: np.ndarray, are_ordered: bool, outputs: Outputs) -> bool:
+    """A copy of the label with gaps in it."""
+    given = np.flatnonzero(~np.isnan(values))
+    if not LEAST_EVIDENCE < len(given) < len(values):
+        return False
+    there = outputs.among(given)
+    return there.are_given_away(there.unexplained(values[given], are_ordered))
+
+
 def _variables(encoder: Encoder, sample: np.ndarray, shuffled: np.ndarray, outputs: Outputs) -> Iterator[np.ndarray]:
-    """Each number of the shuffled sample's nodes; or their category; or the token that goes best with each output."""
+    """For the shuffled sample: each number; or the category; or whether it has any token, and each output's best."""
     if isinstance(encoder, NumericEncoder):
         yield from encoder.values(sample)[shuffled].T
         return
     assert isinstance(encoder, OneHotEncoder)
     rows, places = encoder.places(sample)
     if isinstance(encoder.feature, schema.Category):
-        categories = np.full(len(sample), -1)
+        categories = np.full(len(sample), np.nan)
         categories[rows] = places
         yield categories[shuffled]
         return
     tokens = encoder.ones(rows, places, len(sample))[shuffled].tocsc()
+    yield tokens.sum(1) > 0
     counts = tokens.sum(0)
     covariances = tokens.T @ (outputs.values - outputs.values.mean(0))
     fits = np.square(covariances) / np.maximum(1, counts * (len(sample) - counts))[:, None]

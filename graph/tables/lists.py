@@ -15,6 +15,8 @@ from sagehop.graph.tables.nodes import Column
 from sagehop.graph.tables.numbers import is_given, numbers
 
 BRACKETED = r"(?s)^(?:\[.*\]|\{.*\})$"
+TRUTH_LIST = r"(?i)^\[\s*((true|false)[,\s]*)+\]$"
+CUT_SHORT = r"(?s)^\[.*[\d.],?\s+\.\.\.,?\s+-?\d.*\]$"  # as NumPy prints over 1,000 numbers
 SEPARATORS = "|;, "
 LIST_MARKS = "|;"  # the separators that are seldom in ordinary text
 INTEGER = r"^-?\d+$"
@@ -64,7 +66,8 @@ def items(cells: pa.Array, separator: str | None) -> Items:
     missing = mask(cells.is_null())
     if not pa.types.is_list(cells.type):
         cells = _split(cells.cast(pa.string()), separator)
-    values, rows = cells.flatten(), pc.list_parent_indices(cells).to_numpy()
+    values = cells.flatten()
+    rows = np.repeat(np.arange(len(cells)), pc.list_value_length(cells).fill_null(0).to_numpy())
     if pa.types.is_string(values.type):
         values = normalised(pc.utf8_trim_whitespace(values))
         kept = mask(pc.not_equal(values, ""))
@@ -92,6 +95,9 @@ def vector_width(column: Column, separator: str | None) -> int | None:
 
     Vectors hold fractions, or are alike in length and hold only zeros and ones, or repeat their integers.
     """
+    if column.is_text:
+        is_cut = column.map(lambda cells: has(cells, CUT_SHORT))
+        column.refuse(is_cut, "was cut short when it was written", "Save such arrays as Parquet.")
     lengths: Counter[int] = Counter()
     with_fractions = with_words = like_counts = 0
     for cells in column.chunks():
@@ -128,6 +134,10 @@ def _rows_like_counts(values: np.ndarray, rows: np.ndarray) -> int:
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
     if mask(pc.starts_with(cells, "[np.")).any():  # how Python writes a list of NumPy's scalars
         cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
+    of_truths = has(cells, TRUTH_LIST)
+    if of_truths.any():
+        bits = pc.replace_substring(pc.replace_substring(pc.ascii_lower(cells), "true", "1"), "false", "0")
+        cells = pc.if_else(of_truths, bits, cells)
     bracketed = has(cells, BRACKETED)
     inner = pc.if_else(bracketed, pc.utf8_slice_codeunits(cells, 1, -1), cells)
     if (bracketed & has(inner, r"""^\s*['"]""")).any():

@@ -19,8 +19,8 @@ def folded_name(name: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """A column's name without its letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", folded_name(name))
+    """A column's name without its letter case, spaces, hyphens, underscores, and a comment's mark in front."""
+    return re.sub(r"^[#%]+|[\s_-]", "", folded_name(name))
 
 
 def plain_names(names: Iterable[str | None]) -> frozenset[str]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables.cells import MISSING_WORDS, has, mask
+from sagehop.graph.tables.cells import MISSING_WORDS, has, is_few, mask
 from sagehop.graph.tables.names import plain_name
 from sagehop.graph.tables.nodes import Column
 
@@ -41,7 +41,7 @@ class Survey:
         numbers: With either decimal mark.
         decorated: Numbers with a currency, a percent sign or the like.
         zero_led: Digits that start with a zero, as codes do.
-        points, commas: Numbers that make sense with that decimal mark alone. Once one is found, the count may stop.
+        points, commas: Numbers that make sense with that decimal mark alone. Past a few, the count may stop.
         doubtful_points, doubtful_commas: Those that hold that mark and make sense both ways, as 1,234 does.
     """
 
@@ -77,20 +77,29 @@ class Survey:
 
     @property
     def zero_led_integers(self) -> int:
-        return 0 if self.points or self.commas else self.zero_led
+        return self.zero_led if is_few(self.points + self.commas, self.given) else 0
+
+    @property
+    def evident_mark(self) -> str | None:
+        """The decimal mark that the cells show. A few cannot decide how many doubtful ones are read."""
+        evidence = max(self.points, self.commas)
+        is_outweighed = is_few(evidence, self.given) and evidence < self.doubtful_points + self.doubtful_commas
+        if not evidence or is_outweighed:
+            return None
+        return "point" if self.points >= self.commas else "comma"
 
     def _add_plain_numbers(self, cells: pa.Array, values: np.ndarray) -> None:
         """The same counts as `_add_text`, without its slow patterns."""
         given = int(np.count_nonzero(~np.isnan(values)))
         self.given += given
         self.numbers += given
-        if self.points:
+        if not is_few(self.points, self.given):
             return
         with_a_point = cells.filter(pc.match_substring(cells, "."))
         doubtful = _count(with_a_point, GROUPED_BY_A_POINT)
         self.doubtful_points += doubtful
         self.points += len(with_a_point) - doubtful
-        if not self.points:
+        if is_few(self.points, self.given):
             self.zero_led += _count(cells, ZERO_LED)
 
     def _add_text(self, cells: pa.Array) -> None:
@@ -116,7 +125,7 @@ class Notation:
     def __init__(self, columns: Iterable[Column], asked: str | None, known: dict[str, str], semicolons: bool) -> None:
         self._surveys = {column.name: Survey.of(column) for column in columns}
         numeric = [survey for survey in self._surveys.values() if survey.most_are_numbers]
-        self._seen = {"point" for survey in numeric if survey.points} | {"comma" for survey in numeric if survey.commas}
+        self._seen = {survey.evident_mark for survey in numeric if survey.evident_mark}
         self._asked = asked
         self._known = known
         self._semicolons = semicolons
@@ -131,9 +140,7 @@ class Notation:
         hints = set(self._seen) if len(self._seen) == 1 else set()
         if plain_name(column.name) in self._known:
             hints.add(self._known[plain_name(column.name)])
-        mark = self._asked
-        if mark is None and (survey.points or survey.commas):
-            mark = "point" if survey.points >= survey.commas else "comma"
+        mark = self._asked or survey.evident_mark
         if mark is None and len(hints) == 1:
             (mark,) = hints
         if mark is not None:

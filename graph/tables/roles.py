@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, split
 from sagehop.graph.tables.cells import as_ids, has, plain_type
-from sagehop.graph.tables.names import plain_name, shown
+from sagehop.graph.tables.names import listed, plain_name, shown
 from sagehop.graph.tables.reading import Expected, Table
 from sagehop.graph.tables.request import Request
 from sagehop.runtime import InputError
 
+EXCLUDED = "--exclude names it"
 NOT_NAMED = "it is not named as a feature"
 ROW_NUMBERS = ("", "index")  # the names that pandas gives a frame's index
 FRACTION_OR_LIST = r"^\[|^[-+]?\d*[.,]\d+([eE][-+]?\d+)?$"
@@ -39,8 +40,8 @@ class Roles:
 
 
 def open_node_table(request: Request) -> Table:
-    labels = [name for label in request.label for name in (label, *label.split(","))]
-    given = [request.id, request.split, *labels, *(request.features or ()), *request.exclude]
+    lists_of_names = [*request.label, *(request.features or ()), *request.exclude]
+    given = [request.id, request.split, *lists_of_names, *",".join(lists_of_names).split(",")]
     like = request.like
     remembered = [like.names["id"], *like.label.columns, *(own.column for own in like.features)] if like else []
     expected = Expected(
@@ -53,7 +54,8 @@ def open_node_table(request: Request) -> Table:
 
 
 def assign(table: Table, request: Request) -> Roles:
-    excluded = {table.named(name, "--exclude") for name in request.exclude}
+    remembered = filter(table.matching, request.like.excluded if request.like else ())
+    excluded = set(table.all_named([*request.exclude, *remembered], "--exclude"))
     labels = _label_columns(table, request)
     if request.split:
         split_column: int | None = table.named(request.split, "--split")
@@ -85,36 +87,44 @@ def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Iter
 
 
 def _label_columns(table: Table, request: Request) -> list[int]:
-    """A later table needs no labels."""
-    if request.like and not request.label:
-        wanted = request.like.label.columns
-        return [table.named(name, "the run") for name in wanted] if all(map(table.matching, wanted)) else []
-    wanted = [name for label in request.label for name in ([label] if table.matching(label) else label.split(","))]
-    return [table.named(name, "--label") for name in wanted]
+    """A later table needs no labels. Several keep the run's order, and may all have new names."""
+    given = table.all_named(request.label, "--label")
+    if not request.like:
+        return given
+    theirs = request.like.label.columns
+    found = [table.named(name, "the run") for name in theirs if table.matching(name)]
+    if not given:
+        return found if len(found) == len(theirs) else []
+    if len(given) == len(theirs) and set(given) == set(found):
+        return found
+    if len(given) == len(theirs) and set(given).isdisjoint(found):
+        return given
+    raise InputError(f"--label does not match the run's label, which is {listed(theirs)}.")
 
 
-def _chosen_features(table: Table, request: Request) -> dict[int, None] | None:
+def _chosen_features(table: Table, request: Request) -> list[int] | None:
     """In the order in which they are named."""
     if request.like:
-        return dict.fromkeys(table.named(own.column, "the run") for own in request.like.features if own.column)
+        return [table.named(own.column, "the run") for own in request.like.features if own.column]
     if request.features is None:
         return None
-    return dict.fromkeys(table.named(name, "--features") for name in request.features)
+    return table.all_named(request.features, "--features")
 
 
 def _other_columns(
-    table: Table, chosen: dict[int, None] | None, taken: set[int], excluded: set[int]
+    table: Table, chosen: list[int] | None, taken: set[int], excluded: set[int]
 ) -> tuple[list[int], dict[str, str]]:
     for column in taken.intersection(chosen or ()):
         raise InputError(f"{shown(table.names[column])} is the id, the label or the split, and cannot be a feature.")
 
     usable, left_out = [], {}
+    named = set(chosen or ())
     for column, name in enumerate(table.names):
         if column in taken:
             continue
-        is_chosen = chosen is not None and column in chosen
+        is_chosen = column in named
         if column in excluded:
-            left_out[name] = "--exclude names it"
+            left_out[name] = EXCLUDED
         elif not name:
             left_out[table.title(column)] = "it has no name, as a row number does"
         elif chosen is not None and not is_chosen and not split.is_named_as_one(name):

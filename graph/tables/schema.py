@@ -123,6 +123,7 @@ class Schema:
         names: Those of the columns `id`, `src` and `dst`.
         decimal: The decimal mark of each column that showed one, by its plain name.
         unlabelled: The label's values that stand for none.
+        excluded: The columns that were left out by name.
         spreads: One for each of the features. Version 1 of the encoding has none.
     """
 
@@ -132,6 +133,7 @@ class Schema:
     names: dict[str, str]
     decimal: dict[str, str]
     unlabelled: list[str]
+    excluded: list[str]
     spreads: list[Spread]
 
     @classmethod
@@ -143,6 +145,7 @@ class Schema:
             names=encoding["names"],
             decimal=encoding["decimal"],
             unlabelled=encoding.get("unlabelled", []),
+            excluded=encoding.get("excluded", []),
             spreads=[Spread(**fields) for fields in encoding.get("spreads", [])],
         )
 

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph.tables import names, roles
+from sagehop.graph.tables.ends import count_matches
 from sagehop.graph.tables.ids import UNKNOWN, IdIndex
-from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.reading import Expected, Table
 from sagehop.runtime import InputError
 
@@ -21,7 +22,7 @@ def select_rows(source: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.nd
     index = IdIndex(ids.cast(pa.large_string()).combine_chunks())
     expected = Expected(conventions=[names.ID], remembered=names.plain_names([id_name]), ids=index, ids_in_a_row=1)
     tables = [Table([own], "the list of nodes", expected) for own in _tables(source)]
-    return np.concatenate([_nodes_in(table, _id_column(table, id_name), index) for table in tables])
+    return np.concatenate([_nodes_in(table, _id_column(table, id_name, index), index) for table in tables])
 
 
 def _tables(source: Any) -> list[Any]:
@@ -50,8 +51,8 @@ def _nodes_in(table: Table, column: int, index: IdIndex) -> np.ndarray:
     return nodes
 
 
-def _id_column(table: Table, id_name: str | None) -> int:
-    """By name, else the first that has one. Integer ids look like a row number, so that is never taken."""
+def _id_column(table: Table, id_name: str | None, index: IdIndex) -> int:
+    """By name, else the only one that holds ids. An unnamed row number is never taken for them."""
     for column in table.matching(id_name or "id"):
         return column
     usual = roles.by_convention(table, names.ID, "--id")
@@ -59,4 +60,11 @@ def _id_column(table: Table, id_name: str | None) -> int:
         return usual
     if len(table.names) > 1 and not any(table.names):
         raise InputError(f"{table.label} has {len(table.names)} columns and no header. Give one id on each line.")
-    return next((column for column, name in enumerate(table.names) if name), 0)
+    named = [column for column, name in enumerate(table.names) if name] or [0]
+    if len(named) == 1:
+        return named[0]
+    candidates = [column for column, own in count_matches(table, named, index).items() if own.cells]
+    if len(candidates) > 1:
+        either = listed([table.names[column] for column in candidates])
+        raise InputError(f"In {table.label}, the ids could be any of {either}. Name their column id.")
+    return (candidates or named)[0]

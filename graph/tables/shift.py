@@ -14,7 +14,7 @@ from sagehop.graph.tables.vocabulary import UNSEEN
 
 MAX_NODES, MAX_CELLS = 20_000, 1 << 21  # of the sample
 MAX_RANGES = 1024  # a wider vector's numbers are taken together
-LEAST_CELLS = 5  # fewer are outliers, unless they are the whole column
+LEAST_CELLS = 5  # fewer are outliers, unless they are most of the column
 FAR_SHARE = 0.25
 FACTOR = 10  # of the typical size. Units differ by more.
 
@@ -23,10 +23,12 @@ class Range(NamedTuple):
     """Of one number. Zeros are left out of its quantiles, as no change of units moves them.
 
     Attributes:
+        nonzero: The share of the given values that are not zero.
         low, high: Nearly all values lie between them, zero too if it occurs.
         small, typical, large: The quantiles 0.05, 0.5 and 0.95 of the magnitudes.
     """
 
+    nonzero: float
     low: float
     high: float
     small: float
@@ -37,16 +39,18 @@ class Range(NamedTuple):
     def of(cls, values: np.ndarray) -> "Range":
         nonzero = _nonzero(values)
         if not len(nonzero):
-            return cls(0, 0, 0, 0, 0)
+            return cls(0, 0, 0, 0, 0, 0)
         low, high = np.quantile(nonzero, [0.005, 0.995]).tolist()
         if (values == 0).any():
             low, high = min(low, 0), max(high, 0)
-        return cls(low, high, *np.quantile(np.abs(nonzero), [0.05, 0.5, 0.95]).tolist())
+        share = len(nonzero) / int(np.count_nonzero(~np.isnan(values)))
+        return cls(share, low, high, *np.quantile(np.abs(nonzero), [0.05, 0.5, 0.95]).tolist())
 
     def is_far(self, values: np.ndarray) -> np.ndarray:
-        """Outside it by more than its width."""
+        """Outside it by more than its width, or on the other side of zero."""
         width = self.high - self.low
-        return (values < self.low - width) | (values > self.high + width)
+        has_another_sign = values < 0 if self.low >= 0 else (values > 0) & (self.high <= 0)
+        return (values < self.low - width) | (values > self.high + width) | has_another_sign
 
 
 class ShiftFinder:
@@ -68,11 +72,11 @@ class ShiftFinder:
     def shift_in(self, encoder: Encoder, seen: schema.Spread | None) -> str | None:
         """How the column has shifted, if it has. `seen` is None for a run that kept no spreads."""
         if isinstance(encoder, OneHotEncoder):
-            _, places = encoder.places(self._sample)
+            rows, places = encoder.places(self._sample)
             unseen = np.count_nonzero(places == UNSEEN)
-            if unseen >= LEAST_CELLS and 2 * unseen > len(places):
+            if (unseen >= LEAST_CELLS and 2 * unseen > len(places)) or unseen == len(places) > 2:
                 return f"{unseen / len(places):.0%} of its values are ones that the run never saw"
-            return self._emptied(len(places), seen)
+            return self._emptied(len(np.unique(rows)) / len(self._sample), seen)
         assert isinstance(encoder, NumericEncoder)
         variables = self._variables(encoder)
         if isinstance(encoder.feature, schema.Boolean):
@@ -84,7 +88,7 @@ class ShiftFinder:
                 return shift
         elif isinstance(encoder.feature, schema.Number):
             return _far_from_the_mean(variables[0], encoder.feature)
-        return self._emptied(int(np.count_nonzero(~np.isnan(variables))), seen)
+        return self._emptied(float(np.mean(~np.isnan(variables))), seen)
 
     def _variables(self, encoder: NumericEncoder) -> np.ndarray:
         """A row of values for each of the encoder's numbers."""
@@ -95,25 +99,36 @@ class ShiftFinder:
         values = encoder.values(slice(None))
         return values[~np.isnan(values) & (values != 0) & (values != 1)][:1].tolist()
 
-    def _emptied(self, given: int, seen: schema.Spread | None) -> str | None:
-        if not given and seen is not None and seen.given * len(self._sample) >= 2 * LEAST_CELLS:
-            return f"it is empty, where {seen.given:.0%} of the run's nodes had a value"
+    def _emptied(self, given: float, seen: schema.Spread | None) -> str | None:
+        if seen is not None and _has_vanished(given, seen.given, len(self._sample)):
+            return f"{given:.1%} of the nodes have a value, where {seen.given:.1%} of the run's had"
         return None
 
 
 def _moved(values: np.ndarray, seen: Range) -> str | None:
+    given = int(np.count_nonzero(~np.isnan(values)))
+    if not (given and seen.nonzero):
+        return None
+    now = Range.of(values)
+    if _has_vanished(now.nonzero, seen.nonzero, given):
+        return f"{1 - now.nonzero:.1%} of its values are zero, where {1 - seen.nonzero:.1%} of the run's were"
     nonzero = _nonzero(values)
     far = np.count_nonzero(seen.is_far(nonzero))
-    is_whole = far == np.count_nonzero(~np.isnan(values)) > 1
-    if seen.typical and (is_whole or (far >= LEAST_CELLS and far > FAR_SHARE * len(nonzero))):
-        now = Range.of(values)
-        return f"it lies from {now.low:.3g} to {now.high:.3g}, where the run saw {seen.low:.3g} to {seen.high:.3g}"
-    if not seen.typical or len(nonzero) < 2 * LEAST_CELLS:
-        return None
-    typical = float(np.median(np.abs(nonzero)))
-    if typical > max(seen.large, FACTOR * seen.typical) or typical < min(seen.small, seen.typical / FACTOR):
-        return f"its typical size is {typical:.3g}, where the run saw {seen.typical:.3g}"
+    if (far >= LEAST_CELLS and far > FAR_SHARE * len(nonzero)) or far > max(1, given / 2):
+        return f"it lies from {now.low:.10g} to {now.high:.10g}, where the run saw {seen.low:.10g} to {seen.high:.10g}"
+    if len(nonzero) >= 2 * LEAST_CELLS and (_is_larger(now, seen) or _is_larger(seen, now)):
+        return f"its typical size is {now.typical:.3g}, where the run saw {seen.typical:.3g}"
     return None
+
+
+def _is_larger(one: Range, other: Range) -> bool:
+    """The median alone may jump, between two heaps of values, so the ends must have moved with it."""
+    have_ends_moved = one.small > 3 * other.small and one.large > 3 * other.large
+    return one.typical > FACTOR * other.typical and (have_ends_moved or one.typical > other.large)
+
+
+def _has_vanished(share: float, seen_share: float, count: int) -> bool:
+    return seen_share * count >= 2 * LEAST_CELLS and share < seen_share / (2 * FACTOR)
 
 
 def _far_from_the_mean(values: np.ndarray, feature: schema.Number) -> str | None:

@@ -59,6 +59,15 @@ def from_words(column: Column) -> Given:
     return Given(np.array([*WORDS.values(), NONE], np.int8)[places], [column.name])
 
 
+def named(column: Column, others: Sequence[Column]) -> Given:
+    """The split that this column holds, or of which it is one mask."""
+    if MASK_NAME.fullmatch(plain_name(column.name)):
+        for masks in _mask_groups([column, *others]):
+            if any(own is column for own in masks.values()):
+                return _from_masks(masks)
+    return from_words(column)
+
+
 def find_given(columns: Sequence[Column]) -> list[Given]:
     """The splits among these columns: one of words such as train and test, or a mask for each part."""
     worded = [from_words(column) for column in columns if _holds_split_words(column)]

@@ -30,6 +30,7 @@ def encode_labels(label: Label, columns: Sequence[Column], notation: Notation) -
         return Targets(label_numbers(columns[0], notation))
     if label.task == "multi-label":
         return _indicator_columns(columns, notation) if len(columns) > 1 else _sets(label, columns[0])
+    _refuse_lists(columns[0])
     if label.truth or not isinstance(label.classes[0], str):
         places = _places_by_number(label, columns[0], notation)
     else:
@@ -45,14 +46,18 @@ def unlabelled(label: Label, count: int) -> Targets:
 
 def label_numbers(column: Column, notation: Notation) -> np.ndarray:
     """float64, with NaN for a missing cell."""
-    if column.holds_lists:
-        raise InputError(f"The label {shown(column.name)} holds lists, and not one value for each node.")
+    _refuse_lists(column)
     if column.is_text and not notation.survey(column).numbers and are_truth_words(tally(column.chunks(), 100)):
         return column.map(truths)
     mark = notation.mark(column, MEND) if column.is_text else "point"
     values = column.map(lambda cells: numbers(cells, mark))
     column.refuse(np.isinf(values), "is infinite")
     return values
+
+
+def _refuse_lists(column: Column) -> None:
+    if column.holds_lists:
+        raise InputError(f"The label {shown(column.name)} holds lists, and not one value for each node.")
 
 
 def _places_by_number(label: Label, column: Column, notation: Notation) -> np.ndarray:

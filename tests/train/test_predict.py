@@ -152,6 +152,9 @@ def test_a_row_number_is_not_taken_for_integer_ids(awkward):
     for table in (pd.DataFrame({"account": [15, 27, 15]}), pd.Series([15, 27, 15])):
         table.to_csv("wanted.csv")
         assert predict(result, awkward, nodes="wanted.csv")["id"].to_pylist() == [15, 27, 15]
+    Path("wanted.csv").write_text("score,account\n1,15\n")
+    with pytest.raises(InputError, match="could be any of 'score', 'account'"):
+        predict(result, awkward, nodes="wanted.csv")
     Path("wanted.csv").write_text("15,27,9\n")
     with pytest.raises(InputError, match="one id on each line"):
         predict(result, awkward, nodes="wanted.csv")

@@ -117,4 +117,5 @@ def _from_series(series: Any) -> pa.Array:
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
+        cells = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in series)  # NumPy prints them short
+        return pa.array(list(map(str, cells)), pa.string(), mask=series.isna().to_numpy())

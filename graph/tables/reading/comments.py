@@ -61,7 +61,7 @@ class CommentFinder:
         if expected.ids is not None:
             has_its_ids = self._layout.separator != SPACES and expected.count_ids(cells) >= expected.ids_in_a_row
             return not (expected.count_ids(cells[:1]) or has_its_ids)
-        if any(_is_prose(cells[at]) for at in self._number_columns):
+        if any(_is_prose(cells[at]) for at in self._number_columns if at > 0):
             return True
         if self._has_id_further_right() and any(map(NUMBER.fullmatch, cells)):
             return False

@@ -1,6 +1,7 @@
 """JSON Lines: an object on each line, whose keys are the columns."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pyarrow.json
 from sagehop.graph.tables.reading import files, records
 from sagehop.graph.tables.reading.part import Part, Rows
 from sagehop.runtime import InputError
+
+STRING_OR_NAN = rb'"(?:[^"\\\n]|\\.)*"|NaN'
 
 
 class JsonLinesPart(Part):
@@ -42,7 +45,9 @@ class JsonLinesPart(Part):
                 yield block.records.filter(is_row), block.lines[:-1][is_row], int(np.count_nonzero(~is_row))
 
     def _parse(self, texts: pa.Array, lines: np.ndarray, schema: pa.Schema | None = None) -> pa.Table:
-        data = records.joined(texts)
+        data = records.joined(texts).to_pybytes()
+        if b"NaN" in data:  # Python writes it, though JSON has no such word
+            data = re.sub(STRING_OR_NAN, lambda found: b"null" if found[0] == b"NaN" else found[0], data)
         try:
             return pyarrow.json.read_json(
                 pa.BufferReader(data),

@@ -10,7 +10,7 @@ from pathlib import Path
 from sagehop.graph.tables import names
 from sagehop.graph.tables.reading.expected import Expected
 from sagehop.graph.tables.reading.records import SPACES, split_cells
-from sagehop.graph.tables.reading.sample import COMMENT_MARKS, MAX_TITLES, Record, Sample, top_of
+from sagehop.graph.tables.reading.sample import MAX_TITLES, Record, Sample, top_of
 from sagehop.runtime import InputError
 
 SEPARATORS = "\t;,|" + SPACES  # in a tie the earlier wins: commas between tabs or semicolons are decimal commas
@@ -65,17 +65,22 @@ def _header_by_names(sample: Sample) -> Record:
     if not named:
         return sample.first_row()
     header = max(named, key=lambda row: (row.names, sample.is_full(row)))
-    for rival in top:
-        if rival.line < header.line and rival.names and sample.is_full(rival):
-            raise InputError(
-                f"{sample.label}: both line {rival.line} and line {header.line} could be the header. "
-                "Remove the lines above the header."
-            )
-    return _uncommented(sample, header)
+    full_rows_above = [row for row in top if row.line < header.line and sample.is_full(row)]
+    rival = next((row for row in full_rows_above if row.names), None)
+    if rival is None:
+        return _uncommented(sample, header)
+    if rival is not full_rows_above[-1]:  # rows lie between them, so the later one has those names as values
+        return _uncommented(sample, rival)
+    raise InputError(
+        f"{sample.label}: both line {rival.line} and line {header.line} could be the header. If it is the first, "
+        "name the id's column with --id. Else remove the lines above it."
+    )
 
 
 def _header_above_ids(sample: Sample) -> Record | None:
     """Of a table that refers to nodes, and may have none."""
+    if short_header := _header_one_cell_short(sample):
+        return short_header
     given, needed = sample.expected.given, sample.expected.ids_in_a_row
     for row in sample.rows[:MAX_TITLES]:
         if len(given) >= needed and given <= names.plain_names(row.cells):
@@ -92,11 +97,26 @@ def _header_above_ids(sample: Sample) -> Record | None:
     first = sample.first_row()
     if sample.is_above_row_numbers(first):
         return first
-    if sample.width > 1 and sample.is_full(first) and first.is_in_words:
+    if sample.width > 1 and sample.is_full(first) and sample.is_in_words(first):
         second = next((row for row in sample.rows if row.line > first.line), first)
         has_merged_cells = not all(first.cells[1:])  # as a row of the names of groups of columns does
-        return second if has_merged_cells and all(second.cells) and second.is_in_words else first
+        return second if has_merged_cells and all(second.cells) and sample.is_in_words(second) else first
     return _commented_header(sample)
+
+
+def _header_one_cell_short(sample: Sample) -> Record | None:
+    """R writes no cell above its row numbers. Without those numbers, such a header makes every row ragged."""
+    first_line = sample.first_row().line
+    above = [row for row in sample.rows if row.line == first_line - 1 and len(row.cells) == sample.width - 1 > 1]
+    if not (above and sample.first_row().ids):
+        return None
+    numbers = [row.cells[0] for row in sample.rows if row.line >= first_line]
+    are_row_numbers = numbers == [str(number) for number in range(1, len(numbers) + 1)]
+    has_names = above[0].names >= sample.expected.ids_in_a_row
+    if are_row_numbers and has_names:
+        return above[0]._replace(cells=["", *above[0].cells])
+    could_be_one = are_row_numbers and sample.is_in_words(above[0]) and len(numbers) > 2
+    return above[0] if has_names or could_be_one else None
 
 
 def _commented_header(sample: Sample) -> Record | None:
@@ -111,12 +131,11 @@ def _commented_header(sample: Sample) -> Record | None:
 
 
 def _uncommented(sample: Sample, record: Record) -> Record:
+    """Without a mark that stands alone. One in front of a name stays, as in `# of posts`."""
     first, *others = record.cells
-    if not first.startswith(COMMENT_MARKS) or names.plain_name(first) in sample.expected.given:
+    if not first or first.strip("#%") or "" in sample.expected.given:
         return record
-    first = first.lstrip("#% ")
-    cells = others if sample.separator == SPACES and not first else [first, *others]
-    return record._replace(cells=cells, names=sample.expected.count_names(cells))
+    return record._replace(cells=others if sample.separator == SPACES else ["", *others])
 
 
 def _refuse_quoted_rows(sample: Sample, first_line: int) -> None:

@@ -33,10 +33,11 @@ class MatrixMarketPart(DelimitedPart):
         if size != columns:
             raise InputError(f"{path} is a matrix of {size:,} by {columns:,}. An adjacency matrix is square.")
         self._from_zero = bool(expected.count_ids(["0"]))
-        if self._from_zero and expected.count_ids([str(size)]):
+        if self._from_zero == bool(expected.count_ids([str(size)])):
+            ends = f"both the ids 0 and {size}" if self._from_zero else f"neither the id 0 nor {size}"
             raise InputError(
-                f"{path} is a Matrix Market file of {size:,} rows, and the nodes have both the ids 0 and {size}, so "
-                "its first row could be either node 0 or node 1. Give the edges as a table of ids."
+                f"{path} is a Matrix Market file of {size:,} rows, and the nodes have {ends}, so its first row "
+                "could be either node 0 or node 1. List the first and the last row's nodes, and none beyond them."
             )
         header = ["source", "target", *VALUE_COLUMNS.get(banner[3], ["value"])]
         super().__init__(path, Layout(SPACES, header, 1, size_line + 1), expected)

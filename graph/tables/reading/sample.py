@@ -39,10 +39,6 @@ class Record(NamedTuple):
     def line_count(self) -> int:
         return self.text.count("\n")
 
-    @property
-    def is_in_words(self) -> bool:
-        return not self.ids and not any(map(NUMBER.fullmatch, self.cells))
-
 
 class Sample:
     """The records of `top`.
@@ -78,7 +74,18 @@ class Sample:
     def first_row(self) -> Record:
         """The first that is no title. It may be a header."""
         rows = self.rows or self.comments
-        return next((row for row in rows if self.is_full(row) or row.ids or self.is_above_row_numbers(row)), rows[0])
+        for row in rows:
+            is_data = row.ids or all(map(NUMBER.fullmatch, row.cells))
+            if is_data or self.is_full(row) or self.is_above_row_numbers(row):
+                return row
+        return rows[0]
+
+    def is_in_words(self, record: Record) -> bool:
+        """As a header is: with no id, no number, and nothing that is an id but for its digits."""
+        if record.ids or any(map(NUMBER.fullmatch, record.cells)):
+            return False
+        id_shapes = {_shape(cell) for row in self.rows for cell in itertools.compress(row.cells, row.is_id)}
+        return not all(_shape(cell) in id_shapes for cell in record.cells[:2])
 
     def is_full(self, row: Record) -> bool:
         """Whether it fills the table's width. A spreadsheet pads a title to that, with empty cells."""
@@ -142,6 +149,11 @@ class Sample:
         cells = pa.array([cell for record in found for cell in record.cells], pa.string())
         is_id = iter((self.expected.ids.find(cells) != UNKNOWN).tolist())
         return [record._replace(is_id=list(itertools.islice(is_id, len(record.cells)))) for record in found]
+
+
+def _shape(cell: str) -> str:
+    """The same for `n7` and `n512`, and for two UUIDs."""
+    return re.sub(r"[0-9a-fA-F-]{16,}|\d+", "0", cell)
 
 
 def top_of(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -99,6 +99,11 @@ class Table:
             has = f"Its columns are {listed(self.names)}" if any(self.names) else "It has no header"
             raise InputError(f"{self.label} has no one column {shown(name)}, which {flag} names. {has}.")
         return found[0]
+
+    def all_named(self, texts: Iterable[str], flag: str) -> list[int]:
+        """Each text is one column's name, or else several between commas."""
+        names = [name for text in texts for name in ([text] if self.matching(text) else text.split(","))]
+        return list(dict.fromkeys(self.named(name, flag) for name in names if name.strip()))
 
     def _order(self, part: Part) -> Sequence[int]:
         """Where each of the first part's columns is in this one."""

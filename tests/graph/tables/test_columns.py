@@ -154,6 +154,10 @@ def test_the_limit_on_categories(table, monkeypatch):
         ([1, -1, 1], {}, "binary", [-1, 1], [1, 0, 1, 1]),
         (["1", "2", "unknown", "?"], {"unlabelled": ["unknown", "?"]}, "binary", [2, 1], [1, 0, -1, -1]),
         ([0.5, -999, 1.5, 2], {"unlabelled": "-999"}, "regression", None, [0.5, np.nan, 1.5, 2]),
+        (["0", "1.0", "1", "2"], {"numbers": "label"}, "multi-class", [0, 1, 2], [0, 1, 1, 2]),
+        (["+1", "-1", "1"], {"task": "binary"}, "binary", [-1, 1], [1, 0, 1, 1]),
+        (["0.5", "-9.90", "2", "3"], {"unlabelled": "-9.9"}, "regression", None, [0.5, np.nan, 2, 3]),
+        ([[False, True], [True, True]], {}, "multi-label", [0, 1], [[0, 1], [1, 1]] * 2),
         (["T", "F", "N"], {}, "multi-class", ["F", "N", "T"], [2, 0, 1, 2]),
         (["F", "N", "F"], {}, "binary", ["F", "N"], [0, 1, 0, 0]),
         (["yes", "no", "true"], {}, "multi-class", ["no", "true", "yes"], [2, 0, 1, 2]),
@@ -200,6 +204,9 @@ def test_labels(table, cells, options, task, classes, y):
         ({"label": [0, 1, -1]}, {"task": "binary"}, "--unlabelled"),
         ({"label": ["1", "2", "unknown"]}, {}, "--unlabelled unknown"),
         ({"label": ["yes", "no", "none"]}, {}, "--unlabelled none"),
+        ({"label": ["1"] + ["+1", "-1"] * 30}, {}, "--numbers label"),
+        ({"label": ["02"] + ["1", "2", "3"] * 20}, {}, "both '02' and '2'.*--numbers label"),
+        ({"label": ["35%", "12%", "7%"]}, {}, "Write amounts as plain numbers"),
         ({"label": ["T", "t", "F"]}, {}, "both 'T' and 't'"),
         ({"label": ["1.1", "1.10"]}, {}, "both '1.1' and '1.10'"),
         ({"label": ["1", "1.0", "2"]}, {}, "both '1' and '1.0'"),
@@ -251,6 +258,10 @@ def test_a_split_with_no_validation_nodes_gets_some(table):
         ({"Is Train": [1, 0, 0], "Is Valid": [0, 1, 0], "Is Test": [0, 0, 1]}, {"features": "n"}),
         ({"train": ["yes", None, None], "validation": [None, "yes", None], "test": [None, None, "yes"]}, {}),
         ({"val_mask": [0, 1, 0], "test_mask": [0, 0, 1]}, {}),
+        (
+            {"train_mask": [1, 0, 0], "val_mask": [0, 1, 0], "test_mask": [0, 0, 1], "set": ["test", "train"]},
+            {"split": "train_mask"},
+        ),
         ({"fold": ["Train", "Val", "Test"]}, {}),
         ({"split": ["train", "val", "test"], "train_mask": [1, 1, 0]}, {"split": "split"}),
     ],
@@ -314,6 +325,11 @@ SENTENCES = [" ".join(RANDOM.choice(list("abcdefgh"), 5)) for _ in range(COUNT)]
         (["[0, 1, 0]", "[1, 1, 0]"], "[0, 1]", "is not a list of 3"),
         (["0.5 1", "1 2.5"], "0.5 x", "is not a list of 2"),
         (["1,234.5", "2,000"], "1;2", "is not a number"),
+        (["001", "012", "120"], "1.5", "category"),
+        (["4.123", "0.5", "5.678"], "1,5", "is not a number with a decimal point"),
+        (["4.123", "5.678"], "1,5", "is not a number with a decimal point"),
+        (["y", "n"], "Y", "is not true or false"),
+        (["[0.1 0.2]"], "[0.1 ... 0.9]", "was cut short"),
         (["5", "7"], "5 7", "is not a number"),
         (["true", "false"], "ture", "is not true or false.*--categories"),
         (["10001", "94110"], "02134", "may be a code or a number.*--numbers"),
@@ -329,6 +345,19 @@ def test_one_odd_cell_does_not_change_a_columns_kind(table, cells, odd, expected
             table(c=spoiled)
     else:
         assert kind(table(c=spoiled)) == kind(table(c=cells)) == expected
+
+
+def test_a_decimal_mark_in_one_cell_does_not_rescale_the_others(table):
+    with pytest.raises(InputError, match="--decimal"):
+        table(c=["12,50"] + ["4,838", "5,120"] * 30)
+
+
+def test_columns_that_are_named_as_features_are_no_split(table):
+    assert table({"categories": "department"}, department=["Training", "Testing"]).num_features == 2
+
+
+def test_a_name_with_a_comma_can_be_given(table):
+    assert table({"exclude": "a,b"}, a=[1, 2, 3], **{"a,b": [1, 5]}).num_features == 1
 
 
 def test_leading_zeros_in_numbers(table):

@@ -237,6 +237,11 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ({"edges": '{"src":"a","dst":"b"}\n{"src":"a","dst":7}\n'}, "one type for each key.*dst"),
         ({"edges": ",b,1\na,b,1\n"}, "line 1: '' is not an id"),
         ({"edges": "a,zz\nb,target\na,b\n"}, "line 1: 'zz' is not an id"),
+        ({"edges": "900,901\na,b,5\nb,e,5\n"}, "line 1: '900,901' has 2 cell"),
+        ({"edges": "from,to\n7,a,b\n007,b,e\n"}, "line 2: '7,a,b' has 3 cell"),
+        ({"edges": "a\tfollows\tb\n", "add_missing_nodes": True}, "more nodes in its third column"),
+        ({"edges": "0,1,0,0,0,0,7\n" * 7}, "adjacency matrix"),
+        ({"edges": ("a," * 9 + "b\n") * 2}, "Transpose it"),
         ({"edges": "yy,zz\n"}, "has no edges"),
         ({"edges": EDGES + "a,NA\n", "add_missing_nodes": True}, "'NA' is not an id"),
         ({"edges": '{"src":"a","dst":"b"}\n{"src":"a"}\n'}, "line 2: '' is not an id"),
@@ -304,7 +309,11 @@ NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 2.5] * 10, "label": ["a", "
         ("#,src,dst\n1,5,6\n2,7,8\n", {}),
         ("% sym\n% 3 20 20\n5 6\n7 8\n", {}),
         ("5\t6\n7 8\n5\t6\n", {}),
-        (pd.DataFrame({"u": [5, 7], "v": [6, 8], "w": np.ones(2, np.float16)}).reset_index(), {}),
+        (pd.DataFrame({"u": [5, 7], "v": [6, 8], "weight": np.ones(2, np.float16)}), {}),
+        ("from\tto\n1\t5\t6\n2\t7\t8\n", {}),
+        ("u,v\n1,5,6\n2,7,8\n", {"src": "u", "dst": "v"}),
+        ("neighbor,sourceid\n6,5\n8,7\n", {}),
+        ("index,u,v\n" + "".join(f"{i},{5 + i % 2 * 2},{6 + i % 2 * 2}\n" for i in range(50)), {}),
     ],
 )
 def test_edge_lists_whose_other_columns_look_like_ids(load, edges, options):
@@ -391,3 +400,34 @@ def test_ids_that_another_program_has_respelled(load):
     assert pairs(load(accented, "src,dst\ne\u0301,b\n", directed=True)) == [("\u00e9", "b")]
     with pytest.raises(InputError, match=r"'7\.0' is not an id"):
         load(NODES + "1.5,1,Oslo,no\n", "src,dst\n7.0,a\n")
+
+
+@pytest.mark.parametrize(
+    ("edges", "options"),
+    [
+        ("row,col,data\n0,5,1\n1,6,1\n", {}),
+        ("buyer,seller,qty\n" + "".join(f"{i},{i + 4},{1 + i % 2}\n" for i in range(20)), {}),
+        ("buyer,seller,qty\n" + "".join(f"{i},{i + 14},{1 + i % 2}\n" for i in range(20)), {"drop_dangling": True}),
+        ("buyer,seller,qty\n" + "".join(f"{i},{i + 99},1\n" for i in range(20)), {"add_missing_nodes": True}),
+    ],
+)
+def test_small_numbers_are_not_taken_for_an_end(load, edges, options):
+    with pytest.raises(InputError, match=r"not clear.*--src and --dst"):
+        load(NUMBERED, edges, **options)
+
+
+def test_a_first_edge_between_unknown_nodes_is_no_header(load):
+    with pytest.raises(InputError, match="line 1: 'n98' is not an id"):
+        load(NUMBERED.assign(id=[f"n{node}" for node in range(20)]), "n98,n99\nn1,n2\n")
+
+
+def test_names_and_values_that_resemble_comments_and_headers(load):
+    rows = "".join(f"{i}.5,n{i},{'ID' if i == 1 else 'NO'},{'YN'[i % 2 == 0]}\n" for i in range(12))
+    graph = load("%female,name,country,y\n" + rows, "n1,n2\n", label="y", id="name")
+    assert graph.num_nodes == 12 and [own["column"] for own in graph.audit["features"]] == ["%female", "country"]
+    graph = load(
+        "name,country,y\n" + "".join(row.split(",", 1)[1] + "\n" for row in rows.split()), "n1,n2\n", label="y"
+    )
+    assert graph.num_nodes == 12
+    ranked = "rank,id,label\n" + "".join(f"{i},{i},{i % 2}\n" for i in range(12)) + "# top,12,0\n"
+    assert load(ranked, "1,2\n", exclude="rank").num_nodes == 13

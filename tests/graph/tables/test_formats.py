@@ -130,13 +130,35 @@ def test_ids_of_other_types(load, ids, texts):
         assert graph.ids.to_pylist() == texts and pairs(graph) == [(texts[0], texts[1])]
 
 
-@pytest.mark.parametrize("codes", [[10, 500, 20, 10], ["10", "500", "20", "10"], [0.5, 1.5, 2.5, 0.5]])
+@pytest.mark.parametrize(
+    "codes", [[10, 500, 20, 10], ["10", "500", "20", "10"], [0.5, 1.5, 2.5, 0.5], ["a|b", "a", "b", "a|b"]]
+)
 @pytest.mark.parametrize("save", ["to_parquet", "to_feather"])
 def test_a_categorical_stays_one_in_a_file(load, codes, save):
     nodes = NUMBERED.assign(f=pd.Categorical(codes * 5))
     getattr(nodes, save)("nodes")
     graph = load("nodes", "5 6\n")
     assert graph.audit["features"][0]["kind"] == "category" and graph.x.sum(0).sort().values.tolist() == [5, 5, 10]
+
+
+def test_a_matrix_whose_first_and_last_nodes_are_not_listed(load):
+    with pytest.raises(InputError, match="neither the id 0 nor 20"):
+        load(NUMBERED[1:], "%%MatrixMarket matrix coordinate pattern general\n20 20 1\n2 3\n", add_missing_nodes=True)
+
+
+def test_types_that_polars_writes(load):
+    columns = {
+        "vector": pa.array([[0.5, 1], None, [2, 3], [4, 5]] * 5, pa.list_(pa.float32(), 2)),
+        "kind": pa.DictionaryArray.from_arrays([0, 1] * 10, pa.array(["x", "y"], pa.string_view())),
+    }
+    graph = load(pa.table({"id": NUMBERED.id, "label": NUMBERED.label, **columns}), "5 6\n")
+    assert graph.x[:3].tolist() == [[0.5, 1, 0, 1, 0], [0, 0, 1, 0, 1], [2, 3, 0, 1, 0]]
+
+
+def test_pythons_nan_in_json_is_missing(load):
+    rows = [{"id": f"NaN{node}", "label": node % 2, "n": node or float("nan")} for node in range(12)]
+    graph = load("".join(json.dumps(row) + "\n" for row in rows), "NaN0,NaN1\n")
+    assert graph.ids[0].as_py() == "NaN0" and graph.x[0].tolist() == [0, 1]
 
 
 def test_a_json_columns_type_follows_from_all_its_cells(load, monkeypatch):

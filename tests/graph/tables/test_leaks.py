@@ -27,6 +27,13 @@ LEAKS = {
     "a token": (RARE, [["x", f"w{word}"] + ["fraud"] * int(flag) for word, flag in zip(MANY, RARE, strict=True)]),
     "a token for each class": (CLASSES, [[f"c{own}", f"w{word}"] for own, word in zip(CLASSES, MANY, strict=True)]),
     "one number of a vector": (EVEN, np.c_[NOISE, EVEN + 0.5].tolist()),
+    "a copy with gaps": (EVEN, np.where(UNIFORM < 0.1, np.nan, EVEN)),
+    "an amount with gaps": (AMOUNTS, np.where(UNIFORM < 0.1, np.nan, AMOUNTS)),
+    "whether it has tokens": (
+        EVEN,
+        [[f"w{word}", "x"][: own * (1 + word % 2)] for own, word in zip(EVEN, MANY, strict=True)],
+    ),
+    "a score for each class": (CLASSES, (np.eye(4)[CLASSES] + RANDOM.random((COUNT, 4)) / 9).tolist()),
     "one of several labels": (TAGS, EVEN),
 }
 HONEST = {
@@ -56,6 +63,12 @@ def test_a_leak_is_refused(load, leak):
 def test_a_strong_feature_imports(load, honest):
     label, column = HONEST[honest]
     assert load(nodes(label, c=column), "0 1\n").num_features == 2
+
+
+def test_a_copy_on_the_training_nodes_alone(load):
+    split = np.where(UNIFORM < 0.6, "train", "valid")
+    with pytest.raises(InputError, match="given away by 'c'"):
+        load(nodes(EVEN, c=np.where(split == "train", EVEN, 0), split=split), "0 1\n")
 
 
 def test_a_label_that_is_spread_over_columns(load):

@@ -47,6 +47,10 @@ SHIFTS = {
     "kelvins": ("celsius", lambda cells: cells + 273),
     "one 5 among true and false": ("verified", lambda cells: cells.mask(cells.index == 7, 5)),
     "another spelling": ("country", lambda cells: cells.str.lower()),
+    "all zero": ("celsius", lambda cells: cells * 0),
+    "another sign": ("income", lambda cells: -cells),
+    "twenty times a heavy tail": ("income", lambda cells: cells * 20),
+    "nearly all missing": ("share", lambda cells: cells.where(cells.index == 0)),
     "all missing": ("share", lambda cells: cells * np.nan),
     "one number of a vector": ("vector", lambda cells: [[a, 100 * b, c] for a, b, c in cells]),
 }
@@ -73,7 +77,7 @@ def test_other_nodes_some_drift_and_a_few_outliers_pass(later, rows):
 
 def test_a_run_of_encoding_1_knows_only_means_and_deviations(later):
     file = json.loads(Path("store0/encoding.json").read_text())
-    del file["encoding"]["spreads"], file["encoding"]["unlabelled"]
+    del file["encoding"]["spreads"], file["encoding"]["unlabelled"], file["encoding"]["excluded"]
     Path("store0/encoding.json").write_text(json.dumps({**file, "version": 1}))
     assert later(table(1)).num_nodes == COUNT
     with pytest.raises(InputError, match="'share': its mean is"):
@@ -95,6 +99,23 @@ def test_only_columns_that_the_run_does_not_need_can_be_excluded(later):
     assert len(later(nodes, exclude="train_mask").test) == COUNT
     with pytest.raises(InputError, match="'share': the run needs it"):
         later(nodes, exclude="share")
+
+
+def test_a_later_table_keeps_the_runs_exclusions_and_order_of_labels(load):
+    nodes = table(0).assign(split="other words")
+    graph = load(nodes, "0 1\n", label="label,verified", exclude="split")
+    again = load(nodes, "0 1\n", label="verified,label", like="store0")
+    assert again.y.tolist() == graph.y.tolist()
+    with pytest.raises(InputError, match="--label does not match the run's label"):
+        load(nodes, "0 1\n", label="label", like="store0")
+
+
+def test_a_number_among_the_words_of_a_boolean_is_named(load):
+    nodes = table(0)[["id", "label"]].assign(flag=["yes", "no"] * (COUNT // 2))
+    load(nodes, "0 1\n")
+    nodes.loc[7, "flag"] = "5"
+    with pytest.raises(InputError, match="row 8: '5' in 'flag' is not true or false"):
+        load(nodes, "0 1\n", like="store0")
 
 
 @pytest.mark.parametrize("run", ["checkpoint-1", "encoding-2"])
