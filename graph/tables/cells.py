@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+INTEGER = r"^-?\d+$"
 NULL_MARK = r"\N"  # how databases write no value. It is missing in every column.
 NULLS = ["", NULL_MARK]
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")  # missing among numbers, in any letter case

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sagehop.graph.edge_sorter import EdgeSorter
 from sagehop.graph.tables import names
-from sagehop.graph.tables.cells import has
+from sagehop.graph.tables.cells import INTEGER, has, mask
 from sagehop.graph.tables.ends import CHOOSE, find_ends
 from sagehop.graph.tables.ids import UNKNOWN
 from sagehop.graph.tables.names import listed, shown
@@ -62,8 +62,8 @@ class EdgeTable:
             for ids in rows.columns:
                 is_unknown = self._find(rows, ids) == UNKNOWN
                 known += int(np.count_nonzero(~is_unknown))
-                unknown = ids.filter(is_unknown).unique()
-                yield index.respelled(unknown.filter(is_given(unknown)))  # NA would become a hub
+                unknown = index.respelled(ids.filter(is_unknown).unique())
+                yield unknown.filter(self._could_be_new(unknown))
         if self.table.counts()["rows"] and not known:
             raise InputError(
                 f"No edge in {self.table.label} has a node of {self._nodes.table.label}. Check --id, --src and --dst."
@@ -90,6 +90,16 @@ class EdgeTable:
             raise self._dangling_error(first_unknown)
         if not counts.added and self._guessed_headers():
             raise InputError(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
+
+    def _could_be_new(self, ids: pa.Array) -> np.ndarray:
+        """Not NA, which would become a hub, nor a word of a stray header, comment or total. Those stay dangling."""
+        index = self._nodes.index
+        if index.are_integers:
+            return has(ids, INTEGER)
+        is_stray = mask(pc.is_in(pc.utf8_lower(ids), pa.array([name.lower() for name in self.table.names])))
+        if not index.any_starts_with("#"):
+            is_stray |= has(ids, "^#")
+        return is_given(ids) & ~is_stray
 
     def _rows(self) -> Iterator[Rows]:
         """With the ids of the source and of the target."""
@@ -119,6 +129,8 @@ class EdgeTable:
         fix = "--drop-dangling leaves such edges out, and --add-missing-nodes adds their nodes, unlabelled."
         if not counts.added:
             fix = "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
+        if self._request.add_missing_nodes:
+            fix = "It is unlike the other ids, so it is not added. List it among the nodes, or pass --drop-dangling."
         return InputError(
             f"{first_unknown} is not an id in {self._nodes.table.label}. Edges with an unknown node: "
             f"{counts.dangling:,} of {counts.dangling + counts.added:,}. {fix}"

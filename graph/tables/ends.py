@@ -1,5 +1,6 @@
 """Which two columns of an edge table are the source and the target."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -52,10 +53,14 @@ def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
     sources = _by_name(table, free, request.remembered("src"), names.SOURCE) if source is None else [source]
     targets = _by_name(table, free, request.remembered("dst"), names.TARGET) if target is None else [target]
     if len(sources) == len(targets) == 1:
-        return Ends(sources[0], targets[0])
-    if not any(table.names):
+        ends = Ends(sources[0], targets[0])
+        if given or not _may_be_a_period(table, ends, ids):
+            return ends
+    named = [column for column in free if table.names[column]]
+    is_numbered = [table.names[column] for column in named] == list(map(str, range(len(named))))  # by pandas
+    if not given and is_numbered and len(named) != 1:
         _refuse_another_shape(table, ids, request.add_missing_nodes)
-        return Ends(0, 1)
+        return Ends(*named[:2]) if named else Ends(0, 1)
 
     wanted = 2 - len(given)
     candidates = _unclaimed(table, free, wanted)
@@ -66,7 +71,7 @@ def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
     if target is not None:
         return Ends(candidates[0], target)
     first, second = candidates
-    is_reversed = _direction(table.names[first]) > _direction(table.names[second])
+    is_reversed = _direction(table.names[first]) - _direction(table.names[second]) >= 2
     return Ends(second, first) if is_reversed else Ends(first, second)
 
 
@@ -75,21 +80,37 @@ def _by_name(table: Table, free: Sequence[int], remembered: str | None, usual: r
     return found or [column for column in free if usual.fullmatch(plain_name(table.names[column]))]
 
 
+def _may_be_a_period(table: Table, ends: Ends, ids: IdIndex) -> bool:
+    """`from` and `to` also name the dates between which an edge held. Then two other columns name far more nodes."""
+    others = [column for column in _unclaimed_columns(table) if column not in ends]
+    if len(others) < 2 or [plain_name(table.names[end]) for end in ends] != ["from", "to"]:
+        return False
+    matches = count_matches(table, [*ends, *others], ids, blocks=1)
+    most = max(matches[end].nodes for end in ends)
+    return sum(matches[column].share == 1 and matches[column].nodes > 2 * most for column in others) >= 2
+
+
+def _unclaimed_columns(table: Table) -> list[int]:
+    return [column for column, name in enumerate(table.names) if name and not ATTRIBUTES.fullmatch(plain_name(name))]
+
+
 def _unclaimed(table: Table, free: list[int], wanted: int) -> list[int]:
-    """The columns that no convention claims, or as many more as it takes to have enough."""
-    named = [column for column in free if table.names[column]]
-    unclaimed = [column for column in named if not ATTRIBUTES.fullmatch(plain_name(table.names[column]))]
     if table.names[:2] == ("", ""):
         raise InputError(f"{table.label} starts with two unnamed columns, which may be the edges' ends. {CHOOSE}")
-    if len(unclaimed) >= wanted:
-        return unclaimed
-    return free
+    unclaimed = [column for column in _unclaimed_columns(table) if column in free]
+    if len(unclaimed) < wanted:
+        titles = listed([table.title(column) for column in range(len(table.names))])
+        raise InputError(f"In {table.label}, no two of {titles} are named as an edge's ends could be. {CHOOSE}")
+    return unclaimed
 
 
-def count_matches(table: Table, columns: list[int], ids: IdIndex) -> dict[int, Matches]:
+def count_matches(table: Table, columns: list[int], ids: IdIndex, blocks: int | None = None) -> dict[int, Matches]:
+    """In the whole table, or in its first `blocks`."""
+    total = 0
     known = dict.fromkeys(columns, 0)
     named: dict[int, np.ndarray] = {}
-    for rows in table.read(columns):
+    for rows in itertools.islice(table.read(columns), blocks):
+        total += len(rows.numbers)
         for column, cells in zip(columns, rows.columns, strict=True):
             try:
                 nodes = ids.find(as_ids(cells))
@@ -100,9 +121,8 @@ def count_matches(table: Table, columns: list[int], ids: IdIndex) -> dict[int, M
             if column not in named:
                 named[column] = np.zeros(len(ids.ids), bool)
             named[column][nodes] = True
-    total = max(1, table.counts()["rows"])
     return {
-        column: Matches(count, count / total, int(np.count_nonzero(named.get(column, False))))
+        column: Matches(count, count / max(1, total), int(np.count_nonzero(named.get(column, False))))
         for column, count in known.items()
     }
 
@@ -111,7 +131,9 @@ def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some
     _refuse_another_shape(table, ids, adds_nodes=False)
     matches = count_matches(table, columns, ids)
     candidates = [column for column in columns if matches[column].share > (0.5 if some_dangle else NEARLY_ALL)]
-    if len(candidates) == wanted and not (ids.are_integers and _may_match_by_chance(table, matches, candidates)):
+    if len(candidates) == wanted and not (
+        ids.are_integers and _may_match_by_chance(table, matches, candidates, some_dangle)
+    ):
         return candidates
     if len(candidates) > wanted:
         fact = f"the columns {listed([table.title(column) for column in candidates])} hold node ids"
@@ -121,14 +143,16 @@ def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some
     raise InputError(f"In {table.label}, the edges' ends are not clear: {fact}. {CHOOSE}")
 
 
-def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: list[int]) -> bool:
-    """Whether a candidate names so few nodes that the true end may be another column, with many dangling edges."""
+def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: list[int], some_dangle: bool) -> bool:
+    """Whether a candidate may hold small integers that are no ids, and the true end be a column with dangling edges."""
     named = [matches[column].nodes for column in candidates]
-    if min(named) <= SMALL_NUMBERS and max(named) > 10 * min(named):
+    if some_dangle and min(named) <= SMALL_NUMBERS and max(named) > 10 * min(named):
         return True
     for column, own in matches.items():
         is_row_number = plain_name(table.names[column]) in ROW_NUMBERS and own.cells == own.nodes
-        if column not in candidates and not is_row_number and own.nodes > 2 * min(named):
+        is_mostly_ids = own.share > 0.5 and own.nodes >= 0.75 * min(named)
+        names_more_nodes = some_dangle and own.nodes > 2 * min(named)
+        if column not in candidates and not is_row_number and (is_mostly_ids or names_more_nodes):
             return True
     return False
 
@@ -149,8 +173,10 @@ def _refuse_another_shape(table: Table, ids: IdIndex, adds_nodes: bool) -> None:
 
 
 def _direction(name: str) -> int:
-    """-1 for a name such as `from_account`, 1 for one such as `toAccount`, else 0."""
+    """-2 for a source's conventional name and -1 for one such as `from_account`. A target's are positive."""
+    if names.SOURCE.fullmatch(plain_name(name)):
+        return -2
+    if names.TARGET.fullmatch(plain_name(name)):
+        return 2
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    is_source = bool(words & SOURCE_WORDS or names.SOURCE.fullmatch(plain_name(name)))
-    is_target = bool(words & TARGET_WORDS or names.TARGET.fullmatch(plain_name(name)))
-    return is_target - is_source
+    return bool(words & TARGET_WORDS) - bool(words & SOURCE_WORDS)

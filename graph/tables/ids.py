@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numba.extending import register_jitable
 from numpy import ndarray
 
-from sagehop.graph.tables.cells import has, mask, normalised
+from sagehop.graph.tables.cells import INTEGER, has, mask, normalised
 from sagehop.runtime.intrinsics import prefetch
 from sagehop.runtime.jit import compiled
 
@@ -82,7 +82,7 @@ class IdIndex:
 
     @functools.cached_property
     def are_integers(self) -> bool:
-        return bool(has(self.ids, r"^-?\d+$").all())
+        return bool(has(self.ids, INTEGER).all())
 
     @functools.cached_property
     def _point_count(self) -> int:

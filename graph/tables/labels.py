@@ -109,8 +109,9 @@ class LabelColumn:
         values = values[~np.isnan(values)]
         distinct = np.unique(values)
         fractions = int(np.count_nonzero(values != values.round()))
-        if self._task is None and not self._column.is_categorical:
+        if self._task is None:
             self._refuse_a_marker(values, distinct, are_amounts=fractions > 0)
+        if self._task is None and not self._column.is_categorical:
             if fractions and len(distinct) > 2:
                 if is_few(fractions, len(values)) and len(distinct) <= FEW_VALUES:
                     odd = values[values != values.round()][0]
@@ -139,6 +140,8 @@ class LabelColumn:
         if self._task is None:
             shape = lists.shape_of(self._column)
             separator = None if self._column.is_categorical else self._list_separator(values, shape)
+            for blank in sorted(values.keys() & BLANKS):
+                raise self._maybe_blank(blank, "multi-label" if shape.bracketed or separator else "multi-class")
             if shape.bracketed or separator:
                 return self._sets(separator or shape.separator)
             self._refuse_strays(values)
@@ -152,8 +155,9 @@ class LabelColumn:
             joined = [value for value in values if mark in value]
             are_combinations = _are_combinations(joined, values, mark)
             if mark in lists.LIST_MARKS and mark in shape.separators and lists.share_items(values, mark):
-                is_like_prose = mark == ";" and all("; " in value for value in joined)
-                if are_combinations or not is_like_prose:
+                is_like_a_note = mark == ";" and (len(joined) == 1 or all("; " in value for value in joined))
+                is_common = 4 * shape.counts[mark] >= shape.given
+                if are_combinations or (is_common and not is_like_a_note):
                     return mark
             if joined and (mark in lists.LIST_MARKS or are_combinations):
                 raise self._doubt(f"has values such as {shown(joined[0])}", "one class or several labels")
@@ -161,8 +165,6 @@ class LabelColumn:
 
     def _refuse_strays(self, values: Counter[str]) -> None:
         """Values that may not be meant as classes."""
-        for blank in sorted(values.keys() & BLANKS):
-            raise self._maybe_blank(blank)
         survey = self._notation.survey(self._column)
         if 2 * survey.decorated > survey.given:
             raise InputError(

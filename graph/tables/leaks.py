@@ -14,6 +14,8 @@ import numpy as np
 from sagehop.graph.tables import schema
 from sagehop.graph.tables.encoders import Encoder, NumericEncoder, OneHotEncoder
 from sagehop.graph.tables.sampling import sample_of
+from sagehop.graph.tables.split import labelled
+from sagehop.graph.tables.vocabulary import FEW_VALUES
 
 # The shares that no honest column is thought to reach. Unlike accuracy, they cannot be had by ignoring a rare class.
 CLASS_SHARE = 0.93  # that of a column which is right on 98% of two even classes
@@ -21,6 +23,7 @@ AMOUNT_SHARE = 0.99  # of the ranks' variance. Last month's amount may well expl
 MAX_OUTPUTS = 128  # the commonest classes or labels
 MAX_NODES, MAX_CELLS = 100_000, 1 << 19  # of the sample, and of its outputs or one column's numbers
 LEAST_EVIDENCE = 12  # random neighbours that would differ. Chance makes them all agree about once in e^12 times.
+LEAST_EVIDENCE_IN_ORDER = 30  # an honest number often parts a smaller table's classes perfectly
 
 
 class Outputs:
@@ -44,9 +47,13 @@ class Outputs:
         return Outputs(self._y[nodes], self._tries)
 
     def unexplained(self, values: np.ndarray, are_ordered: bool) -> np.ndarray:
-        """For each output, the sum of squared differences that is left, by the rule that leaves less."""
-        in_groups = self._unexplained_in_groups(values)
-        return np.minimum(in_groups, self._unexplained_in_order(values)) if are_ordered else in_groups
+        """For each output, the sum of squared differences that is left, by the better rule that applies."""
+        left = self._total
+        if not are_ordered or len(np.unique(values)) <= max(FEW_VALUES, 2 * len(left)):
+            left = self._unexplained_in_groups(values)
+        if are_ordered and (self._are_amounts or self._total.max() >= LEAST_EVIDENCE_IN_ORDER):
+            left = np.minimum(left, self._unexplained_in_order(values))
+        return left
 
     def _unexplained_in_order(self, values: np.ndarray) -> np.ndarray:
         """With the nodes sorted by these numbers."""
@@ -93,7 +100,8 @@ def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, ha
         shuffled = np.argsort(hashes[sample])
         return sample, shuffled, Outputs(y[sample[shuffled]], sum(sizes))
 
-    leaks, indicators = [], {}
+    leaks = _copies(encoders, y, hashes)
+    indicators = {}
     for encoder, size in zip(encoders, sizes, strict=True):
         sample, shuffled, outputs = sampled(min(MAX_NODES, max(1000, MAX_CELLS // (width * size))))
         are_ordered = isinstance(encoder, NumericEncoder)
@@ -106,7 +114,39 @@ def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, ha
                 indicators.update(dict.fromkeys(np.flatnonzero(outputs.each_given_away(unexplained)), encoder))
     # The label may also be spread over a column or a token for each class, as by pandas' `get_dummies`.
     is_spread = len(indicators) >= max(2, width - 1)
-    return list(dict.fromkeys([*leaks, *(indicators.values() if is_spread else ())]))
+    found = {*leaks, *(indicators.values() if is_spread else ())}
+    return [encoder for encoder in encoders if encoder in found]
+
+
+def _copies(encoders: Sequence[Encoder], y: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
+    """The columns that have one value for each class. That shows in few nodes, and among any number of classes."""
+    if y.ndim > 1 or y.dtype.kind == "f":
+        return []
+    sample = sample_of(np.flatnonzero(labelled(y)), hashes, MAX_NODES)
+    _, classes, counts = np.unique(y[sample], return_inverse=True, return_counts=True)
+    surprise = ((counts - 1) * np.log(len(sample) / counts)).sum()  # minus the log of the chance of a copy
+    if surprise < LEAST_EVIDENCE + math.log(max(1, len(encoders))):
+        return []
+    copies = []
+    for encoder in encoders:
+        if isinstance(encoder.feature, schema.Number | schema.Boolean | schema.Category):
+            codes = np.unique(_single_values(encoder, sample), return_inverse=True)[1]
+            is_copy = codes.max() + 1 == len(counts) == len(np.unique(codes * len(counts) + classes))
+            is_common = codes == np.bincount(codes).argmax()  # such as zero, in an amount that one class alone has
+            if is_copy or (len(counts) == 2 and len(np.unique(is_common == classes)) == 1):
+                copies.append(encoder)
+    return copies
+
+
+def _single_values(encoder: Encoder, sample: np.ndarray) -> np.ndarray:
+    """Each node's number, or its category's place. A missing one is NaN."""
+    if isinstance(encoder, NumericEncoder):
+        return encoder.values(sample)[:, 0]
+    assert isinstance(encoder, OneHotEncoder)
+    rows, places = encoder.places(sample)
+    categories = np.full(len(sample), np.nan)
+    categories[rows] = places
+    return categories
 
 
 def _leaks_where_given(values: np.ndarray, are_ordered: bool, outputs: Outputs) -> bool:
@@ -124,13 +164,10 @@ def _variables(encoder: Encoder, sample: np.ndarray, shuffled: np.ndarray, outpu
         yield from encoder.values(sample)[shuffled].T
         return
     assert isinstance(encoder, OneHotEncoder)
-    rows, places = encoder.places(sample)
     if isinstance(encoder.feature, schema.Category):
-        categories = np.full(len(sample), np.nan)
-        categories[rows] = places
-        yield categories[shuffled]
+        yield _single_values(encoder, sample)[shuffled]
         return
-    tokens = encoder.ones(rows, places, len(sample))[shuffled].tocsc()
+    tokens = encoder.ones(*encoder.places(sample), len(sample))[shuffled].tocsc()
     yield tokens.sum(1) > 0
     counts = tokens.sum(0)
     covariances = tokens.T @ (outputs.values - outputs.values.mean(0))
@@ -141,7 +178,8 @@ def _variables(encoder: Encoder, sample: np.ndarray, shuffled: np.ndarray, outpu
 
 def _as_outputs(y: np.ndarray) -> np.ndarray:
     if y.dtype.kind == "f":
-        return (np.searchsorted(np.sort(y), y) / len(y)).astype(np.float32)[:, None]
+        ranks = np.unique(y, return_inverse=True)[1]  # of distinct values, so that many zeros do not outweigh the rest
+        return (ranks / len(y)).astype(np.float32)[:, None]
     if y.ndim == 2:
         return y[:, np.argsort(-y.sum(0), kind="stable")[:MAX_OUTPUTS]].astype(np.float32)
     classes, counts = np.unique(y, return_counts=True)

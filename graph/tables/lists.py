@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables.cells import has, is_few, mask, normalised, without_nulls
+from sagehop.graph.tables.cells import INTEGER, has, is_few, mask, normalised, without_nulls
 from sagehop.graph.tables.nodes import Column
 from sagehop.graph.tables.numbers import is_given, numbers
 
@@ -19,7 +19,6 @@ TRUTH_LIST = r"(?i)^\[\s*((true|false)[,\s]*)+\]$"
 CUT_SHORT = r"(?s)^\[.*[\d.],?\s+\.\.\.,?\s+-?\d.*\]$"  # as NumPy prints over 1,000 numbers
 SEPARATORS = "|;, "
 LIST_MARKS = "|;"  # the separators that are seldom in ordinary text
-INTEGER = r"^-?\d+$"
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 
 

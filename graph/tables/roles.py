@@ -167,18 +167,29 @@ def _id_column(table: Table, request: Request, taken: set[int]) -> int:
 
 def _could_be_ids(table: Table, columns: Sequence[int]) -> dict[int, pa.ChunkedArray]:
     """The cells of those columns that are never empty, repeated, a fraction or a list."""
-    columns = [column for column in columns if table.type_of(column) in (pa.string(), pa.int64(), pa.uint64())]
+    columns = [
+        column for column in columns if table.type_of(column) in (pa.string(), pa.int64(), pa.uint64(), pa.float64())
+    ]
     if not columns:
         return {}
     held: dict[int, list[pa.Array]] = {column: [] for column in columns}
     for rows in table.read(columns):
         for column, cells in zip(columns, rows.columns, strict=True):
-            if column in held:
-                held[column].append(as_ids(cells))
-                if not _are_distinct(held[column][-1]) or has(held[column][-1], FRACTION_OR_LIST).any():
-                    del held[column]
+            ids = _as_distinct_ids(cells) if column in held else None
+            if ids is None:
+                held.pop(column, None)
+            else:
+                held[column].append(ids)
     whole = {column: pa.chunked_array(pieces, pa.string()) for column, pieces in held.items()}
     return {column: cells for column, cells in whole.items() if _are_distinct(cells)}
+
+
+def _as_distinct_ids(cells: pa.Array) -> pa.Array | None:
+    try:
+        ids = as_ids(cells)
+    except ValueError:
+        return None
+    return ids if _are_distinct(ids) and not has(ids, FRACTION_OR_LIST).any() else None
 
 
 def _are_distinct(cells: pa.Array | pa.ChunkedArray) -> bool:

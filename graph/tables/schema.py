@@ -108,7 +108,7 @@ class Spread:
 
     Attributes:
         given: The share of the nodes that had a value.
-        ranges: For each of its numbers, `shift.Range` as a list.
+        ranges: A `shift.Range`, as a list, of all its values, and then one of each of a vector's numbers.
     """
 
     given: float

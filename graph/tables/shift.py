@@ -13,10 +13,11 @@ from sagehop.graph.tables.sampling import sample_of
 from sagehop.graph.tables.vocabulary import UNSEEN
 
 MAX_NODES, MAX_CELLS = 20_000, 1 << 21  # of the sample
-MAX_RANGES = 1024  # a wider vector's numbers are taken together
+MAX_RANGES = 1024  # a wider vector's numbers are only taken together
+DENSE_SHARE = 0.25  # of nonzeros. Among a vector's many sparser numbers, some would seem shifted by chance.
 LEAST_CELLS = 5  # fewer are outliers, unless they are most of the column
 FAR_SHARE = 0.25
-FACTOR = 10  # of the typical size. Units differ by more.
+FACTOR = 8  # of the typical size. Units differ by more.
 
 
 class Range(NamedTuple):
@@ -63,7 +64,7 @@ class ShiftFinder:
     def spread_of(self, encoder: Encoder) -> schema.Spread:
         if isinstance(encoder, NumericEncoder):
             variables = self._variables(encoder)
-            return schema.Spread(float(np.mean(~np.isnan(variables))), [list(Range.of(own)) for own in variables])
+            return schema.Spread(_given_share(variables[0]), [list(Range.of(own)) for own in variables])
         if isinstance(encoder, OneHotEncoder):
             rows, _ = encoder.places(self._sample)
             return schema.Spread(len(np.unique(rows)) / len(self._sample), [])
@@ -83,17 +84,17 @@ class ShiftFinder:
             for odd in self._untruths(encoder):
                 return f"it holds {odd:g}, where the run saw only true and false"
         elif seen is not None:
-            shifts = (_moved(values, Range(*own)) for values, own in zip(variables, seen.ranges, strict=True))
-            for shift in filter(None, shifts):
+            shift = _first_shift(variables, [Range(*own) for own in seen.ranges])
+            if shift:
                 return shift
         elif isinstance(encoder.feature, schema.Number):
             return _far_from_the_mean(variables[0], encoder.feature)
-        return self._emptied(float(np.mean(~np.isnan(variables))), seen)
+        return self._emptied(_given_share(variables[0]), seen)
 
-    def _variables(self, encoder: NumericEncoder) -> np.ndarray:
-        """A row of values for each of the encoder's numbers."""
+    def _variables(self, encoder: NumericEncoder) -> list[np.ndarray]:
+        """All its values, and then those of each of a vector's numbers."""
         values = encoder.values(sample_of(self._sample, self._hashes, max(100, MAX_CELLS // encoder.size)))
-        return values.reshape(1, -1) if encoder.size > MAX_RANGES else values.T
+        return [values.ravel(), *(values.T if 1 < encoder.size <= MAX_RANGES else ())]
 
     def _untruths(self, encoder: NumericEncoder) -> list[float]:
         values = encoder.values(slice(None))
@@ -105,6 +106,17 @@ class ShiftFinder:
         return None
 
 
+def _first_shift(variables: list[np.ndarray], ranges: list[Range]) -> str | None:
+    for place, (values, seen) in enumerate(zip(variables, ranges, strict=True)):
+        is_one_of_many = place > 0
+        if is_one_of_many and (seen.nonzero < DENSE_SHARE or len(values) < 4 * LEAST_CELLS):
+            continue
+        shift = _moved(values, seen)
+        if shift:
+            return f"in its number {place}, {shift}" if is_one_of_many else shift
+    return None
+
+
 def _moved(values: np.ndarray, seen: Range) -> str | None:
     given = int(np.count_nonzero(~np.isnan(values)))
     if not (given and seen.nonzero):
@@ -114,7 +126,9 @@ def _moved(values: np.ndarray, seen: Range) -> str | None:
         return f"{1 - now.nonzero:.1%} of its values are zero, where {1 - seen.nonzero:.1%} of the run's were"
     nonzero = _nonzero(values)
     far = np.count_nonzero(seen.is_far(nonzero))
-    if (far >= LEAST_CELLS and far > FAR_SHARE * len(nonzero)) or far > max(1, given / 2):
+    outside = np.count_nonzero((nonzero < seen.low) | (nonzero > seen.high))
+    many_are_far = (far >= LEAST_CELLS and far > FAR_SHARE * len(nonzero)) or far > max(1, given / 2)
+    if many_are_far or outside > max(2 * LEAST_CELLS, 2 * given / 3):
         return f"it lies from {now.low:.10g} to {now.high:.10g}, where the run saw {seen.low:.10g} to {seen.high:.10g}"
     if len(nonzero) >= 2 * LEAST_CELLS and (_is_larger(now, seen) or _is_larger(seen, now)):
         return f"its typical size is {now.typical:.3g}, where the run saw {seen.typical:.3g}"
@@ -128,7 +142,7 @@ def _is_larger(one: Range, other: Range) -> bool:
 
 
 def _has_vanished(share: float, seen_share: float, count: int) -> bool:
-    return seen_share * count >= 2 * LEAST_CELLS and share < seen_share / (2 * FACTOR)
+    return seen_share * count >= 2 * LEAST_CELLS and share < seen_share / 20
 
 
 def _far_from_the_mean(values: np.ndarray, feature: schema.Number) -> str | None:
@@ -138,6 +152,10 @@ def _far_from_the_mean(values: np.ndarray, feature: schema.Number) -> str | None
     if far >= LEAST_CELLS and far > FAR_SHARE * len(given):
         return f"its mean is {given.mean():.3g}, where the run saw {feature.mean:.3g} ± {feature.scale:.3g}"
     return None
+
+
+def _given_share(values: np.ndarray) -> float:
+    return float(np.mean(~np.isnan(values)))
 
 
 def _nonzero(values: np.ndarray) -> np.ndarray:

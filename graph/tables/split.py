@@ -19,10 +19,10 @@ NONE, TRAIN, VALID, TEST = -1, 0, 1, 2
 NAMES = ("train", "valid", "test")
 WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("valid", "val", "validation"), VALID),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
     **dict.fromkeys(("test", "testing"), TEST),
 }
-MASK_NAME = re.compile(rf"(is|in|mask)?({'|'.join(WORDS)})(mask|set|node)?")
+MASK_NAME = re.compile(rf"(is|in|mask|split|set)?({'|'.join(WORDS)})(masks?\d*|set|node)?(:bool(ean)?)?")
 COLUMN_NAME = re.compile(r"(data)?(split|set|subset|partition|fold)")
 HELD_OUT = 0.1  # for each of valid and test
 STRATA = 10  # of a regression's values
@@ -54,7 +54,7 @@ def is_named_as_one(name: str) -> bool:
 def from_words(column: Column) -> Given:
     places = column.map(_places)
     column.refuse(
-        places > len(WORDS), "is none of train, valid, val, validation and test", "An empty cell is in no split."
+        places > len(WORDS), "is none of train, valid, val, validation, dev and test", "An empty cell is in no split."
     )
     return Given(np.array([*WORDS.values(), NONE], np.int8)[places], [column.name])
 
@@ -119,18 +119,16 @@ def _holds_split_words(column: Column) -> bool:
 
 def _mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
     """Columns of truth values whose names differ only in the part, as train_mask and val_mask do, by that part."""
-    groups: dict[tuple[str | None, str | None], dict[int, Column]] = {}
+    groups: dict[str, dict[int, Column]] = {}
     for column in columns:
         name = MASK_NAME.fullmatch(plain_name(column.name))
         if name and not column.holds_lists:
             is_truth = column.map(lambda cells: np.isin(_truths(cells), (0, 1)))
             if "mask" in name[0] or is_few(int(np.sum(~is_truth)), len(is_truth)):
                 column.refuse(~is_truth, "is neither true nor false")
-                groups.setdefault((name[1], name[3]), {})[WORDS[name[2]]] = column
+                groups.setdefault(f"{name[1] or ''}{name[3] or ''}", {})[WORDS[name[2]]] = column
     # Alone, `train` may be a way to travel, and `is_valid` says nothing of training.
-    return [
-        masks for form, masks in groups.items() if "mask" in form or (TRAIN in masks and (any(form) or len(masks) > 1))
-    ]
+    return [masks for form, masks in groups.items() if "mask" in form or (TRAIN in masks and (form or len(masks) > 1))]
 
 
 def _from_masks(masks: dict[int, Column]) -> Given:

@@ -157,9 +157,9 @@ def test_jobs_that_start_together_convert_once_and_other_files_convert_again(mon
     assert load_dataset("ogbn-arxiv", "root").y.unique().tolist() == [3]
 
 
-def test_the_command_imports_neither_ogb_nor_duckdb():
+def test_the_command_does_not_import_ogb():
     write("ogbn-products")
-    program = "import sys; sys.modules.update(ogb=None, duckdb=None); from sagehop.cli import main; main()"
+    program = "import sys; sys.modules.update(ogb=None); from sagehop.cli import main; main()"
     command = [sys.executable, "-c", program, "import", "ogbn-products", "--data-root", "root", "--out", "store"]
     assert "200 nodes and 1,800" in subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
 

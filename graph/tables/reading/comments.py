@@ -21,7 +21,7 @@ CHOOSE = "Say what lines that start with # are, with --hash-lines comments or --
 class CommentFinder:
     """For one reading of one file.
 
-    A remark is a comment unless it can be a row, and a tag is a row unless it is alone on its line. Where a
+    A remark is a comment unless it can be a row, and a tag is a row unless it is alone or names no node. Where a
     file has rows that start as its comments do, a comment could be a broken row, and the user has to say.
     """
 
@@ -45,7 +45,7 @@ class CommentFinder:
         tags = np.setdiff1d(hashed, remarks)
         lone = block.matching(rf"^ *#[^{self._layout.separator}]*$", INITIALS) if self._width > 1 else tags[:0]
         remark_comments = np.array([at for at in remarks if self._is_comment(block, at)], np.int64)
-        tag_comments = np.intersect1d(tags, lone)
+        tag_comments = tags if self._name_no_node(block, tags) else np.intersect1d(tags, lone)
         self._note("remark", block, remarks, remark_comments)
         self._note("tag", block, tags, tag_comments)
         return np.union1d(remark_comments, tag_comments)
@@ -66,6 +66,14 @@ class CommentFinder:
         if self._has_id_further_right() and any(map(NUMBER.fullmatch, cells)):
             return False
         raise self._doubt(block.lines[at], "a row, as it has as many cells")
+
+    def _name_no_node(self, block: Block, tags: np.ndarray) -> bool:
+        """Whether these lines cannot be rows of a table that refers to nodes."""
+        expected = self._expected
+        if expected.ids is None or expected.ids.any_starts_with("#") or self._width == 1:
+            return False
+        texts = (block.records[at].as_py() for at in tags)
+        return not any(expected.count_ids(split_cells(text, self._layout.separator)) for text in texts)
 
     def _has_id_further_right(self) -> bool:
         return any(names.ID.fullmatch(names.plain_name(name)) for name in self._layout.header[1:])

@@ -21,7 +21,7 @@ from sagehop.runtime import InputError
 HEAD_BYTES = 1 << 16
 SAVE_AS = "Save the table as CSV in UTF-8, or as Parquet."
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-SPARK_PART = re.compile(r"part-\d{5}-.*-c\d{3}\..*")
+SPARK_PART = re.compile(r"part-\d{5}-.*[-.]c\d{3}\..*")
 # A folder with one of these also holds the files of deleted and replaced rows. Only its log tells them apart.
 LOGS = {
     "_delta_log": "a Delta Lake table",
@@ -48,6 +48,7 @@ UNREAD_FORMATS = {
     rb"\s*<(\?xml|graphml|gexf|html|!DOCTYPE)": "XML or HTML, such as GraphML or GEXF",
     rb"(Creator .*\n)?\s*graph\s*\[": "a GML file",
     rb"\s*(strict )?(di)?graph[^\n,]*\{": "a Graphviz file",
+    rb'\s*\{"directed": ?(true|false),.*"nodes":': "NetworkX's node-link JSON",
     rb"(?i)\*(vertices|network) ": "a Pajek file",
     rb"\s*(\[\s*\{|\[\s*\[|\{\s*\n)": "one JSON document, and not JSON Lines with an object on each line",
 }
@@ -74,6 +75,8 @@ def files_of(path: Path) -> list[Path]:
         raise InputError(f"{path} is not a file or a folder." if path.exists() else f"{path} does not exist.")
     _refuse_a_logged_table(path)
     if path.is_file():
+        if path.name.startswith("part-"):
+            _refuse_an_unfinished_job(path.parent, [])
         return [path]
     with reporting(path):
         # Spark and Hadoop put markers and checksums beside the parts.
@@ -101,7 +104,7 @@ def format_of(path: Path) -> Format:
     for pattern, name in UNREAD_FORMATS.items():
         if re.match(pattern, head):
             raise InputError(f"{path} is {name}. {SAVE_AS}")
-    if head.lower().startswith(b"%%matrixmarket"):
+    if re.match(rb"(?i)\s*%+ ?matrixmarket", head) or ".mtx" in path.suffixes[-2:]:
         return Format.MATRIX_MARKET
     lines = [line for line in head.splitlines() if line.strip()]
     are_objects = all(re.match(rb'\s*\{\s*"', line) for line in lines[:2])  # one alone may be a title

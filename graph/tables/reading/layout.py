@@ -98,10 +98,21 @@ def _header_above_ids(sample: Sample) -> Record | None:
     if sample.is_above_row_numbers(first):
         return first
     if sample.width > 1 and sample.is_full(first) and sample.is_in_words(first):
-        second = next((row for row in sample.rows if row.line > first.line), first)
-        has_merged_cells = not all(first.cells[1:])  # as a row of the names of groups of columns does
-        return second if has_merged_cells and all(second.cells) and sample.is_in_words(second) else first
+        return _last_of_the_words(sample, first)
     return _commented_header(sample)
+
+
+def _last_of_the_words(sample: Sample, first: Record) -> Record:
+    """A title may have as many cells as the header. But where ids are text, the next row may be an edge."""
+    assert sample.expected.ids is not None
+    header = first
+    for row in (row for row in sample.rows if row.line > first.line):
+        has_merged_cells = not all(header.cells[1:])  # as a row of the names of groups of columns does
+        is_title = has_merged_cells or sample.expected.ids.are_integers
+        if not (is_title and sample.is_full(row) and sample.is_in_words(row)):
+            break
+        header = row
+    return header
 
 
 def _header_one_cell_short(sample: Sample) -> Record | None:

@@ -23,12 +23,14 @@ class MatrixMarketPart(DelimitedPart):
 
     def __init__(self, path: Path, expected: Expected) -> None:
         with files.open_text(path) as text:
-            banner = text.readline().lower().split()
-            below = ((number, line) for number, line in enumerate(text, 2) if line.strip() and line[0] != "%")
-            size_line, sizes = next(below, (0, ""))
+            lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+            banner = next(lines, (0, ""))[1].lower().lstrip("% ").split()
+            size_line, sizes = next(((number, line) for number, line in lines if line[0] != "%"), (0, ""))
         found = re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", sizes)
         if expected.ids is None or banner[1:3] != ["matrix", "coordinate"] or len(banner) != 5 or not found:
-            raise InputError(f"{path} is a Matrix Market file, which is read only as edges, in the coordinate format.")
+            raise InputError(
+                f"{path} is a Matrix Market file, which is read only as edges, with a banner of the coordinate format."
+            )
         size, columns, self._entries = map(int, found.groups())
         if size != columns:
             raise InputError(f"{path} is a matrix of {size:,} by {columns:,}. An adjacency matrix is square.")

@@ -284,7 +284,7 @@ def test_an_existing_store_is_not_harmed_and_a_saved_copy_is_whole(load):
         Graph.open("copy", mmap=False)
 
 
-NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 2.5] * 10, "label": ["a", "b"] * 10})
+NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 0.5, 2.5, 2.5] * 5, "label": ["a", "b"] * 10})
 
 
 @pytest.mark.parametrize(
@@ -312,6 +312,12 @@ NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 2.5] * 10, "label": ["a", "
         (pd.DataFrame({"u": [5, 7], "v": [6, 8], "weight": np.ones(2, np.float16)}), {}),
         ("from\tto\n1\t5\t6\n2\t7\t8\n", {}),
         ("u,v\n1,5,6\n2,7,8\n", {"src": "u", "dst": "v"}),
+        ("end_user,product\n5,6\n7,8\n", {}),
+        ("Payments, March\nbuyer,seller\n5,6\n7,8\n", {}),
+        ("5 6\n#second batch of edges\n7 8\n", {}),
+        ("a,b,from,to\n5,6,2020-01-01,2021-01-01\n7,8,2020-01-01,2021-01-01\n", {}),
+        (pd.DataFrame([[5, 6, 1], [7, 8, 1]]), {}),
+        ("\n%MatrixMarket matrix coordinate real general\n20 20 2\n6 7 1\n8 9 1\n", {}),
         ("neighbor,sourceid\n6,5\n8,7\n", {}),
         ("index,u,v\n" + "".join(f"{i},{5 + i % 2 * 2},{6 + i % 2 * 2}\n" for i in range(50)), {}),
     ],
@@ -405,6 +411,7 @@ def test_ids_that_another_program_has_respelled(load):
 @pytest.mark.parametrize(
     ("edges", "options"),
     [
+        ("a,b,from,to\n" + "".join(f"{i},{19 - i},1,2\n" for i in range(20)), {}),
         ("row,col,data\n0,5,1\n1,6,1\n", {}),
         ("buyer,seller,qty\n" + "".join(f"{i},{i + 4},{1 + i % 2}\n" for i in range(20)), {}),
         ("buyer,seller,qty\n" + "".join(f"{i},{i + 14},{1 + i % 2}\n" for i in range(20)), {"drop_dangling": True}),
@@ -414,6 +421,24 @@ def test_ids_that_another_program_has_respelled(load):
 def test_small_numbers_are_not_taken_for_an_end(load, edges, options):
     with pytest.raises(InputError, match=r"not clear.*--src and --dst"):
         load(NUMBERED, edges, **options)
+
+
+def test_an_end_that_names_few_nodes_is_found_if_it_has_no_rival(load):
+    edges = "employee,manager,since\n" + "".join(f"{i},0,{2000 + i}\n" for i in range(1, 20))
+    assert pairs(load(NUMBERED, edges, directed=True)) == [(node, 0) for node in range(1, 20)]
+    with pytest.raises(InputError, match="no two of 'user', 'rating'"):
+        load(NUMBERED, "user,rating\n1,2\n")
+
+
+@pytest.mark.parametrize("stray", ["Total,2", '"src","dst"'])
+def test_stray_lines_do_not_become_nodes(load, stray):
+    with pytest.raises(InputError, match=r"line 3: .* so it is not added"):
+        load(NUMBERED, f"src,dst\n1,20\n{stray}\n", add_missing_nodes=True)
+
+
+def test_a_frames_first_column_of_whole_floats_is_its_id(load):
+    nodes = pd.DataFrame({"account": np.arange(20.0)[::-1], "label": NUMBERED.label})
+    assert load(nodes, "5 6\n").ids.to_pylist() == list(range(20))[::-1]
 
 
 def test_a_first_edge_between_unknown_nodes_is_no_header(load):

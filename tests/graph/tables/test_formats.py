@@ -72,6 +72,7 @@ def test_files_that_other_libraries_write_are_named(load):
         ("t/.hoodie/hoodie.properties", "t", "Hudi"),
         ("t/_temporary/0/part", "t", "unfinished Spark job.*_temporary"),
         ("t/.part.crc", "t", "unfinished Spark job.*_SUCCESS"),
+        ("t/_temporary/0/part", f"t/{SPARK_PART}", "unfinished Spark job"),
         ("t/_SUCCESS", "t", None),
         ("t/.part.crc", f"t/{SPARK_PART}", None),
     ],

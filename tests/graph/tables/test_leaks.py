@@ -13,6 +13,7 @@ NOISE, UNIFORM = RANDOM.normal(size=COUNT), RANDOM.random(COUNT)
 RARE, EVEN = np.arange(COUNT) % 100 == 0, RANDOM.integers(2, size=COUNT)
 CLASSES, MANY = RANDOM.integers(4, size=COUNT), RANDOM.integers(300, size=COUNT)
 AMOUNTS = np.exp(3 * RANDOM.normal(size=COUNT))
+SPEND = AMOUNTS * (UNIFORM < 0.1)
 TAGS = [["p"] * a + ["q"] * int(b > 1) for a, b in zip(EVEN, CLASSES, strict=True)]
 
 LEAKS = {
@@ -27,6 +28,7 @@ LEAKS = {
     "a token": (RARE, [["x", f"w{word}"] + ["fraud"] * int(flag) for word, flag in zip(MANY, RARE, strict=True)]),
     "a token for each class": (CLASSES, [[f"c{own}", f"w{word}"] for own, word in zip(CLASSES, MANY, strict=True)]),
     "one number of a vector": (EVEN, np.c_[NOISE, EVEN + 0.5].tolist()),
+    "a multiple of an amount that is mostly zero": (SPEND, 3 * SPEND),
     "a copy with gaps": (EVEN, np.where(UNIFORM < 0.1, np.nan, EVEN)),
     "an amount with gaps": (AMOUNTS, np.where(UNIFORM < 0.1, np.nan, AMOUNTS)),
     "whether it has tokens": (
@@ -43,6 +45,7 @@ HONEST = {
     "one class set apart": (CLASSES, 9 * (CLASSES == 0) + NOISE),
     "a trait of one class": (CLASSES, CLASSES == 0),
     "zero for most negatives": (EVEN, np.where(EVEN | (UNIFORM < 0.3), 9 + NOISE, 0)),
+    "a noisy share of an amount that is mostly zero": (SPEND, SPEND * np.exp(NOISE)),
     "last month's amount": (AMOUNTS, AMOUNTS * np.exp(0.5 * NOISE)),
     "a constant, with the rows sorted by label": (np.sort(EVEN), UNIFORM < 0.01),
 }
@@ -63,6 +66,15 @@ def test_a_leak_is_refused(load, leak):
 def test_a_strong_feature_imports(load, honest):
     label, column = HONEST[honest]
     assert load(nodes(label, c=column), "0 1\n").num_features == 2
+
+
+@pytest.mark.parametrize(
+    "label", [np.arange(24) % 2, np.arange(60) < 6, np.arange(3000) % 500], ids=["small", "rare", "many"]
+)
+def test_an_exact_copy_shows_in_few_nodes(load, label):
+    table = pd.DataFrame({"id": range(len(label)), "label": label, "c": label * 7})
+    with pytest.raises(InputError, match="given away by 'c'"):
+        load(table, "0 1\n")
 
 
 def test_a_copy_on_the_training_nodes_alone(load):

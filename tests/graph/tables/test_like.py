@@ -44,6 +44,8 @@ SHIFTS = {
     "cents of a heavy tail": ("income", lambda cells: cells * 100),
     "thousands of a heavy tail": ("income", lambda cells: cells / 1000),
     "a column of mostly zeros": ("refund", lambda cells: cells * 100),
+    "fahrenheit": ("celsius", lambda cells: cells * 1.8 + 32),
+    "four deviations up": ("celsius", lambda cells: cells + 20),
     "kelvins": ("celsius", lambda cells: cells + 273),
     "one 5 among true and false": ("verified", lambda cells: cells.mask(cells.index == 7, 5)),
     "another spelling": ("country", lambda cells: cells.str.lower()),
@@ -73,6 +75,18 @@ def test_other_nodes_some_drift_and_a_few_outliers_pass(later, rows):
         nodes["income"] *= 1.5
         nodes.loc[: rows // 20, ["share", "country"]] = 1e4, "new"
         assert later(nodes).num_nodes == rows
+
+
+def test_sparse_vectors_of_one_distribution_pass(load):
+    def vectors(seed):
+        random = np.random.default_rng(seed)
+        return random.lognormal(size=(COUNT, 500)) * (random.random((COUNT, 500)) < 0.01)
+
+    nodes = table(0)[["id", "label"]]
+    load(nodes, "0 1\n", feature_file=vectors(0))
+    assert load(nodes, "0 1\n", feature_file=vectors(1), like="store0").num_features == 500
+    with pytest.raises(InputError, match="'feature-file': it"):
+        load(nodes, "0 1\n", feature_file=100 * vectors(1), like="store0")
 
 
 def test_a_run_of_encoding_1_knows_only_means_and_deviations(later):
