@@ -1,6 +1,9 @@
+import io
 import itertools
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from sagehop.graph import import_tables
@@ -29,5 +32,38 @@ def load():
                 tables[name] = Path(f"{name}.csv")
                 tables[name].write_bytes(table.encode())
         return import_tables(**tables, out=f"store{next(numbers)}", label=label, **options)
+
+    return run
+
+
+def content(graph):
+    names = ("indptr", "indices", "x", "y", "train", "valid", "test")
+    return graph.ids.to_pylist(), [getattr(graph, name).tolist() for name in names]
+
+
+def pairs(graph):
+    ids = graph.ids.to_pylist()
+    return sorted((ids[s], ids[t]) for s, t in graph.to_pyg().edge_index.T.tolist())
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text), dtype={"id": str, "src": str, "dst": str})
+
+
+NUMBERED = pd.DataFrame({"id": range(20), "f": [0.5, 0.5, 2.5, 2.5] * 5, "label": ["a", "b"] * 10})
+
+
+COUNT = 60
+LABELS = np.random.default_rng(1).integers(2, size=COUNT)
+
+
+@pytest.fixture(params=["frame", "csv"])
+def table(request, load):
+    """Imports these columns, each repeated to `COUNT` rows, as a frame and as the CSV that pandas makes of it."""
+
+    def run(options=None, **columns):
+        columns = {"id": range(COUNT), "label": LABELS, **columns}
+        nodes = pd.DataFrame({name: (list(cells) * COUNT)[:COUNT] for name, cells in columns.items()})
+        return load(nodes if request.param == "frame" else nodes.to_csv(), "0 1\n0 2\n", **options or {})
 
     return run

@@ -8,7 +8,7 @@ import pytest
 
 from sagehop.cli import main
 from sagehop.graph import Graph
-from tests.graph.tables.test_files import pairs
+from tests.graph.tables.conftest import pairs
 
 CASES = Path(__file__).parent / "cases"
 RING = [(str(node), str(node % 12 + 1)) for node in range(1, 13)]

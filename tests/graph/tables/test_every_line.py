@@ -19,7 +19,7 @@ import pytest
 
 from sagehop.graph.tables.reading import delimited, part
 from sagehop.runtime import InputError
-from tests.graph.tables.test_files import pairs
+from tests.graph.tables.conftest import pairs
 
 ROUNDS = int(os.environ.get("SAGEHOP_TEST_TABLES", 150))
 PIECES = ['"', '""', "#", "# ", "%", ",", ";", "|", "\t", " ", "'", "\\", "\u00e9", "x", "1", "2.5", "note"]

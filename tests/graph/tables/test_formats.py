@@ -20,8 +20,7 @@ import scipy.sparse
 from jupyter_client import KernelManager
 
 from sagehop.runtime import InputError
-from tests.graph.tables.conftest import EDGES, NODES
-from tests.graph.tables.test_files import NUMBERED, frame, pairs
+from tests.graph.tables.conftest import EDGES, NODES, NUMBERED, frame, pairs
 
 SPARK_PART = "part-00000-5d1e0c9a-c000.snappy.parquet"
 
