@@ -61,7 +61,9 @@ def as_ids(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.float64()).cast(pa.int64()).cast(pa.string())
     if pa.types.is_decimal(kind) and kind.scale:  # databases write 7 as 7.0000000000
         return pc.replace_substring_regex(cells.cast(pa.string()), r"^(0)\.?E-\d+$|\.0*$|(\.\d*[1-9])0+$", r"\1\2")
-    if plain_type(kind) in (pa.string(), pa.int64(), pa.uint64(), pa.float64()) or _is_bytes(kind):
+    if pa.types.is_integer(kind):
+        return cells.cast(pa.string())
+    if plain_type(kind) in (pa.string(), pa.float64()) or _is_bytes(kind):
         return _as_text(cells)
     raise ValueError(f"its type is {kind}")
 

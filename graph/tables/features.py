@@ -136,7 +136,7 @@ def _holds_lists_of_numbers(column: Column, notation: Notation, separator: str) 
     with_words = 0
     for cells in column.chunks():
         values, rows, _ = lists.items(cells, separator)
-        with_words += len(np.unique(rows[np.isnan(numbers(values)) & is_given(values)]))
+        with_words += lists.count_rows(rows[np.isnan(numbers(values)) & is_given(values)])
         if not is_few(with_words, survey.given):
             return False
     return not is_few(survey.given - survey.numbers - with_words, survey.given)
@@ -199,8 +199,8 @@ def _tally(column: Column) -> Counter[str]:
 def _mostly_distinct(column: Column, values: Counter[str]) -> bool:
     if len(values) <= vocabulary.MAX_CATEGORIES:
         return len(values) > max(FEW_VALUES, values.total() / 2)
-    hashes = column.map(lambda cells: text_hashes(cells.drop_null()))
-    return len(np.unique(hashes)) > len(hashes) / 2
+    hashes = np.sort(column.map(lambda cells: text_hashes(cells.drop_null())))
+    return 1 + int(np.count_nonzero(np.diff(hashes))) > len(hashes) / 2
 
 
 def _sorted_values(column: Column, values: Counter[str]) -> list[str]:

@@ -79,6 +79,11 @@ def vector_items(cells: pa.Array, separator: str | None) -> Items:
     return items(pc.if_else(is_given(cells), cells, None) if pa.types.is_string(cells.type) else cells, separator)
 
 
+def count_rows(rows: np.ndarray) -> int:
+    """How many distinct rows these items are in."""
+    return int(np.count_nonzero(np.bincount(rows)))
+
+
 def all_items(column: Column, separator: str | None) -> Iterator[pa.Array]:
     return (items(cells, separator).values for cells in column.chunks())
 
@@ -109,9 +114,9 @@ def vector_width(column: Column, separator: str | None) -> int | None:
         else:
             is_word = np.zeros(len(values), bool)
             is_fraction = np.full(len(values), pa.types.is_floating(values.type))
-        with_fractions += int(np.count_nonzero(np.bincount(rows[is_fraction])))
-        with_words += int(np.count_nonzero(np.bincount(rows[is_word])))
-        if not is_fraction.all():
+        with_fractions += count_rows(rows[is_fraction])
+        with_words += count_rows(rows[is_word])
+        if not (is_fraction | is_word).all():
             like_counts += _rows_like_counts(parsed, rows)
     if not lengths:
         return None
@@ -126,8 +131,8 @@ def _rows_like_counts(values: np.ndarray, rows: np.ndarray) -> int:
     """How many rows have a number twice, or only zeros and ones."""
     order = np.lexsort((values, rows))
     is_repeat = (np.diff(values[order]) == 0) & (np.diff(rows[order]) == 0)
-    only_bits = np.setdiff1d(rows, rows[~np.isin(values, (0, 1))])
-    return len(np.union1d(rows[order][1:][is_repeat], only_bits))
+    has_other_numbers = np.bincount(rows, (values != 0) & (values != 1)) > 0
+    return count_rows(np.concatenate([rows[order][1:][is_repeat], rows[~has_other_numbers[rows]]]))
 
 
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:

@@ -42,10 +42,10 @@ class CommentFinder:
         if self._expected.hash_lines or not len(hashed):
             return hashed if self._expected.hash_lines == "comments" else hashed[:0]
         remarks = block.matching(REMARK, INITIALS)
-        tags = np.setdiff1d(hashed, remarks)
+        tags = np.setdiff1d(hashed, remarks, assume_unique=True)
         lone = block.matching(rf"^ *#[^{self._layout.separator}]*$", INITIALS) if self._width > 1 else tags[:0]
         remark_comments = np.array([at for at in remarks if self._is_comment(block, at)], np.int64)
-        tag_comments = tags if self._name_no_node(block, tags) else np.intersect1d(tags, lone)
+        tag_comments = tags if self._name_no_node(block, tags) else np.intersect1d(tags, lone, assume_unique=True)
         self._note("remark", block, remarks, remark_comments)
         self._note("tag", block, tags, tag_comments)
         return np.union1d(remark_comments, tag_comments)
@@ -81,7 +81,7 @@ class CommentFinder:
     def _note(self, form: str, block: Block, candidates: np.ndarray, comments: np.ndarray) -> None:
         for at in comments[:1]:
             self._first_comments.setdefault(form, block.lines[at])
-        for at in np.setdiff1d(candidates, comments)[:1]:
+        for at in np.setdiff1d(candidates, comments, assume_unique=True)[:1]:
             self._first_rows.setdefault(form, block.lines[at])
         if form in self._first_comments and form in self._first_rows:
             raise self._doubt(self._first_comments[form], f"a faulty row, as line {self._first_rows[form]} is a row")
