@@ -130,15 +130,20 @@ def _moved(values: np.ndarray, seen: Range) -> str | None:
     many_are_far = (far >= LEAST_CELLS and far > FAR_SHARE * len(nonzero)) or far > max(1, given / 2)
     if many_are_far or outside > max(2 * LEAST_CELLS, 2 * given / 3):
         return f"it lies from {now.low:.10g} to {now.high:.10g}, where the run saw {seen.low:.10g} to {seen.high:.10g}"
+    was_varied = seen.small < seen.typical < seen.large
+    if was_varied and len(nonzero) >= 4 * LEAST_CELLS and np.ptp(nonzero) == 0:
+        return f"it holds only {nonzero[0]:.10g}, where the run saw {seen.low:.10g} to {seen.high:.10g}"
     if len(nonzero) >= 2 * LEAST_CELLS and (_is_larger(now, seen) or _is_larger(seen, now)):
         return f"its typical size is {now.typical:.3g}, where the run saw {seen.typical:.3g}"
     return None
 
 
 def _is_larger(one: Range, other: Range) -> bool:
-    """The median alone may jump, between two heaps of values, so the ends must have moved with it."""
+    """The median alone may jump, between two heaps of values, so it is held against the ends too."""
     have_ends_moved = one.small > 3 * other.small and one.large > 3 * other.large
-    return one.typical > FACTOR * other.typical and (have_ends_moved or one.typical > other.large)
+    has_grown = one.typical > FACTOR * other.typical and (have_ends_moved or one.typical > other.large)
+    is_past_the_bulk = one.small > other.large or one.typical > 2 * other.large
+    return has_grown or is_past_the_bulk
 
 
 def _has_vanished(share: float, seen_share: float, count: int) -> bool:

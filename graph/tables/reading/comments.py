@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import MISSING_WORDS, NULL_MARK
 from sagehop.graph.tables.reading.expected import Expected
 from sagehop.graph.tables.reading.layout import Layout
@@ -63,7 +62,7 @@ class CommentFinder:
             return not (expected.count_ids(cells[:1]) or has_its_ids)
         if any(_is_prose(cells[at]) for at in self._number_columns if at > 0):
             return True
-        if self._has_id_further_right() and any(map(NUMBER.fullmatch, cells)):
+        if not self._layout.first_rows:  # every line starts so, and a table of comments alone would have no rows
             return False
         raise self._doubt(block.lines[at], "a row, as it has as many cells")
 
@@ -74,9 +73,6 @@ class CommentFinder:
             return False
         texts = (block.records[at].as_py() for at in tags)
         return not any(expected.count_ids(split_cells(text, self._layout.separator)) for text in texts)
-
-    def _has_id_further_right(self) -> bool:
-        return any(names.ID.fullmatch(names.plain_name(name)) for name in self._layout.header[1:])
 
     def _note(self, form: str, block: Block, candidates: np.ndarray, comments: np.ndarray) -> None:
         for at in comments[:1]:

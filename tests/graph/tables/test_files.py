@@ -271,4 +271,6 @@ def test_names_and_values_that_resemble_comments_and_headers(load):
     )
     assert graph.num_nodes == 12
     ranked = "rank,id,label\n" + "".join(f"{i},{i},{i % 2}\n" for i in range(12)) + "# top,12,0\n"
-    assert load(ranked, "1,2\n", exclude="rank").num_nodes == 13
+    with pytest.raises(InputError, match="line 14 could be a comment or a row"):
+        load(ranked, "1,2\n", exclude="rank")
+    assert load(ranked, "1,2\n", exclude="rank", hash_lines="rows").num_nodes == 13
