@@ -17,8 +17,9 @@ from sagehop.bench.cora_like import cora_like
 from sagehop.bench.process import Ask, run_side_by_side, thread_limits, worker
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import generate, load_dataset
-from sagehop.runtime import InputError, cards
-from sagehop.runtime.files import writing
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import writing
 from sagehop.runtime.limits import cpu_limit
 from sagehop.train.placement import DESCRIPTIONS
 from sagehop.train.recipes import RECIPES
@@ -44,7 +45,7 @@ def check(
     device: str,
 ) -> int:
     """Print the report and write it into `out`, part by part. Returns how many parts failed or were left out."""
-    started, card = time.monotonic(), cards.choose(device, torch.device("cpu"))
+    started, card = time.monotonic(), devices.choose(device, torch.device("cpu"))
     try:
         wanted = re.compile(only, re.IGNORECASE)
     except re.error as error:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import gpu as model_kernels
-from sagehop.runtime import pinned
+from sagehop.runtime.memory import pinned
 from sagehop.sampler.batch import sample_batch
 from sagehop.sampler.kernels import gpu as sampler_kernels
 from sagehop.train.trainer import Trainer
@@ -70,14 +70,14 @@ def _timed_calls(trainer: Trainer, step: int) -> list[tuple[str, str, float, int
 
         return call
 
-    loader, rooms = trainer.loader, trainer.plan.training
+    loader, capacities = trainer.loader, trainer.plan.training
     seeds = loader._in_order(loader.nodes, step)[: loader.batch_size]
     with ExitStack() as patches:
         for module, names in KERNELS.items():
             for name in names:
                 patches.enter_context(mock.patch.object(module, name, timed(name, getattr(module, name))))
         torch.cuda._sleep(HEAD_START)
-        trainer._learn(sample_batch(trainer.graph, seeds, loader.fanouts, loader.seed, step, rooms), step)
+        trainer._learn(sample_batch(trainer.graph, seeds, loader.fanouts, loader.seed, step, capacities), step)
     torch.cuda.synchronize()
     return [
         (name, " x ".join(map(str, _tensors(out)[0].shape)), _seconds(start, end), *_traffic(name, args, out))

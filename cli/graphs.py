@@ -8,7 +8,7 @@ import typer
 
 from sagehop.cli.progress import log_lines
 from sagehop.cli.settings import HELP
-from sagehop.runtime.files import require_vacant
+from sagehop.runtime.disk.files import require_vacant
 
 
 def generate(

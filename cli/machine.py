@@ -10,7 +10,7 @@ from sagehop.cli.scaling import Dgl, Pyg
 
 def doctor() -> None:
     """Report versions, cards and limits, test a small job on each device, and name any fix."""
-    from sagehop.train.doctor import examine
+    from sagehop.train.health.doctor import examine
 
     healthy = True
     for topic, fact, fix in examine():

@@ -16,7 +16,7 @@ class _Lines(logging.Handler):
 
 def is_first_rank(distributed: bool) -> bool:
     """Whether this process speaks for its job."""
-    from sagehop.runtime.launch import find_launch
+    from sagehop.runtime.distributed.launch import find_launch
 
     return not (distributed and (launch := find_launch()) and launch.rank)
 

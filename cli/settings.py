@@ -42,7 +42,7 @@ def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
 
 def reference_table() -> str:
     """The first table in docs/settings.md."""
-    lines = ["| Setting | Default | Meaning |", "| --- | --- | --- |"]
+    lines = ["| Setting | Default | OutputSpec |", "| --- | --- | --- |"]
     for field in dataclasses.fields(Config):
         choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
         lines.append(f"| `{field.name}` | {_typed(field.default)} | {HELP[field.name]}{choices} |".replace("<", r"\<"))

@@ -8,9 +8,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import checks
-from sagehop.runtime import InputError, backends, pool
-from sagehop.runtime.intrinsics import prefetch
-from sagehop.runtime.jit import Kernel, compiled, thread_count
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cpu.intrinsics import prefetch
+from sagehop.runtime.cpu.jit import Kernel, compiled, thread_count
+from sagehop.runtime.memory import pool
 
 PART = 1 << 17  # the fewest edges that are worth a thread
 AHEAD = 16

@@ -8,8 +8,8 @@ from sagehop.graph import ogb, planetoid, store
 from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.runtime.files import PathLike, as_path, cache_folder
-from sagehop.runtime.launch import find_launch
+from sagehop.runtime.disk.files import PathLike, as_path, cache_folder
+from sagehop.runtime.distributed.launch import find_launch
 from sagehop.runtime.limits import free_memory
 
 DEMO_SCALE = 0.01

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sagehop.runtime import InputError
-from sagehop.runtime.files import writing
+from sagehop.runtime.disk.files import writing
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sagehop.runtime.manifest import Manifest
+from sagehop.runtime.disk.manifest import Manifest
 
 MANIFEST = Manifest("encoding", "encoding.json", version=2)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.

@@ -12,7 +12,7 @@ from torch import Tensor
 from sagehop.graph import checks, csr, store
 from sagehop.graph.sparse import SparseRows, as_features
 from sagehop.runtime import InputError
-from sagehop.runtime.files import PathLike
+from sagehop.runtime.disk.files import PathLike
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

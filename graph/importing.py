@@ -12,7 +12,7 @@ from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.schema import TASKS, Schema
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.files import PathLike, as_path, require_vacant
+from sagehop.runtime.disk.files import PathLike, as_path, require_vacant
 from sagehop.runtime.limits import free_memory
 
 DEFAULT_MEMORY, LEAST_MEMORY = 2 * 10**9, 100 * 10**6

@@ -17,8 +17,9 @@ import pyarrow.csv
 
 from sagehop.graph import download, npy, store
 from sagehop.graph.edge_sorter import EdgeSorter
-from sagehop.runtime import InputError, locks
-from sagehop.runtime.files import atomic, cache_folder, writing
+from sagehop.runtime import InputError
+from sagehop.runtime.disk import locks
+from sagehop.runtime.disk.files import atomic, cache_folder, writing
 
 log = logging.getLogger(__name__)
 

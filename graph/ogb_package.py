@@ -9,7 +9,7 @@ import torch
 from sagehop.graph.datasets import downloads
 from sagehop.graph.ogb import URL, by_hand
 from sagehop.runtime import InputError
-from sagehop.runtime.files import PathLike
+from sagehop.runtime.disk.files import PathLike
 
 if TYPE_CHECKING:
     from ogb.nodeproppred import PygNodePropPredDataset

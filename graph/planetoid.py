@@ -11,7 +11,7 @@ from typing import Any
 
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.runtime.files import atomic
+from sagehop.runtime.disk.files import atomic
 
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 FOLDERS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}

@@ -18,8 +18,8 @@ import xxhash
 
 from sagehop.graph.encoding import HINTS, read_encoding, write_encoding
 from sagehop.runtime import InputError
-from sagehop.runtime.files import atomic, require_vacant
-from sagehop.runtime.manifest import Manifest
+from sagehop.runtime.disk.files import atomic, require_vacant
+from sagehop.runtime.disk.manifest import Manifest
 
 MANIFEST = Manifest("store", "graph.json", version=3)
 ARRAYS = {  # name: its possible (dtype, dimensions)

@@ -14,10 +14,11 @@ from sagehop.model.inference import infer
 from sagehop.model.kernels import Activation
 from sagehop.model.modes import evaluating
 from sagehop.model.norms import NORMS
-from sagehop.runtime import InputError, backends, pinned
+from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.files import PathLike, as_path
+from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.hashing import Key, Purpose, derive, fresh_seed
+from sagehop.runtime.memory import pinned
 from sagehop.sampler import Batch, Block
 from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
 from sagehop.sampler.batch import Hop, relabel
@@ -167,10 +168,10 @@ class GraphSAGE(nn.Module):
         hops: list[tuple[Block, Tensor | None]]
         if isinstance(batch, Batch):
             padded = isinstance(x, Tensor) and backends.on_triton(x) and self._takes_padding()
-            hops = list(batch._hops if padded else batch._exact_hops)
+            hops = list(batch.padded_hops if padded else batch.hops)
         elif isinstance(batch, Graph):
             batch.check()
-            whole_graph = Block._trusted(batch.indptr, batch.indices, batch.num_nodes)._hand_out()
+            whole_graph = Block.trusted(batch.indptr, batch.indices, batch.num_nodes).hand_out()
             hops = [(whole_graph, None)] * self.num_layers
         elif isinstance(batch, Tensor) or is_sparse(batch):
             block = as_block(batch, len(x), len(x))
@@ -236,7 +237,7 @@ class GraphSAGE(nn.Module):
                 block, sources = relabel(Hop(block, rows))
                 h, rows = ops.take(h, sources), None
 
-        padded = block._room is not None
+        padded = block.capacity is not None
         if fused and messages is None:
             messages = conv._messages(h, block.num_dst, block.num_edges)
         if fused and hidden and not conv.normalize:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sagehop.model.conv import SAGEConv
 from sagehop.model.graphsage import GraphSAGE
-from sagehop.runtime import pool
+from sagehop.runtime.memory import pool
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -16,7 +16,7 @@ from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.model.ops import take
 from sagehop.model.spill import Sizes, Spilled
 from sagehop.runtime import backends
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.sampler import Block
 from sagehop.sampler.batch import Hop, relabel, sample_hop
 
@@ -144,7 +144,7 @@ class _Layer:
             rows: Any = self._rows(take(self.targets, at)).to(h.device)
             if given and aggregated:  # each target has one edge, from its finished aggregate
                 given, edges = given._replace(rows=torch.cat([part[at] for part in aggregated], 1)), len(at)
-                block = Block._trusted(torch.arange(edges + 1), torch.arange(edges, dtype=torch.int32), edges)
+                block = Block.trusted(torch.arange(edges + 1), torch.arange(edges, dtype=torch.int32), edges)
             else:
                 block = self._block(at)
             if given and isinstance(own := h if given.own is None else given.own, Spilled):
@@ -184,7 +184,7 @@ class _Layer:
 
     def _block(self, at: Tensor) -> Block:
         block = sample_hop(self.graph, take(self.targets, at)).block
-        return Block._trusted(block.indptr, self._rows(block.indices), len(self.h)).to(self.h.device)
+        return Block.trusted(block.indptr, self._rows(block.indices), len(self.h)).to(self.h.device)
 
     def _rows(self, nodes: Tensor) -> Tensor:
         return nodes if self.places is None else take(self.places, nodes)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from torch import nn
 
-from sagehop.runtime import forking
+from sagehop.runtime.process import forking
 
 _lock = forking.new_lock()
 _users: Counter[nn.Module] = Counter()

@@ -13,7 +13,7 @@ from sagehop.model import ops
 from sagehop.model.conv import being_traced, has_hooks
 from sagehop.model.kernels import Activation, cpu_gram, cpu_norm
 from sagehop.runtime import InputError, backends
-from sagehop.runtime.ranks import Ranks, total
+from sagehop.runtime.distributed.ranks import Ranks, total
 
 NORMS = {
     None: lambda width: nn.Identity(),

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation, kernels_for
-from sagehop.runtime import InputError, backends, pool
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
 

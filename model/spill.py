@@ -11,9 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sagehop.runtime import InputError, pool
-from sagehop.runtime.files import writing
-from sagehop.runtime.jit import as_array
+from sagehop.runtime import InputError
+from sagehop.runtime.cpu.jit import as_array
+from sagehop.runtime.disk.files import writing
+from sagehop.runtime.memory import pool
 
 COLUMNS = 32  # a strip is a multiple of this, which the aggregation sums at once, or else half of it
 
@@ -77,7 +78,7 @@ class Spilled:
     """
 
     def __init__(self, folder: Path, count: int, like: Tensor, budget: int) -> None:
-        """Room for `count` rows like those of `like`, in strips of at most about `budget` bytes."""
+        """HopSize for `count` rows like those of `like`, in strips of at most about `budget` bytes."""
         self.shape, self.dtype, self.device, self._folder = (count, like.size(1)), like.dtype, like.device, folder
         columns = budget // max(1, count * like.itemsize)
         self._strip = max(COLUMNS // 2, columns // COLUMNS * COLUMNS)

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from sagehop.graph import Graph, SparseRows
 from sagehop.model.spill import Sizes, Spilled, lay_out, require_space
-from sagehop.runtime import backends, cards, limits, pinned, pool
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime import backends, limits
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.runtime.memory import pinned, pool
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ def chunk_elements(device: torch.device) -> int:
     if not backends.is_gpu(device):
         return CPU_CHUNK
     least, most = GPU_CHUNKS
-    affordable = cards.free_memory(device, 4 * BYTES_IN_FLIGHT * most) // (4 * BYTES_IN_FLIGHT)
+    affordable = devices.free_memory(device, 4 * BYTES_IN_FLIGHT * most) // (4 * BYTES_IN_FLIGHT)
     return min(most, 1 << max(least, affordable).bit_length() - 1)
 
 
@@ -111,4 +113,4 @@ def fits(size: int, device: torch.device, elements: int | None = None) -> bool:
     if not backends.is_gpu(device):
         return True
     needed = size + (elements or chunk_elements(device)) * BYTES_IN_FLIGHT
-    return cards.free_memory(device, needed) >= needed
+    return devices.free_memory(device, needed) >= needed

@@ -55,9 +55,9 @@ def shift_right(z: Tensor, bits: int) -> Tensor:
 def derive(purpose: Purpose, *fields: Key) -> Key:
     """The key of one stream, such as (NEIGHBOURS, seed, step, hop). The last field but one may be on a GPU."""
     if len(fields) > 1 and isinstance(step := fields[-2], Tensor) and backends.on_triton(step):
-        from sagehop.runtime import gpu_hashing
+        from sagehop.runtime.cuda import triton_hashing
 
-        return gpu_hashing.derive(int(derive(purpose, *fields[:-2])), step.long(), int(fields[-1]))
+        return triton_hashing.derive(int(derive(purpose, *fields[:-2])), step.long(), int(fields[-1]))
     key = 0
     for field in (purpose, *fields):  # `draw` on Python's integers, which is ten times as fast as on NumPy's
         key = (key + (int(field) + 1) * GAMMA) & BITS

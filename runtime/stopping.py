@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
+from sagehop.runtime.distributed.launch import spent_by_launcher
 from sagehop.runtime.errors import RESUMABLE, RankLostError
-from sagehop.runtime.launch import spent_by_launcher
 
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
 UNHANDLED = signal.SIG_DFL, signal.default_int_handler

@@ -28,13 +28,13 @@ def as_block(graph: Any, num_src: int, num_dst: int) -> Block | None:
         return as_block(graph.as_tensor(), num_src if rows is None else rows, num_dst if columns is None else columns)
     if isinstance(graph, Tensor):
         if graph.layout == torch.strided:
-            return Block._trusted(*csr.from_edges(graph, num_src, num_dst)[:2], num_src)
+            return Block.trusted(*csr.from_edges(graph, num_src, num_dst)[:2], num_src)
         if graph.layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc) or graph.dim() != 2:
             return None
         graph = graph.coalesce() if graph.layout == torch.sparse_coo else graph
         if graph.requires_grad or graph.dense_dim() or not (graph.values() == 1).all():
             return None
-    return Block._trusted(*sparse_rows(graph)[:2], graph.size(1)) if is_sparse(graph) else None
+    return Block.trusted(*sparse_rows(graph)[:2], graph.size(1)) if is_sparse(graph) else None
 
 
 def trimmed(whole: Block, nodes_by_hop: Any, edges_by_hop: Any, layers: int, lean: bool) -> list[Block]:
@@ -52,7 +52,7 @@ def trimmed(whole: Block, nodes_by_hop: Any, edges_by_hop: Any, layers: int, lea
     for layer in range(layers if fits else 0):
         num_dst = reached[layer + (lean and layer < layers - 1)]
         indptr, indices = whole.indptr[: num_dst + 1].clamp(max=sampled[layer]), whole.indices[: sampled[layer]]
-        blocks.append(Block._trusted(*checks.as_csr(indptr, indices, reached[layer]), reached[layer]))
+        blocks.append(Block.trusted(*checks.as_csr(indptr, indices, reached[layer]), reached[layer]))
     if not blocks:
         raise InputError("The counts of nodes and edges for each hop are not those of this graph.")
     return blocks

@@ -12,8 +12,8 @@ from sagehop.graph import Graph, SparseRows, checks
 from sagehop.runtime import backends
 from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.sampler.block import Block, Origin
+from sagehop.sampler.capacity import HopSize
 from sagehop.sampler.kernels import kernels_for
-from sagehop.sampler.room import Room
 from sagehop.sampler.row_order import RowOrder
 
 
@@ -41,15 +41,15 @@ class Batch:
     def __init__(self, seeds: Tensor, hops: Sequence[Hop]) -> None:
         self.seeds = seeds
         self.fullness: float | Tensor = 1.0
-        self._hops = tuple(hops)
+        self.padded_hops = tuple(hops)
         self._row_order = RowOrder()
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        outermost, *inner = (hop.block for hop in self._exact_hops)
+        outermost, *inner = (hop.block for hop in self.hops)
         blocks = (self._relabelled[0], *inner)
         for block in (*blocks, outermost):  # that one has the `indptr` of its relabelled twin
-            block._hand_out()
+            block.hand_out()
         return blocks
 
     @cached_property
@@ -64,21 +64,23 @@ class Batch:
 
     @cached_property
     def _relabelled(self) -> tuple[Block, Tensor]:
-        return relabel(self._exact_hops[0])
+        return relabel(self.hops[0])
 
     @cached_property
-    def _exact_hops(self) -> tuple[Hop, ...]:
+    def hops(self) -> tuple[Hop, ...]:
         """`_hops` with no padding. The host waits once, for all their sizes."""
-        if self._hops[0].block._room is None:
-            return self._hops
-        sizes = torch.stack([size for block, nodes in self._hops for size in ((nodes >= 0).sum(), block.indptr[-1])])
-        hops, num_src = [], self._hops[0].block.num_src
-        for (block, nodes), (num_dst, num_edges) in zip(self._hops, sizes.view(-1, 2).tolist(), strict=True):
+        if self.padded_hops[0].block.capacity is None:
+            return self.padded_hops
+        sizes = torch.stack(
+            [size for block, nodes in self.padded_hops for size in ((nodes >= 0).sum(), block.indptr[-1])]
+        )
+        hops, num_src = [], self.padded_hops[0].block.num_src
+        for (block, nodes), (num_dst, num_edges) in zip(self.padded_hops, sizes.view(-1, 2).tolist(), strict=True):
             # Copies, as nothing checks a padded block again if a user edits these.
             csr = block.indptr[: num_dst + 1].clone(), block.indices[:num_edges].clone()
             targets = nodes[:num_dst]
             origin = None if block._origin is None else block._origin._replace(targets=targets)
-            hops.append(Hop(Block._trusted(*csr, num_src, block._fanout, origin=origin), targets))
+            hops.append(Hop(Block.trusted(*csr, num_src, block.fanout, origin=origin), targets))
             num_src = num_dst
         return tuple(hops)
 
@@ -86,25 +88,30 @@ class Batch:
         seeds = self.seeds.to(device)
         if seeds is self.seeds:
             return self
-        moved = Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self._exact_hops])
+        moved = Batch(seeds, [Hop(hop.block.to(device), hop.targets.to(device)) for hop in self.hops])
         moved.fullness, moved._row_order = self.fullness, self._row_order
         return moved
 
     def __repr__(self) -> str:
-        return f"Batch(seeds={len(self.seeds)}, hops={len(self._hops)})"
+        return f"Batch(seeds={len(self.seeds)}, hops={len(self.padded_hops)})"
 
 
 def sample_batch(
-    graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int, step: Key, rooms: Sequence[Room] | None = None
+    graph: Graph,
+    seeds: Tensor,
+    fanouts: Sequence[int],
+    seed: int,
+    step: Key,
+    capacities: Sequence[HopSize] | None = None,
 ) -> Batch:
     """Sample outward from `seeds`, every target afresh at each hop. The caller has checked the arguments.
 
-    With `rooms`, every hop is padded, and `seeds` may end with -1.
+    With `capacities`, every hop is padded, and `seeds` may end with -1.
     """
     hops, targets = [], seeds.int()
     for depth, fanout in enumerate(fanouts):
         key = derive(Purpose.NEIGHBOURS, seed, step, depth)
-        hop = sample_hop(graph, targets, fanout, key, rooms[depth] if rooms else None)
+        hop = sample_hop(graph, targets, fanout, key, capacities[depth] if capacities else None)
         if depth < len(fanouts) - 1:
             block, targets = relabel(hop)
             hop = Hop(block, hop.targets)
@@ -112,14 +119,14 @@ def sample_batch(
     return Batch(seeds, hops[::-1])
 
 
-def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: Key = 0, room: Room | None = None) -> Hop:
+def sample_hop(graph: Graph, targets: Tensor, fanout: int = -1, key: Key = 0, capacity: HopSize | None = None) -> Hop:
     """A block into the int32 `targets`, whose sources are all the graph's nodes."""
-    edges, sources = (room.edges, room.sources) if room else (None, None)
+    edges, sources = (capacity.edges, capacity.sources) if capacity else (None, None)
     csr = kernels_for(targets).sample(graph.indptr, graph.indices, targets, fanout, key, edges)
     if not backends.is_gpu(targets.device):
         _check_neighbours(graph, csr[1])
     origin = None if fanout < 0 else Origin(graph.indptr, targets)
-    return Hop(Block._trusted(*csr, graph.num_nodes, fanout, sources, origin), targets)
+    return Hop(Block.trusted(*csr, graph.num_nodes, fanout, sources, origin), targets)
 
 
 def _check_neighbours(graph: Graph, neighbours: Tensor) -> None:
@@ -132,5 +139,5 @@ def relabel(hop: Hop) -> tuple[Block, Tensor]:
     """The block with only the sources that it uses, targets first, and those sources' node ids."""
     block, targets = hop
     block.check()
-    sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src, block._room)
-    return Block._trusted(block.indptr, local, len(sources), block._fanout, block._room, block._origin), sources
+    sources, local = kernels_for(targets).relabel(targets, block.indices, block.num_src, block.capacity)
+    return Block.trusted(block.indptr, local, len(sources), block.fanout, block.capacity, block._origin), sources

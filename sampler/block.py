@@ -42,34 +42,34 @@ class Block:
     def __init__(self, indptr: Any, indices: Any, num_src: int) -> None:
         num_src = whole(num_src, "num_src")
         self._adopt(*checks.as_csr(indptr, indices, num_src), num_src)
-        self._hand_out()
+        self.hand_out()
 
     @classmethod
     def from_edge_index(cls, edge_index: Any, num_src: int, num_dst: int) -> "Block":
         """From PyG's (2, edges) pairs of source and target."""
         num_src, num_dst = whole(num_src, "num_src"), whole(num_dst, "num_dst")
-        return cls._trusted(*csr.from_edges(edge_index, num_src, num_dst)[:2], num_src)._hand_out()
+        return cls.trusted(*csr.from_edges(edge_index, num_src, num_dst)[:2], num_src).hand_out()
 
     @classmethod
-    def _trusted(
+    def trusted(
         cls,
         indptr: Tensor,
         indices: Tensor,
         num_src: int,
         fanout: int = -1,
-        room: int | None = None,
+        capacity: int | None = None,
         origin: Origin | None = None,
     ) -> "Block":
         """From arrays that are right by construction.
 
         Args:
             fanout: The most edges of a target, if known. It changes speed alone.
-            room: Marks a padded block, which users never see, and bounds the sources that it uses. Its
+            capacity: Marks a padded block, which users never see, and bounds the sources that it uses. Its
                 last targets may have no edges, and its indices go on past `indptr[-1]` with -1.
             origin: Given if the block may lack some of its targets' edges.
         """
         block = cls.__new__(cls)
-        block._adopt(indptr, indices, num_src, fanout, room, origin)
+        block._adopt(indptr, indices, num_src, fanout, capacity, origin)
         return block
 
     def _adopt(
@@ -78,18 +78,18 @@ class Block:
         indices: Tensor,
         num_src: int,
         fanout: int = -1,
-        room: int | None = None,
+        capacity: int | None = None,
         origin: Origin | None = None,
     ) -> None:
         self._indptr, self._indices, self._num_src = indptr, indices, num_src
-        self._fanout, self._room, self._origin = fanout, room, origin
+        self.fanout, self.capacity, self._origin = fanout, capacity, origin
         self._handed_out = False
         self._receipt = checks.Receipt()
         self._receipt.sign(indptr, indices)
         self._transposed: Block | None = None
         self._scale: Tensor | None = None
 
-    def _hand_out(self) -> "Block":
+    def hand_out(self) -> "Block":
         """Mark a block whose arrays a user may hold. On the CPU, `check` then sees an edit through NumPy too."""
         if self.indices.is_cpu and not self._handed_out:
             self._receipt = checks.ContentReceipt()
@@ -141,17 +141,19 @@ class Block:
     def to(self, device: torch.device | str) -> "Block":
         self.check()
         indptr, indices = self.indptr.to(device), self.indices.to(device)
-        moved = Block._trusted(indptr, indices, self.num_src, self._fanout, origin=self._origin)
-        return moved._hand_out() if self._handed_out else moved
+        moved = Block.trusted(indptr, indices, self.num_src, self.fanout, origin=self._origin)
+        return moved.hand_out() if self._handed_out else moved
 
     def transposed(self) -> "Block":
         """The block with every edge reversed. It is made once."""
         self.check()
         if self._transposed is None or self._transposed._may_be_edited():
             rows = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
-            self._transposed = Block._trusted(*rows, self.num_dst, room=None if self._room is None else self.num_dst)
+            self._transposed = Block.trusted(
+                *rows, self.num_dst, capacity=None if self.capacity is None else self.num_dst
+            )
             if self._handed_out:
-                self._transposed._hand_out()._receipt.sign(*rows)
+                self._transposed.hand_out()._receipt.sign(*rows)
         return self._transposed
 
     def check(self) -> None:
@@ -159,10 +161,10 @@ class Block:
         if self._may_be_edited():
             checks.check_csr(self.indptr, self.indices, self.num_src)
             self._receipt.sign(self.indptr, self.indices)
-            self._fanout, self._transposed, self._scale = -1, None, None
+            self.fanout, self._transposed, self._scale = -1, None, None
 
     def _may_be_edited(self) -> bool:
-        return self._room is None and not self._receipt.covers(self.indptr, self.indices)
+        return self.capacity is None and not self._receipt.covers(self.indptr, self.indices)
 
     def __repr__(self) -> str:
         return f"Block(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges})"

@@ -10,9 +10,9 @@ from sagehop.graph import Graph, checks
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor, fresh_seed
-from sagehop.runtime.heap import LARGE_BATCH, Recycler
+from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
 from sagehop.sampler.batch import Batch, sample_batch
-from sagehop.sampler.room import rooms_for
+from sagehop.sampler.capacity import HopSize, capacities_for
 
 
 class BlockLoader:
@@ -82,25 +82,40 @@ class BlockLoader:
         self.epoch += 1
         return self._batches(self.epoch - 1)
 
-    def _batches(self, epoch: int, first: int = 0, part: slice = slice(None)) -> Iterator[Batch]:
+    def schedule(self, epoch: int, first: int = 0) -> Iterator[tuple[int, Tensor]]:
+        """The step and the seed nodes of each of an epoch's batches from its `first`, all counted from 0."""
+        return self._schedule(self.nodes, epoch, first)
+
+    def sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None = None) -> Batch:
+        """The batch of some or all of a step's seeds, as `schedule` gave them.
+
+        With `capacities` every hop is padded to its own, `seeds` may end with -1, and `step` may be a tensor.
+        """
+        self.graph.check()
+        if capacities is None and backends.is_gpu(seeds.device) and len(seeds) > 0:
+            capacities = capacities_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1)
+        batch = self._sample(seeds, step, capacities)
+        batch.fullness = self.fullness(step)
+        batch._row_order.features = self.graph.x
+        return batch
+
+    def _schedule(self, nodes: Tensor, epoch: int, first: int) -> Iterator[tuple[int, Tensor]]:
+        nodes = self._in_order(nodes, epoch)
+        for number in range(first, len(self)):
+            yield epoch * len(self) + number, nodes[number * self.batch_size : (number + 1) * self.batch_size]
+
+    def _batches(self, epoch: int) -> Iterator[Batch]:
         # A public attribute may change, in the middle of an epoch too.
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes").clone()
-        nodes = self._in_order(nodes, epoch)
         with Recycler() as recycler:
-            for number in range(first, len(self)):
-                self.graph.check()
-                seeds = nodes[number * self.batch_size : (number + 1) * self.batch_size][part].clone()
-                batch = self._sample(seeds, epoch * len(self) + number)
-                batch.fullness = self.fullness(number)
-                batch._row_order.features = self.graph.x
+            for step, seeds in self._schedule(nodes, epoch, 0):
+                batch = self.sample(seeds.clone(), step)
                 yield batch
                 if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
                     recycler.start()
 
-    def _sample(self, seeds: Tensor, step: int) -> Batch:
-        padded = backends.is_gpu(seeds.device) and len(seeds) > 0
-        rooms = rooms_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1) if padded else None
-        return sample_batch(self.graph, seeds, self.fanouts, self.seed, step, rooms)
+    def _sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Batch:
+        return sample_batch(self.graph, seeds, self.fanouts, self.seed, step, capacities)
 
     def _in_order(self, nodes: Tensor, epoch: int) -> Tensor:
         if not self.shuffle:

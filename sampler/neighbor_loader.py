@@ -12,8 +12,9 @@ from torch_geometric.data import Data
 from torch_geometric.sampler.utils import to_bidirectional
 
 from sagehop.graph import checks
-from sagehop.runtime import InputError, pool
+from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Purpose, derive
+from sagehop.runtime.memory import pool
 from sagehop.sampler import adjacency
 from sagehop.sampler.kernels import kernels_for
 from sagehop.sampler.shaped import ShapedLoader, Topology, hop_sizes, seed_nodes

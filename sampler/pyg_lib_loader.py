@@ -1,6 +1,7 @@
 """Batches from pyg-lib's sampler, for users who want to compare."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from sagehop.graph import checks
 from sagehop.runtime import InputError
-from sagehop.runtime.hashing import Purpose, derive
+from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.sampler.batch import Batch, Hop
 from sagehop.sampler.block import Block, Origin
+from sagehop.sampler.capacity import HopSize
 from sagehop.sampler.loader import BlockLoader
 
 MISSING = (
@@ -40,9 +42,9 @@ class PygLibLoader(BlockLoader):
         # Copies, as it checks no index, and the graph's may be edited.
         self._rows = self.graph.indptr.to("cpu", dtype, copy=True), self.graph.indices.to("cpu", dtype, copy=True)
 
-    def _sample(self, seeds: Tensor, step: int) -> Batch:
+    def _sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Batch:
         if len(seeds) == 0:
-            return super()._sample(seeds, step)
+            return super()._sample(seeds, step, capacities)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(derive(Purpose.NEIGHBOURS, self.seed, step)))
             arguments = *self._rows, seeds.to(self._rows[0]), list(self.fanouts)
@@ -55,5 +57,5 @@ class PygLibLoader(BlockLoader):
             if len(hops) == len(self.fanouts) - 1:  # the outermost hop reads the features by node id
                 indices, num_src = nodes.index_select(0, indices), self.graph.num_nodes
             origin = Origin(self._rows[0], nodes[:num_dst])
-            hops.append(Hop(Block._trusted(indptr, indices, num_src, origin=origin), nodes[:num_dst]))
+            hops.append(Hop(Block.trusted(indptr, indices, num_src, origin=origin), nodes[:num_dst]))
         return Batch(seeds.cpu(), hops[::-1]).to(seeds.device)

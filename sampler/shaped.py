@@ -11,7 +11,7 @@ from sagehop.graph import checks, csr
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.hashing import Key, fresh_seed
-from sagehop.runtime.heap import LARGE_BATCH, Recycler
+from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
 from sagehop.sampler import adjacency
 from sagehop.sampler.kernels import kernels_for
 

@@ -19,7 +19,9 @@ import pytest
 from torch_geometric.data import Data
 
 from sagehop.graph import Graph, generate, load_dataset
-from sagehop.runtime import backends, jit, pinned, stopping
+from sagehop.runtime import backends, stopping
+from sagehop.runtime.cpu import jit
+from sagehop.runtime.memory import pinned
 from tests.standin import poison, some_gpu
 
 # Test processes that run side by side share the cores: OpenMP's threads spin while they wait.

@@ -13,7 +13,7 @@ import torch
 from torch.distributed import distributed_c10d
 
 from sagehop.train import Config
-from sagehop.train.checkpoints import Checkpoints
+from sagehop.train.runs.checkpoints import Checkpoints
 
 QUICK = Config(fanouts=(3, 3), hidden=8, epochs=4, batch_size=12, lr=0.02, norm="batch", device="cpu", out="run")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}

@@ -15,8 +15,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from sagehop.runtime import backends, cards
-from sagehop.train import self_test, trial
+from sagehop.runtime import backends
+from sagehop.runtime.cuda import devices
+from sagehop.train.health import self_test, trial
 
 HAS_PASSED = self_test._has_passed
 
@@ -172,7 +173,7 @@ class Card:
         self.monkeypatch.setattr(owner, name, noted)
 
     def _record(self):
-        from sagehop.runtime.gpu_jit import Kernel
+        from sagehop.runtime.cuda.triton_jit import Kernel
 
         def launched(kernel, grid, *args, **constants):
             if all(grid):
@@ -200,7 +201,7 @@ class StandIn(Card):
         self.monkeypatch, self.active, self.guarded = monkeypatch, True, True
         self.free, self.capability, self.stream = 80 * 10**9, (9, 0), _Stream()
         monkeypatch.setattr(backends, "is_gpu", lambda device: self.active)
-        monkeypatch.setattr(cards, "choose", lambda name, near: self.device)
+        monkeypatch.setattr(devices, "choose", lambda name, near: self.device)
         monkeypatch.setattr(trial, "_reference", self.off()(trial._reference))
         self._interpret()
         self._play_cuda()
@@ -214,13 +215,13 @@ class StandIn(Card):
 
     def hurry(self, tile=1 << 15):
         """Larger tiles and no guard: the interpreter's cost is mostly for each program."""
-        self.monkeypatch.setattr("sagehop.runtime.gpu_jit.TILE", tile)
+        self.monkeypatch.setattr("sagehop.runtime.cuda.triton_jit.TILE", tile)
         self.guarded = False
 
     def _interpret(self):
         from triton.runtime import interpreter
 
-        from sagehop.runtime.gpu_jit import Kernel
+        from sagehop.runtime.cuda.triton_jit import Kernel
 
         builder, memory, launch = (
             interpreter.interpreter_builder,

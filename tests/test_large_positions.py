@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from sagehop.graph import Graph, SparseRows, store
 from sagehop.model.kernels import Activation, cpu, cpu_bags, cpu_dense, cpu_norm, cpu_order, cpu_sparse, plain
 from sagehop.model.kernels.cpu_activation import epilogue
-from sagehop.runtime import jit
+from sagehop.runtime.cpu import jit
 from sagehop.sampler import Block, BlockLoader
 from sagehop.sampler.kernels import cpu as sampling
 
@@ -50,7 +50,7 @@ def test_edges():
 
     x, weight, grad = torch.randn(4, 5), torch.randn(3, 4), torch.randn(2, 3)
     arguments = "mean", None, None, torch.float32, False
-    ours = cpu.aggregate(x, Block._trusted(indptr, indices, 4), *arguments)
+    ours = cpu.aggregate(x, Block.trusted(indptr, indices, 4), *arguments)
     assert_close(ours, plain.aggregate(x, Block(near, ends, 4), *arguments))
     words = SparseRows(indptr, indices, ending_with(torch.ones(6), FAR + 6), 4)
     dense = torch.tensor([[0.0, 1, 1, 0], [1, 1, 1, 1]])
@@ -63,7 +63,7 @@ def test_rows_that_are_aggregated(only_the_end, reduce):
     """The last three nodes are a graph of their own."""
     x, grad = torch.randn(3, WIDTH), torch.randn(3, 2 * WIDTH)
     near = Block([0, 2, 2, 3], [2, 1, 0], 3)
-    far = Block._trusted(ending_with(near.indptr, ROWS + 1), near.indices + (ROWS - 3), ROWS)
+    far = Block.trusted(ending_with(near.indptr, ROWS + 1), near.indices + (ROWS - 3), ROWS)
     table = ending_with(x, ROWS)
     out, winners = cpu.aggregate(table, far, reduce, table, None, torch.float32, True)
     expected, theirs = plain.aggregate(x, near, reduce, x, None, torch.float32, True)

@@ -8,11 +8,11 @@ from sagehop.train.config import Config
 if TYPE_CHECKING:
     from sagehop.train.job import fit
     from sagehop.train.predicting import predict
-    from sagehop.train.run_folder import Result
-    from sagehop.train.weights import load_model
+    from sagehop.train.runs.model_file import load_model
+    from sagehop.train.runs.run_folder import Result
 
 __all__ = ["Config", "Result", "fit", "load_model", "predict"]
-_HOMES = {"fit": "job", "Result": "run_folder", "load_model": "weights", "predict": "predicting"}
+_HOMES = {"fit": "job", "Result": "runs.run_folder", "load_model": "runs.model_file", "predict": "predicting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,8 +12,8 @@ from typing import Any
 
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list, whole
+from sagehop.runtime.disk.files import PathLike
 from sagehop.runtime.errors import did_you_mean
-from sagehop.runtime.files import PathLike
 from sagehop.train.recipes import RECIPES
 
 MAX_HIDDEN = 16384

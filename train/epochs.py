@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.stopping import Stopper
-from sagehop.train.checkpoints import Progress, State
 from sagehop.train.machine import hardware, versions
 from sagehop.train.metrics import format_score, is_better
-from sagehop.train.run_folder import RunFolder
+from sagehop.train.runs.checkpoints import Progress, State
+from sagehop.train.runs.run_folder import RunFolder
 from sagehop.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

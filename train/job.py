@@ -8,17 +8,18 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph
-from sagehop.runtime import InputError, messages
-from sagehop.runtime.files import as_path
-from sagehop.runtime.jit import thread_count
-from sagehop.runtime.rendezvous import joined, require_same
+from sagehop.runtime import InputError
+from sagehop.runtime.cpu.jit import thread_count
+from sagehop.runtime.disk.files import as_path
+from sagehop.runtime.distributed import messages
+from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.runtime.stopping import stopping
-from sagehop.train import self_test
-from sagehop.train.checkpoints import Progress
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, OnStep
+from sagehop.train.health import self_test
 from sagehop.train.placement import LOWER
-from sagehop.train.run_folder import Result, RunFolder
+from sagehop.train.runs.checkpoints import Progress
+from sagehop.train.runs.run_folder import Result, RunFolder
 from sagehop.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import torch
 import torch_geometric
 
 import sagehop
-from sagehop.runtime.jit import thread_count
+from sagehop.runtime.cpu.jit import thread_count
 
 
 def versions() -> dict[str, str]:

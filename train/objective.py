@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from sagehop.graph import Graph, checks
-from sagehop.train.weights import Meaning
+from sagehop.train.runs.model_file import OutputSpec
 
 
-def meaning_of(graph: Graph) -> Meaning:
+def meaning_of(graph: Graph) -> OutputSpec:
     """A regression's model learns its targets standardised on the training nodes."""
     if graph.task != "regression":
-        return Meaning(graph.task)
+        return OutputSpec(graph.task)
     values = graph.y[graph.train]
     unit = unit_of(values)
     mean, deviation = float((values / unit).mean()), float((values / unit).std(correction=0))
-    return Meaning(graph.task, mean * unit, deviation * unit or 1.0)
+    return OutputSpec(graph.task, mean * unit, deviation * unit or 1.0)
 
 
 def unit_of(values: Tensor) -> float:
@@ -27,7 +27,7 @@ def unit_of(values: Tensor) -> float:
     return math.ldexp(1, max(exponent - 1, sys.float_info.min_exp))
 
 
-def loss_of(outputs: Tensor, y: Tensor, real: Tensor, meaning: Meaning) -> Tensor:
+def loss_of(outputs: Tensor, y: Tensor, real: Tensor, meaning: OutputSpec) -> Tensor:
     """The sum over the `real` rows, with no read on the host. The others are padding."""
     if meaning.task in ("binary", "multi-class"):
         labels = y.masked_fill(~real, checks.UNLABELLED)

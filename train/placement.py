@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, huge_pages, limits, pinned, pool
+from sagehop.runtime import InputError, limits
+from sagehop.runtime.memory import huge_pages, pinned, pool
 
 DESCRIPTIONS = {  # fastest first
     "device": "everything on the GPU",

@@ -14,10 +14,11 @@ from sagehop.model import GraphSAGE
 from sagehop.model.head import held_width
 from sagehop.model.inference import needed_nodes
 from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
-from sagehop.runtime import InputError, cards, limits
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime import InputError, limits
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.sampler import BlockLoader
-from sagehop.sampler.room import Room, rooms_for
+from sagehop.sampler.capacity import HopSize, capacities_for
 from sagehop.train.config import Config
 from sagehop.train.placement import DESCRIPTIONS, Needs, place
 
@@ -30,22 +31,22 @@ GROWTH = 1.5  # of the largest batch over the one that was measured
 
 @dataclass(frozen=True)
 class Plan:
-    """The defaults are the CPU's. A pass with rooms is replayed."""
+    """The defaults are the CPU's. A pass with capacities is replayed."""
 
     placement: str = "device"
-    training: list[Room] | None = None
-    validation: list[Room] | None = None
+    training: list[HopSize] | None = None
+    validation: list[HopSize] | None = None
     notes: tuple[str, ...] = ()  # for the log
 
 
 def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.device, exact: bool, ranks: Ranks) -> Plan:
     """`exact` says how each epoch is validated. A job that cannot fit is refused."""
-    cards.require_triton(device)
+    devices.require_triton(device)
     if config.precision == "bf16":
-        cards.require_bf16(device)
-    rooms, validation, obstacle, work = gpu_work(graph, model, config, exact, ranks)
+        devices.require_bf16(device)
+    capacities, validation, obstacle, work = gpu_work(graph, model, config, exact, ranks)
     gc.collect()  # an earlier job may be dead and yet hold memory
-    free = cards.free_memory(device), limits.free_memory() // ranks.neighbours
+    free = devices.free_memory(device), limits.free_memory() // ranks.neighbours
     try:
         rows = [graph.num_nodes] * model.num_layers
         placement = place(gpu_needs(graph, config, device, work, rows), *free, config.placement)
@@ -55,36 +56,36 @@ def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.devi
 
     step = f"The step runs uncaptured, as {obstacle}." if obstacle else "The step is replayed as one CUDA graph."
     notes = f"Placement on the {torch.cuda.get_device_name(device)}: {DESCRIPTIONS[placement]}.", step
-    return Plan(placement, rooms, validation, notes)
+    return Plan(placement, capacities, validation, notes)
 
 
 def gpu_work(
     graph: Graph, model: GraphSAGE, config: Config, exact: bool, ranks: Ranks
-) -> tuple[list[Room] | None, list[Room] | None, str | None, int]:
-    """The rooms of a replayed step and validation, or why there are none, and the bytes always on the GPU."""
-    rooms = rooms_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
-    obstacle = "the features are sparse" if isinstance(graph.x, SparseRows) else _obstacle(model, config, rooms)
+) -> tuple[list[HopSize] | None, list[HopSize] | None, str | None, int]:
+    """The capacities of a replayed step and validation, or why there are none, and the bytes always on the GPU."""
+    capacities = capacities_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
+    obstacle = "the features are sparse" if isinstance(graph.x, SparseRows) else _obstacle(model, config, capacities)
     validation = None if obstacle else _validation_rooms(graph, config, exact, ranks)
     work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
-    work += step_bytes(graph, config, rooms or measured_rooms(graph, config, ranks, GROWTH))
+    work += step_bytes(graph, config, capacities or measured_rooms(graph, config, ranks, GROWTH))
     work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
-    return None if obstacle else rooms, validation, obstacle, work
+    return None if obstacle else capacities, validation, obstacle, work
 
 
-def step_bytes(graph: Graph, config: Config, rooms: Sequence[Room]) -> int:
+def step_bytes(graph: Graph, config: Config, capacities: Sequence[HopSize]) -> int:
     """A bound on the buffers of one training step."""
     size = 2 if config.precision == "bf16" else 4
     features = 3 * config.hidden if multiplies_sparse(graph, config) else graph.num_features  # products, and gradients
-    widths = [features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
+    widths = [features, *[config.hidden] * (len(capacities) - 1), graph.num_outputs]
     copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
-    total = rooms[-1].sources * features * copies
-    for room, (inputs, outputs) in zip(reversed(rooms), itertools.pairwise(widths), strict=True):
+    total = capacities[-1].sources * features * copies
+    for room, (inputs, outputs) in zip(reversed(capacities), itertools.pairwise(widths), strict=True):
         each_input = size * (2 + config.residual) + 4 * (config.aggr in ("max", "pool"))
         each_output = 3 * size + 2 * size * config.residual + {"none": 0, "layer": 12, "batch": 24}[config.norm]
         total += room.targets * (inputs * each_input + outputs * each_output + 32)
         total += room.edges * (40 + inputs // 16 + LSTM_BYTES * inputs * (config.aggr == "lstm"))
         total += room.sources * inputs * 3 * size * (config.aggr == "pool")
-    return total + rooms[0].targets * graph.num_outputs * 16
+    return total + capacities[0].targets * graph.num_outputs * 16
 
 
 def multiplies_sparse(graph: Graph, config: Config) -> bool:
@@ -92,7 +93,7 @@ def multiplies_sparse(graph: Graph, config: Config) -> bool:
     return isinstance(graph.x, SparseRows) and config.aggr in ("mean", "sum")
 
 
-def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str | None:
+def _obstacle(model: GraphSAGE, config: Config, capacities: list[HopSize] | None) -> str | None:
     """Why the step cannot be captured."""
     if not config.capture:
         return "capture is off"
@@ -100,16 +101,16 @@ def _obstacle(model: GraphSAGE, config: Config, rooms: list[Room] | None) -> str
         return "pyg-lib samples on the CPU"
     if not model._takes_padding():
         return f"the aggregator {config.aggr} needs exactly sized blocks"
-    if rooms is None:
+    if capacities is None:
         return f"batches of this graph vary too much in size with the fanouts {','.join(map(str, config.fanouts))}"
     return None
 
 
-def _validation_rooms(graph: Graph, config: Config, exact: bool, ranks: Ranks) -> list[Room] | None:
+def _validation_rooms(graph: Graph, config: Config, exact: bool, ranks: Ranks) -> list[HopSize] | None:
     if not exact:
-        return rooms_for(graph, _share(min(config.batch_size, len(graph.valid)), ranks), config.fanouts)
-    rooms = rooms_for(graph, _share(len(graph.valid), ranks), [-1] * len(config.fanouts))
-    return rooms if rooms and step_bytes(graph, config, rooms) <= WHOLE_VALIDATION else None
+        return capacities_for(graph, _share(min(config.batch_size, len(graph.valid)), ranks), config.fanouts)
+    capacities = capacities_for(graph, _share(len(graph.valid), ranks), [-1] * len(config.fanouts))
+    return capacities if capacities and step_bytes(graph, config, capacities) <= WHOLE_VALIDATION else None
 
 
 def _share(seeds: int, ranks: Ranks) -> int:
@@ -117,13 +118,13 @@ def _share(seeds: int, ranks: Ranks) -> int:
     return -(-seeds // ranks.size)
 
 
-def measured_rooms(graph: Graph, config: Config, ranks: Ranks, growth: float = 1) -> list[Room]:
+def measured_rooms(graph: Graph, config: Config, ranks: Ranks, growth: float = 1) -> list[HopSize]:
     """The sizes of one batch, times `growth`."""
     seeds = _share(config.batch_size, ranks)
     batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, seeds, True, seed=config.seed)))
     sizes = [(block.num_dst, block.num_edges, block.num_src) for block in reversed(batch.blocks)]
     most = graph.num_nodes, graph.num_edges, graph.num_nodes
-    return [Room(*(min(math.ceil(growth * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
+    return [HopSize(*(min(math.ceil(growth * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
 
 
 def gpu_needs(graph: Graph, config: Config, device: torch.device, work: int, rows: list[int]) -> Needs:

@@ -15,12 +15,17 @@ from sagehop.graph.encoding import difference, read_encoding
 from sagehop.model import tables
 from sagehop.model.head import Head, Outputs, largest
 from sagehop.model.inference import infer
-from sagehop.runtime import InputError, cards, pool
-from sagehop.runtime.files import PathLike, as_path
-from sagehop.runtime.rendezvous import joined, require_same
-from sagehop.train import prediction_files, run_folder, self_test, weights
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import PathLike, as_path
+from sagehop.runtime.distributed.rendezvous import joined, require_same
+from sagehop.runtime.memory import pool
+from sagehop.runtime.process.precision import matmul_precision
+from sagehop.train import prediction_files
 from sagehop.train.config import Config
+from sagehop.train.health import self_test
 from sagehop.train.placement import moved, without_features
+from sagehop.train.runs import model_file, run_folder
 
 CELLS = 1 << 22  # of outputs and embeddings, turned into rows at once
 
@@ -53,12 +58,12 @@ def predict(
             and the first writes `out`.
     """
     folder = as_path(getattr(run, "folder", run))
-    if not (folder / weights.FILE).is_file():
-        cure = f" {weights.RESTORE}" if (folder / run_folder.MANIFEST.file).exists() else ""
-        raise InputError(f"{folder} is not a run with saved weights: it has no {weights.FILE}.{cure}")
+    if not (folder / model_file.FILE).is_file():
+        cure = f" {model_file.RESTORE}" if (folder / run_folder.MANIFEST.file).exists() else ""
+        raise InputError(f"{folder} is not a run with saved weights: it has no {model_file.FILE}.{cure}")
     if out is not None:
         prediction_files.check_path(as_path(out))
-    model, meaning = weights.load(folder / weights.FILE)
+    model, meaning = model_file.load(folder / model_file.FILE)
     graph = _graph_for(folder, graph, data_root)
     if reason := difference(encoding := read_encoding(folder), graph.encoding):
         fix = f" Import its tables with --like {folder}." if encoding and "features" in encoding else ""
@@ -75,14 +80,14 @@ def predict(
     settings = Config(device=device)
     with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
         if not ranks.alone:
-            asked = {"data": graph.digest(), "model": (folder / weights.FILE).read_bytes(), "embeddings": embeddings}
+            asked = {"data": graph.digest(), "model": (folder / model_file.FILE).read_bytes(), "embeddings": embeddings}
             require_same(ranks, {**asked, "nodes": None if rows is None else rows.tobytes()})
-        chosen = cards.choose(settings.device, graph.device)
+        chosen = devices.choose(settings.device, graph.device)
         self_test.require_sound(chosen, in_host=not tables.fits(graph.indices.nbytes + graph.x.nbytes, chosen))
         placed = without_features(graph, chosen, not tables.fits(graph.indices.nbytes, chosen))
         x = moved(graph.x, chosen, not tables.fits(graph.x.nbytes, chosen))
         head = Head(model.to(chosen))
-        with torch.no_grad(), cards.products(tf32=False):
+        with torch.no_grad(), matmul_precision(tf32=False):
             held, hidden = infer(head.body, placed, rows, x, embeddings, ranks, as_path(scratch or folder))
     pool.release()
     classes = (encoding or {}).get("label", {}).get("classes") or range(model.out_channels)
@@ -119,11 +124,11 @@ def _rows_of(nodes: Any, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarra
 
 
 def _batches(
-    ids: pa.ChunkedArray, outputs: Outputs, hidden: Any, meaning: weights.Meaning, classes: pa.Array
+    ids: pa.ChunkedArray, outputs: Outputs, hidden: Any, meaning: model_file.OutputSpec, classes: pa.Array
 ) -> Iterator[pa.RecordBatch]:
     step = max(1, CELLS // (outputs.size(1) + (0 if hidden is None else hidden.size(1))))
     for start in range(0, max(1, len(outputs)), step):
-        with cards.products(tf32=False):
+        with matmul_precision(tf32=False):
             part = outputs[start : start + step]
         if len(part) and not largest(part).isfinite():
             node = ids[start + int((~part.isfinite()).any(1).nonzero()[0])]
@@ -134,7 +139,7 @@ def _batches(
         yield pa.record_batch(columns)
 
 
-def _answers(outputs: Tensor, meaning: weights.Meaning, classes: pa.Array) -> dict[str, pa.Array]:
+def _answers(outputs: Tensor, meaning: model_file.OutputSpec, classes: pa.Array) -> dict[str, pa.Array]:
     if meaning.task == "regression":
         values = meaning.in_users_units(outputs)[:, 0].cpu().numpy()
         return {"prediction": pa.array(values), "probability": pa.nulls(len(values), pa.float64())}

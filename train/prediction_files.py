@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from sagehop.runtime import InputError
-from sagehop.runtime.files import atomic
+from sagehop.runtime.disk.files import atomic
 
 COLUMNS = ["id", "prediction", "probability"]
 FORMULA = r"^'*(?:\s*[-=+@]|[\t\r\n])"  # with any apostrophes before it, so that the escape can be undone

@@ -11,13 +11,14 @@ from sagehop.model import GraphSAGE, tables
 from sagehop.model.head import CELLS, Head
 from sagehop.model.inference import needed_nodes, plan_layers
 from sagehop.model.spill import lay_out
-from sagehop.runtime import InputError, backends, cards
-from sagehop.runtime.ranks import Ranks
-from sagehop.sampler.room import Room
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.sampler.capacity import HopSize
 from sagehop.train.config import Config
 from sagehop.train.placement import DESCRIPTIONS, gigabytes, host_bytes, on_device
 from sagehop.train.plan import LSTM_BYTES, gpu_needs, gpu_work, make_plan, measured_rooms, multiplies_sparse
-from sagehop.train.run_folder import RunFolder
+from sagehop.train.runs.run_folder import RunFolder
 from sagehop.train.setup import new_model, resolved, validates_exactly
 
 # Resident bytes, measured with torch 2.13 on Linux; a CUDA context's is an estimate.
@@ -46,7 +47,7 @@ def dry_run(graph: Graph, config: Config) -> Sizing:
     notes = [f"Run folder: {run.path} ({state})"]
     needed = needed_nodes(graph, torch.cat([graph.valid, graph.test]), model.num_layers)
     base = PROGRAM + graph.nbytes
-    if config.device == "cuda" or backends.is_gpu(cards.choose(config.device, graph.device)):
+    if config.device == "cuda" or backends.is_gpu(devices.choose(config.device, graph.device)):
         return _on_gpu(graph, model, config, list(map(len, needed)), base + CUDA_CONTEXT, notes)
 
     weights, sparse = sum(p.nbytes for p in model.parameters()), isinstance(graph.x, SparseRows)
@@ -73,7 +74,7 @@ def _on_gpu(graph: Graph, model: GraphSAGE, config: Config, rows: list[int], bas
     exact, device = validates_exactly(graph, config), torch.device("cuda", 0)
     needs = gpu_needs(graph, config, device, gpu_work(graph, model, config, exact, Ranks())[3], rows)
     try:
-        device = cards.choose("cuda", graph.device)
+        device = devices.choose("cuda", graph.device)
     except InputError:
         notes.append("Placement: not known, as there is no GPU here")
         names = list(DESCRIPTIONS) if config.placement == "auto" else [config.placement]
@@ -91,19 +92,19 @@ def _on_gpu(graph: Graph, model: GraphSAGE, config: Config, rows: list[int], bas
     return Sizing(config, base + host_bytes(needs, names[0]), notes)
 
 
-def _step_bytes(graph: Graph, config: Config, rooms: list[Room]) -> int:
+def _step_bytes(graph: Graph, config: Config, capacities: list[HopSize]) -> int:
     """The buffers of one step on the CPU: all of the forward pass's, and the largest gradient."""
     size, pooling = 2 if config.precision == "bf16" else 4, config.aggr == "pool"
-    widths = [graph.num_features, *[config.hidden] * (len(rooms) - 1), graph.num_outputs]
-    edits, sources, total, gradients = config.normalize_features or config.input_dropout, rooms[-1].sources, 0, [0]
+    widths = [graph.num_features, *[config.hidden] * (len(capacities) - 1), graph.num_outputs]
+    edits, sources, total, gradients = config.normalize_features or config.input_dropout, capacities[-1].sources, 0, [0]
     if multiplies_sparse(graph, config):
         total += 48 * sources * len(graph.x.values) // graph.num_nodes * bool(edits) + 2 * sources * widths[1] * size
         widths[0] = widths[1] // 2
     elif edits or isinstance(graph.x, SparseRows):
         total += 8 * sources * widths[0]
-    for index, (room, (inputs, outputs)) in enumerate(zip(rooms[::-1], itertools.pairwise(widths), strict=True)):
+    for index, (room, (inputs, outputs)) in enumerate(zip(capacities[::-1], itertools.pairwise(widths), strict=True)):
         copies, winners = 1 + 2 * config.residual + 2 * (config.norm != "none"), pooling or config.aggr == "max"
         total += room.targets * (size * (2 * inputs + copies * outputs) + 4 * inputs * winners) + room.edges * 16
         total += room.sources * inputs * 3 * size * pooling + room.edges * inputs * LSTM_BYTES * (config.aggr == "lstm")
         gradients += [room.targets * size * outputs, room.targets * size * 2 * inputs * (index > 0)]
-    return total + max(gradients) + LOSS_BYTES * rooms[0].targets * graph.num_outputs
+    return total + max(gradients) + LOSS_BYTES * capacities[0].targets * graph.num_outputs

@@ -12,17 +12,20 @@ from sagehop.graph import Graph, SparseRows, checks
 from sagehop.model import norms, tables
 from sagehop.model.head import DeferredOutputs, Head, largest
 from sagehop.model.inference import infer
-from sagehop.runtime import DivergedError, backends, cards, pool
+from sagehop.runtime import DivergedError, backends
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.memory import pool
+from sagehop.runtime.process.precision import matmul_precision
 from sagehop.sampler import Batch, BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
-from sagehop.train.checkpoints import State
 from sagehop.train.config import Config
 from sagehop.train.metrics import METRICS
 from sagehop.train.objective import loss_of, meaning_of
 from sagehop.train.placement import for_sampling, moved, without_features
 from sagehop.train.plan import Plan, make_plan
+from sagehop.train.runs.checkpoints import State
 from sagehop.train.setup import new_model, resolved, validates_exactly
 from sagehop.train.sweep import Sweep
 
@@ -43,7 +46,7 @@ class Trainer:
         self.ranks = ranks = ranks or Ranks()
         self.config = config = resolved(graph, config)
         self.meaning, self._features = meaning_of(graph), graph.x
-        self.device = device = cards.choose(config.device, graph.device)
+        self.device = device = devices.choose(config.device, graph.device)
         self.model, exact = new_model(graph, config), validates_exactly(graph, config)
         self.scratch: Path | None = None
         on_gpu = backends.is_gpu(device)
@@ -142,7 +145,7 @@ class Trainer:
             self.x = moved(self._features, self.device, in_host and self._features.device.type != "cuda")
         valid, test = self.graph.valid, self.graph.test
         self._head.body.eval()
-        with torch.no_grad(), cards.products(tf32=False):
+        with torch.no_grad(), matmul_precision(tf32=False):
             of_valid, of_test = self._exact(torch.cat([valid, test])).split([len(valid), len(test)])
             return self._score(of_valid, valid), self._score(of_test, test) if len(test) else None
 
@@ -184,7 +187,7 @@ class Trainer:
         return loss[0].clone()  # a view would keep the whole message for an epoch
 
     def _products(self) -> AbstractContextManager[None]:
-        return cards.products(tf32=self.config.precision == "tf32" and backends.is_gpu(self.device))
+        return matmul_precision(tf32=self.config.precision == "tf32" and backends.is_gpu(self.device))
 
     def _autocast(self) -> torch.autocast:
         enabled = self.config.precision == "bf16"

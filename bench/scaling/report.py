@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from sagehop.bench.scaling import results
 from sagehop.bench.scaling.measuring import INTERFACES, OURS, PHASES, Record
 from sagehop.bench.scaling.sweeps import TITLES
-from sagehop.runtime.files import atomic
+from sagehop.runtime.disk.files import atomic
 
 FILE = "report.html"
 COLOURS = dict(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sagehop.bench.scaling.measuring import OURS, PHASES, Record
-from sagehop.runtime.manifest import Manifest
+from sagehop.runtime.disk.manifest import Manifest
 
 MANIFEST = Manifest("sweep", "results.json", version=1)
 PEERS = ("dgl", "pyg")

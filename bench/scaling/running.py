@@ -17,10 +17,12 @@ from sagehop.bench.scaling.measuring import OURS, Record, failure, machine_speed
 from sagehop.bench.scaling.sweeps import Point, points
 from sagehop.bench.workers.protocol import Job
 from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, cards, pool
+from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.files import locked, require_vacant, writing
-from sagehop.runtime.jit import thread_count
+from sagehop.runtime.cpu.jit import thread_count
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import locked, require_vacant, writing
+from sagehop.runtime.memory import pool
 from sagehop.train.machine import hardware, versions
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ class Sweeper:
         check_interpreters(request.peers)
         whole(request.rounds, "rounds", 1)
         self._request, self._out, self._seconds = request, out, seconds
-        self._device = cards.choose(Point(0).but(device=request.device).config().device, torch.device("cpu"))
+        self._device = devices.choose(Point(0).but(device=request.device).config().device, torch.device("cpu"))
         digest = Graph.open(request.store).digest() if request.store else None
         self.saved: dict[str, Any] = {
             "request": dataclasses.asdict(request) | {"data": digest},

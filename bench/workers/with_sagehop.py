@@ -22,9 +22,10 @@ from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_m
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv, dropout
 from sagehop.model.inference import infer
-from sagehop.runtime.rendezvous import joined
+from sagehop.runtime.distributed.rendezvous import joined
 from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
-from sagehop.train import Config, fit, predict, weights
+from sagehop.train import Config, fit, predict
+from sagehop.train.runs import model_file
 from sagehop.train.trainer import Trainer
 
 _for_ever = ExitStack()
@@ -179,7 +180,7 @@ def to_parquet(job: Job) -> Iterator[None]:
     graph, model = dataclasses.replace(trainer.graph, x=trainer.x), trainer.model
     graph.check()
     with tempfile.TemporaryDirectory() as folder:
-        weights.save(Path(folder, weights.FILE), model, model.state_dict(), trainer.config, 0, trainer.meaning)
+        model_file.save(Path(folder, model_file.FILE), model, model.state_dict(), trainer.config, 0, trainer.meaning)
         yield None
         predict(folder, graph, f"{folder}/predictions.parquet", device=job.device)
         yield None

@@ -17,7 +17,7 @@ from sagehop.graph.tables.nodes import CHUNK_BYTES, Column, Selection
 from sagehop.graph.tables.numbers import Notation, are_truth_words, is_given, numbers, truths
 from sagehop.graph.tables.vocabulary import MAX_CATEGORIES, MISSING, UNSEEN, Vocabulary, tally
 from sagehop.runtime import InputError
-from sagehop.runtime.files import as_path
+from sagehop.runtime.disk.files import as_path
 
 MEND = "Mend or empty them."
 DEGREE_BUCKETS = 16

@@ -17,8 +17,8 @@ from numba.extending import register_jitable
 from numpy import ndarray
 
 from sagehop.graph.tables.cells import INTEGER, has, mask, normalised
-from sagehop.runtime.intrinsics import prefetch
-from sagehop.runtime.jit import compiled
+from sagehop.runtime.cpu.intrinsics import prefetch
+from sagehop.runtime.cpu.jit import compiled
 
 UNKNOWN = -1
 EMPTY = -1  # a slot. A full one has 31 bits of its id's hash above the node's number.

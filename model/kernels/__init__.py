@@ -11,7 +11,8 @@ from torch import Tensor
 
 from sagehop.model.kernels import cpu, plain
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import backends, cards
+from sagehop.runtime import backends
+from sagehop.runtime.cuda import devices
 from sagehop.sampler import Block
 
 __all__ = ["Activation", "Kernels", "kernels_for"]
@@ -62,7 +63,7 @@ class Kernels(Protocol):
 
 def kernels_for(*tensors: Tensor) -> Kernels:
     if backends.on_triton(*tensors):
-        cards.require_triton(tensors[0].device)
+        devices.require_triton(tensors[0].device)
         from sagehop.model.kernels import gpu
 
         return gpu

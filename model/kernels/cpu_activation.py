@@ -6,10 +6,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.model.kernels.dropout import LANES, Activation
-from sagehop.runtime import pool
+from sagehop.runtime.cpu.intrinsics import narrow, widen
+from sagehop.runtime.cpu.jit import Kernel, as_array
 from sagehop.runtime.hashing import draw
-from sagehop.runtime.intrinsics import narrow, widen
-from sagehop.runtime.jit import Kernel, as_array
+from sagehop.runtime.memory import pool
 
 CHUNK_ELEMENTS = 1 << 15
 

@@ -6,9 +6,10 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.runtime import pool, simd
-from sagehop.runtime.intrinsics import fetch, per_line, prefetch
-from sagehop.runtime.jit import Kernel
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.intrinsics import fetch, per_line, prefetch
+from sagehop.runtime.cpu.jit import Kernel
+from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
 CHUNK_ELEMENTS = 1 << 18  # read by one chunk; enough to hide the prefetcher's cold start

@@ -12,9 +12,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import SparseRows, checks
-from sagehop.runtime import pool, simd
-from sagehop.runtime.intrinsics import narrow, prefetch, widen
-from sagehop.runtime.jit import Kernel, thread_count
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.intrinsics import narrow, prefetch, widen
+from sagehop.runtime.cpu.jit import Kernel, thread_count
+from sagehop.runtime.memory import pool
 
 STRIP = 64
 CHUNK = 1024

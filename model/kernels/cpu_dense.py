@@ -15,8 +15,9 @@ from torch import Tensor
 
 from sagehop.model.kernels.cpu_activation import Epilogue, finish_rows
 from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, leading_zeros, pack, panel_rows
-from sagehop.runtime import pool, simd
-from sagehop.runtime.jit import Kernel, thread_count
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.jit import Kernel, thread_count
+from sagehop.runtime.memory import pool
 
 NARROW = 16
 WIDE = 64 if simd.AVX512 else NARROW
@@ -82,7 +83,7 @@ _narrow_block, _paired_block = _block(NARROW, simd.add_scaled), _block(WIDE, sim
 
 @register_jitable(_nrt=False)
 def tile_pitch(width: int) -> int:
-    """Room for a row and a block's overhang, in an odd number of cache lines."""
+    """HopSize for a row and a block's overhang, in an odd number of cache lines."""
     return (width + ROWS) // 32 * 32 + 48
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sagehop.model.kernels.cpu_dense import DEEP_TILE, ROWS, WIDE, tile_pitch, wide_block
 from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, leading_zeros, panel_rows
-from sagehop.runtime import pool
-from sagehop.runtime.jit import Kernel, thread_count
+from sagehop.runtime.cpu.jit import Kernel, thread_count
+from sagehop.runtime.memory import pool
 
 PART_ROWS = 1024  # that are worth waking a thread
 

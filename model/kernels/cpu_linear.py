@@ -7,8 +7,9 @@ from torch import Tensor
 from sagehop.model.kernels import cpu_dense, cpu_sparse
 from sagehop.model.kernels.cpu_activation import activate_backward, epilogue, finish
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import pool, simd
-from sagehop.runtime.jit import as_array
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.jit import as_array
+from sagehop.runtime.memory import pool
 
 AMX = "amx-bf16" in simd.CPU_FEATURES  # matrix units, which only torch's product uses
 SPARSE_BELOW = 0.15  # share of nonzero inputs

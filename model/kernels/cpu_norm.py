@@ -13,9 +13,9 @@ from torch import Tensor
 from sagehop.model.kernels.cpu_activation import epilogue, finish_rows
 from sagehop.model.kernels.cpu_tiles import fetch_rows, gated_row
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import pool
-from sagehop.runtime.intrinsics import narrow, widen
-from sagehop.runtime.jit import Kernel, thread_count
+from sagehop.runtime.cpu.intrinsics import narrow, widen
+from sagehop.runtime.cpu.jit import Kernel, thread_count
+from sagehop.runtime.memory import pool
 
 CHUNK_ELEMENTS = 1 << 16
 TILE = 16  # rows

@@ -11,8 +11,8 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.runtime.intrinsics import prefetch
-from sagehop.runtime.jit import Kernel
+from sagehop.runtime.cpu.intrinsics import prefetch
+from sagehop.runtime.cpu.jit import Kernel
 from sagehop.sampler.batch import sample_hop
 
 VOTERS = 16  # neighbours of each node; with 8 it takes three times the rounds

@@ -13,9 +13,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.model.kernels.cpu_tiles import aligned_zeros, fetch_rows, gated_row, leading_zeros, pack, panel_rows
-from sagehop.runtime import pool, simd
-from sagehop.runtime.intrinsics import narrow
-from sagehop.runtime.jit import Kernel, thread_count
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.intrinsics import narrow
+from sagehop.runtime.cpu.jit import Kernel, thread_count
+from sagehop.runtime.memory import pool
 
 TILE = 64  # rows; one bit each in a mask
 # Columns summed at once, as vectors of 64, 32 and LAST. That is 13 of AVX2's 16 registers, enough to

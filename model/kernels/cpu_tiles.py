@@ -7,9 +7,10 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
-from sagehop.runtime import pool, simd
-from sagehop.runtime.intrinsics import fetch, narrow, widen
-from sagehop.runtime.jit import Kernel
+from sagehop.runtime.cpu import simd
+from sagehop.runtime.cpu.intrinsics import fetch, narrow, widen
+from sagehop.runtime.cpu.jit import Kernel
+from sagehop.runtime.memory import pool
 
 NOTHING = np.empty((0, 0, 0), np.float32)
 

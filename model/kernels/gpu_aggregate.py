@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime import gpu_jit
-from sagehop.runtime.gpu_jit import Kernel, columns, count_at_most, empty, items, tiling
+from sagehop.runtime.cuda import triton_jit
+from sagehop.runtime.cuda.triton_jit import Kernel, columns, count_at_most, empty, items, tiling
 from sagehop.sampler import Block
 
 SEGMENT = tl.constexpr(128)  # a hub of 17,000 then takes under 400 reads in a row, and partials are small
@@ -60,24 +60,24 @@ def aggregate_backward(
 
 
 def _has_short_rows(block: Block) -> bool:
-    return 0 < block._fanout < SEGMENT.value
+    return 0 < block.fanout < SEGMENT.value
 
 
 def _plan(block: Block, width: int) -> tuple[tuple[int, int], dict[str, int]]:
     """The grid and the tile: several rows for four warps, or for long and uneven rows one warp each."""
     if _has_short_rows(block):
-        rounds = -(-block._fanout // IN_FLIGHT)
-        unroll = -(-block._fanout // rounds)
+        rounds = -(-block.fanout // IN_FLIGHT)
+        unroll = -(-block.fanout // rounds)
     elif block.num_edges < LONG_ROWS * block.num_dst:
         unroll = IN_FLIGHT // 2
     else:
         return _one_warp_each(block.num_dst, width)
-    grid, tile = tiling(block.num_dst, width, gpu_jit.TILE)
+    grid, tile = tiling(block.num_dst, width, triton_jit.TILE)
     return grid, {**tile, "unroll": unroll}
 
 
 def _one_warp_each(count: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
-    grid, tile = tiling(count, width, gpu_jit.TILE // 8)
+    grid, tile = tiling(count, width, triton_jit.TILE // 8)
     return grid, {**tile, "unroll": IN_FLIGHT, "num_warps": 1}
 
 

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from sagehop.model.kernels import dropout
 from sagehop.model.kernels.dropout import Activation
-from sagehop.runtime import gpu_jit
-from sagehop.runtime.gpu_hashing import draw, on_device
-from sagehop.runtime.gpu_jit import Kernel, columns, empty, items, tiling
+from sagehop.runtime.cuda import triton_jit
+from sagehop.runtime.cuda.triton_hashing import draw, on_device
+from sagehop.runtime.cuda.triton_jit import Kernel, columns, empty, items, tiling
 
 LANES = tl.constexpr(dropout.LANES)
 
@@ -16,7 +16,7 @@ LANES = tl.constexpr(dropout.LANES)
 def take(x: Tensor, rows: Tensor) -> Tensor:
     out = empty(x, len(rows), *x.shape[1:])
     width = x.shape[1:].numel()
-    grid, tile = tiling(len(rows), width, 2 * gpu_jit.TILE)
+    grid, tile = tiling(len(rows), width, 2 * triton_jit.TILE)
     _take(grid, out, x, rows, len(rows), width=width, **tile)
     return out
 
@@ -47,7 +47,7 @@ def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
 
 def _activated(x: Tensor, bias: Tensor | None, activation: Activation, out: Tensor) -> Tensor:
     key = on_device(activation.key, x) if activation.threshold else None
-    grid, tile = tiling(*x.shape, 2 * gpu_jit.TILE)  # type: ignore[call-arg]
+    grid, tile = tiling(*x.shape, 2 * triton_jit.TILE)  # type: ignore[call-arg]
     numbers = len(x), activation.threshold, activation.scale
     _finish(grid, x, bias, key, activation.nodes, out, *numbers, relu=activation.relu, width=x.size(1), **tile)
     return out
@@ -55,7 +55,7 @@ def _activated(x: Tensor, bias: Tensor | None, activation: Activation, out: Tens
 
 def _gated(grad: Tensor, activated: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     """The gradient before the activation, and each tile's column sums, which spare the bias a pass."""
-    grid, tile = tiling(*grad.shape, 8 * gpu_jit.TILE)  # type: ignore[call-arg]
+    grid, tile = tiling(*grad.shape, 8 * triton_jit.TILE)  # type: ignore[call-arg]
     out, sums = empty(grad, *grad.shape), empty(grad, grid[0], grad.size(1), dtype=torch.float32)
     _gate(grid, grad, activated, out, sums, len(grad), scale, width=grad.size(1), num_warps=8, **tile)
     return out, sums

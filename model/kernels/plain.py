@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels.dropout import LANES, Activation
-from sagehop.runtime import pool
 from sagehop.runtime.hashing import draw_tensor
+from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
 MESSAGE_ELEMENTS = 1 << 25  # held at once, so that nothing grows to edges x features

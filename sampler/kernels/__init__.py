@@ -3,7 +3,7 @@
 Offsets are int64 and node ids int32. Callers have checked every index. On the CPU, where NumPy may have edited a
 graph since, `sample` also refuses offsets that lie outside `indices`.
 
-On a GPU, `room` asks for a result of that length, so that the host need not wait to learn the real
+On a GPU, `capacity` asks for a result of that length, so that the host need not wait to learn the real
 one. It must be enough. What is left over is -1, and an input may end with such padding too.
 """
 
@@ -12,7 +12,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from sagehop.runtime import InputError, backends, cards
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cuda import devices
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.kernels import cpu
 
@@ -25,7 +26,7 @@ class Kernels(Protocol):
         targets: Tensor,
         fanout: int,
         key: Key,
-        room: int | None = None,
+        capacity: int | None = None,
         replace: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
@@ -44,7 +45,7 @@ class Kernels(Protocol):
         """The rows as PyG's int64 (2, edges), with targets counted from `first_target`; or `out`, from column `at`."""
 
     def relabel(
-        self, targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None
+        self, targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """(sources, local), where `sources[local] == neighbours`.
 
@@ -58,7 +59,7 @@ class Kernels(Protocol):
 
 def kernels_for(tensor: Tensor) -> Kernels:
     if backends.on_triton(tensor):
-        cards.require_triton(tensor.device)
+        devices.require_triton(tensor.device)
         from sagehop.sampler.kernels import gpu
 
         return gpu

@@ -7,10 +7,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import checks
-from sagehop.runtime import pool
+from sagehop.runtime.cpu.intrinsics import prefetch
+from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import Key, draw
-from sagehop.runtime.intrinsics import prefetch
-from sagehop.runtime.jit import Kernel, compiled
+from sagehop.runtime.memory import pool
 
 CHUNK = 2048  # targets; about 100 microseconds of work
 AHEAD = 32  # loads kept in flight, to hide the latency of memory
@@ -24,10 +24,10 @@ def sample(
     targets: Tensor,
     fanout: int,
     key: Key,
-    room: int | None = None,
+    capacity: int | None = None,
     replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    assert room is None
+    assert capacity is None
     nodes, replace = targets.numpy(), replace and fanout >= 0
     spans, offsets = pool.array(len(nodes), 2, dtype=np.int64), pool.array(len(nodes) + 1, dtype=np.int64)
     _find_rows(len(nodes), 4 * CHUNK, indptr, nodes, spans)
@@ -55,8 +55,8 @@ def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | 
     return out
 
 
-def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
-    assert room is None
+def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None) -> tuple[Tensor, Tensor]:
+    assert capacity is None
     old, new = targets.numpy(), neighbours.numpy()
     places, local = pool.array(num_nodes, dtype=np.int32), pool.array(len(new), dtype=np.int32)
     sources = pool.array(len(old) + min(len(new), num_nodes) + 1, dtype=np.int32)

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime import gpu_jit
-from sagehop.runtime.gpu_hashing import draw, on_device
-from sagehop.runtime.gpu_jit import Kernel, count_at_most, empty, items
+from sagehop.runtime.cuda import triton_jit
+from sagehop.runtime.cuda.triton_hashing import draw, on_device
+from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items
 from sagehop.runtime.hashing import Key
 
 LAST_ID = 2**31 - 1  # above every node id
@@ -20,14 +20,14 @@ def sample(
     targets: Tensor,
     fanout: int,
     key: Key,
-    room: int | None = None,
+    capacity: int | None = None,
     replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
     count, options = len(targets), {"replace": replace and fanout >= 0, "tile": _scattered()}
     spans, sizes = empty(indptr, count, 2), empty(indptr, count + 1)
     _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, **options)
     offsets = sizes.cumsum(0)
-    out = empty(indptr if indices is None else indices, int(offsets[-1]) if room is None else room)
+    out = empty(indptr if indices is None else indices, int(offsets[-1]) if capacity is None else capacity)
     _pick.over(len(out), targets, indices, spans, offsets, on_device(key, out), out, count, len(out), **options)
     return offsets, out
 
@@ -44,7 +44,7 @@ def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | 
     return out
 
 
-def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | None = None) -> tuple[Tensor, Tensor]:
+def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None) -> tuple[Tensor, Tensor]:
     nodes = torch.cat([targets, neighbours])
     count, tile = len(nodes), _scattered()
     # `earliest` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
@@ -53,7 +53,10 @@ def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, room: int | Non
     _claim.over(count, nodes, earliest, count, tile=tile)
     _mark.over(count, nodes, earliest, kept, count, len(targets), tile=tile)
     ranks = kept.cumsum(0, dtype=torch.int32)
-    sources, local = empty(nodes, int(ranks[-1:].sum()) if room is None else room), empty(nodes, len(neighbours))
+    sources, local = (
+        empty(nodes, int(ranks[-1:].sum()) if capacity is None else capacity),
+        empty(nodes, len(neighbours)),
+    )
     _place.over(count, nodes, earliest, ranks, sources, local, count, len(targets), len(sources), tile=tile)
     return sources, local
 
@@ -70,7 +73,7 @@ def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Te
 
 def _scattered() -> int:
     """The tile of a kernel that waits on dependent loads: two items for each thread, for many programs."""
-    return gpu_jit.TILE // 4
+    return triton_jit.TILE // 4
 
 
 @Kernel
@@ -105,7 +108,7 @@ def _pick(
     key: tl.tensor,
     out: tl.tensor,
     count: tl.int64,
-    room: tl.int64,
+    capacity: tl.int64,
     replace: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
@@ -122,7 +125,7 @@ def _pick(
         rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
     position = tl.load(spans + 2 * row) + rank
     found = tl.where(real, position, -1) if indices is None else tl.load(indices + position, mask=real, other=-1)
-    tl.store(out + edge, found, mask=edge < room)
+    tl.store(out + edge, found, mask=edge < capacity)
 
 
 @triton.jit
@@ -194,7 +197,7 @@ def _place(
     local: tl.tensor,
     count: tl.int64,
     targets: tl.int64,
-    room: tl.int64,
+    capacity: tl.int64,
     tile: tl.constexpr,
 ) -> None:
     at = items(tile)
@@ -202,7 +205,7 @@ def _place(
     first = tl.load(earliest + node, mask=node >= 0, other=0)
     place = tl.load(ranks + tl.where(at < targets, at, first), mask=node >= 0, other=0) - 1
     tl.store(sources + place, node, mask=(node >= 0) & ((first == at) | (at < targets)))
-    tl.store(sources + at, -1, mask=(at >= tl.load(ranks + count - 1)) & (at < room))
+    tl.store(sources + at, -1, mask=(at >= tl.load(ranks + count - 1)) & (at < capacity))
     tl.store(local + at - targets, place, mask=(at >= targets) & (at < count))
 
 

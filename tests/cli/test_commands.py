@@ -12,8 +12,8 @@ import pytest
 
 from sagehop.cli import main
 from sagehop.graph import store
-from sagehop.runtime.files import locked
-from sagehop.train.checkpoints import Checkpoints
+from sagehop.runtime.disk.files import locked
+from sagehop.train.runs.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
 
 COMMAND = [sys.executable, "-m", "sagehop"]

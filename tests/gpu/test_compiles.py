@@ -16,9 +16,10 @@ FLOATS = {"float32", "bfloat16", "float16"}
 
 
 def every_kernel():
-    from sagehop.runtime.gpu_jit import Kernel
+    from sagehop.runtime.cuda.triton_jit import Kernel
 
-    files = [file for folder in Path(sagehop.__file__).parent.iterdir() for file in folder.glob("**/gpu*.py")]
+    folders = list(Path(sagehop.__file__).parent.iterdir())
+    files = [file for folder in folders for name in ("gpu*.py", "triton*.py") for file in folder.rglob(name)]
     names = [".".join(file.relative_to(Path(sagehop.__file__).parents[1]).with_suffix("").parts) for file in files]
     modules = [importlib.import_module(name) for name in names]
     return {name for module in modules for name, value in vars(module).items() if isinstance(value, Kernel)}

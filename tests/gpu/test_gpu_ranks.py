@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
-from sagehop.runtime import cards
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
 from sagehop.train.trainer import Trainer
@@ -50,7 +50,7 @@ def prove_then_break_one(rank, graph):
     card.forget_self_tests()
     fit(graph, TINY, epochs=1, out="sound")
     if rank == 1:
-        card.monkeypatch.setattr(cards, "driver", lambda: "a faulty one")
+        card.monkeypatch.setattr(devices, "driver", lambda: "a faulty one")
         card.monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: None)
     fit(graph, TINY, out="faulty")
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from sagehop.runtime.replay import replayed
+from sagehop.runtime.cuda.replay import replayed
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
 from tests.jobs import outcome

@@ -26,7 +26,7 @@ def block_of(shape, num_src=90):
     indptr = pad(torch.tensor(DEGREES[shape]).cumsum(0), (1, 0))
     indices = torch.randint(num_src - 5, (int(indptr[-1]),), dtype=torch.int32)
     indices[torch.rand(len(indices)) < 0.4] = 3  # a hub of the transposed block, with repeated edges
-    return Block._trusted(indptr, indices, num_src, 5 if shape == "short" else -1)
+    return Block.trusted(indptr, indices, num_src, 5 if shape == "short" else -1)
 
 
 def test_rows_past_two_to_the_31(gpu):
@@ -36,7 +36,7 @@ def test_rows_past_two_to_the_31(gpu):
     x = torch.ones(1, device=gpu.device).new_empty(count, 256)
     x[-3:] = near.to(gpu.device)
     rows = torch.arange(count - 3, count, dtype=torch.int32, device=gpu.device)
-    block = Block._trusted(torch.tensor([0, 2, 2, 3], device=gpu.device), rows, count)
+    block = Block.trusted(torch.tensor([0, 2, 2, 3], device=gpu.device), rows, count)
     out = kernels_for(x).aggregate(x, block, "sum", x, rows, torch.float32, False)[0].cpu()
     assert_close(out, torch.cat([torch.stack([near[0] + near[1], 0 * near[0], near[2]]), near], 1))
     assert_close(kernels_for(x).take(x, rows).cpu(), near)
@@ -146,7 +146,7 @@ def test_padding_comes_out_as_zeros(gpu):
     kernels, expected = kernels_for(x), pad(x[[4, 0]], (0, 0, 0, 1))
     assert_close(kernels.take(x, rows), expected)
     assert_close(kernels.activate(pad(x[[4, 0]], (0, 0, 0, 1), value=torch.nan), Activation(nodes=rows)), expected)
-    block = Block._trusted(torch.tensor([0, 1, 2, 2], device=gpu.device), rows, 5, room=5)
+    block = Block.trusted(torch.tensor([0, 1, 2, 2], device=gpu.device), rows, 5, capacity=5)
     assert_close(kernels.aggregate(x, block, "mean", x, rows, F32, False)[0], expected.repeat(1, 2))
 
 

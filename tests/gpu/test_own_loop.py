@@ -6,7 +6,8 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 from sagehop.model import GraphSAGE, SAGEConv
-from sagehop.runtime import InputError, cards
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
 from sagehop.sampler import BlockLoader
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-3, "check_device": False}
@@ -42,7 +43,7 @@ def test_a_hook_sees_no_padding(gpu, awkward):
     model.norms[0].register_forward_hook(lambda module, inputs, out: rows.append(len(out)))
     batch = next(iter(BlockLoader(graph, [4, 3], [55, 3])))
     model(graph.x, batch)
-    assert rows == [batch.blocks[0].num_dst] and rows[0] < batch._hops[0].block.num_dst
+    assert rows == [batch.blocks[0].num_dst] and rows[0] < batch.padded_hops[0].block.num_dst
 
 
 def test_an_edited_block_is_checked_and_never_reaches_the_padded_one(gpu, awkward):
@@ -85,8 +86,8 @@ def test_a_broken_triton_is_one_clear_error(gpu, awkward, monkeypatch):
     def broken(*_):
         raise RuntimeError("Failed to find C compiler")
 
-    cards.require_triton.cache_clear()
-    monkeypatch.setattr("sagehop.runtime.gpu_hashing.derive", broken)
+    devices.require_triton.cache_clear()
+    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.derive", broken)
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(InputError, match=r"needs a C compiler: install gcc.*--device cpu"):
         next(iter(BlockLoader(awkward.to(gpu.device), [2])))

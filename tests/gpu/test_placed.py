@@ -13,7 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sagehop.model import GraphSAGE, tables
-from sagehop.runtime import InputError, cards, pinned
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.memory import pinned
 from sagehop.train import Config, fit, plan, predict
 from sagehop.train.placement import DESCRIPTIONS, moved
 from sagehop.train.trainer import Trainer
@@ -65,9 +67,9 @@ def test_placement_follows_free_memory_and_refuses_before_any_file(gpu, small, m
     needs = seen[0]
     assert (needs.features, needs.topology) == (small.x.nbytes, small.indptr.nbytes + small.indices.nbytes)
     for free, expected in ((needs.work + needs.topology, "host-features"), (needs.work, "host")):
-        monkeypatch.setattr(cards, "free_memory", lambda *_, free=free: free)
+        monkeypatch.setattr(devices, "free_memory", lambda *_, free=free: free)
         assert Trainer(small, TINY).plan.placement == expected
-    monkeypatch.setattr(cards, "free_memory", lambda *_: 10**8)
+    monkeypatch.setattr(devices, "free_memory", lambda *_: 10**8)
     with pytest.raises(InputError, match=r"needs 0.4\d GB on the GPU, where 0.10 GB is free. Lower --batch-size"):
         fit(small, TINY)
     assert os.listdir() == []
@@ -76,7 +78,7 @@ def test_placement_follows_free_memory_and_refuses_before_any_file(gpu, small, m
 def test_a_card_without_bf16_is_named(gpu, awkward, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (7, 5))
     with pytest.raises(InputError, match=r"has no bf16: its compute capability is 7\.5.*--precision fp32"):
-        cards.require_bf16(gpu.device) if gpu.real else fit(awkward, TINY, precision="bf16")
+        devices.require_bf16(gpu.device) if gpu.real else fit(awkward, TINY, precision="bf16")
 
 
 @pytest.mark.parametrize("options", [{"normalize_features": True}, {"aggr": "max", "project": True}], ids=str)
@@ -85,7 +87,7 @@ def test_inference_in_small_chunks_with_its_tables_in_host_memory(gpu, awkward, 
     model = GraphSAGE(9, 8, 3, 3, **options).eval()
     expected = model.double()(awkward.x.double(), awkward).float().detach()
     monkeypatch.setattr(tables, "GPU_CHUNKS", (512, 512))
-    monkeypatch.setattr(cards, "free_memory", lambda *_: 0)
+    monkeypatch.setattr(devices, "free_memory", lambda *_: 0)
     model, graph = model.float().to(gpu.device), awkward.to(gpu.device)
     out = model.inference(graph, x=moved(awkward.x, gpu.device, True))
     assert pinned.holds(out)

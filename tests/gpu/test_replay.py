@@ -141,7 +141,7 @@ def test_the_check_catches_padding_in_batch_norm(standin, awkward, monkeypatch):
 
 def test_what_cannot_be_captured_runs_uncaptured_and_says_so(gpu, awkward, monkeypatch, caplog):
     gpu.hurry(4096)
-    monkeypatch.setattr("sagehop.sampler.room.SMALL", 10)  # so that this graph is large
+    monkeypatch.setattr("sagehop.sampler.capacity.SMALL", 10)  # so that this graph is large
     config = dataclasses.replace(TINY, fanouts=(-1, 2), epochs=1)
     assert_replay_is_the_ordinary_loop(gpu, awkward, config, epochs=1)
     with caplog.at_level(logging.INFO, "sagehop"):

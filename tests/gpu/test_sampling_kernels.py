@@ -50,13 +50,13 @@ def test_each_kernel_equals_its_twin_with_and_without_padding(gpu, degrees, coun
     assert_equal(relabelled, (sources, local))
     assert_equal(kernels.transpose(sampled[0], relabelled[1], len(sources)), (starts, reversed_edges))
 
-    targets, edges, room = padded(targets, count + spare), len(neighbours) + spare, len(sources) + spare
+    targets, edges, capacity = padded(targets, count + spare), len(neighbours) + spare, len(sources) + spare
     sampled = kernels.sample(indptr, indices, targets, fanout, key, edges)
     assert_equal(sampled, (pad(offsets, (0, spare), value=len(neighbours)), padded(neighbours, edges)))
-    relabelled = kernels.relabel(targets, sampled[1], nodes, room)
-    assert_equal(relabelled, (padded(sources, room), padded(local, edges)))
+    relabelled = kernels.relabel(targets, sampled[1], nodes, capacity)
+    assert_equal(relabelled, (padded(sources, capacity), padded(local, edges)))
     expected = pad(starts, (0, spare), value=len(neighbours)), padded(reversed_edges, edges)
-    assert_equal(kernels.transpose(sampled[0], relabelled[1], room), expected)
+    assert_equal(kernels.transpose(sampled[0], relabelled[1], capacity), expected)
 
 
 @pytest.mark.parametrize(
@@ -109,15 +109,15 @@ def test_a_key_made_on_the_device_is_the_hosts(gpu, fields):
 @pytest.mark.parametrize("limit", [10**6, 0], ids=["padded", "exact"])
 @pytest.mark.parametrize("fanouts", [[5, 3, 2], [40, -1]], ids=str)
 def test_a_loader_gives_the_cpus_batches(gpu, awkward, monkeypatch, fanouts, limit):
-    monkeypatch.setattr("sagehop.sampler.room.SMALL", limit)
-    monkeypatch.setattr("sagehop.sampler.room.WASTE", limit)
+    monkeypatch.setattr("sagehop.sampler.capacity.SMALL", limit)
+    monkeypatch.setattr("sagehop.sampler.capacity.WASTE", limit)
     nodes = [0, 0, 0, 7, 55, 3, 0, 12, 59]
     with gpu.off():
         expected = [contents(batch) for batch in BlockLoader(awkward, fanouts, nodes, 5, True, seed=7)]
     batches = list(BlockLoader(awkward.to(gpu.device), fanouts, nodes, 5, True, seed=7))
     assert [contents(batch) for batch in batches] == expected
     assert [contents(batch.to("cpu")) for batch in batches] == expected
-    assert (batches[0]._hops[0].block._room is None) == (limit == 0)
+    assert (batches[0].padded_hops[0].block.capacity is None) == (limit == 0)
 
 
 def test_a_graph_with_no_edges(gpu):

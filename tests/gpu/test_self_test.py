@@ -9,9 +9,11 @@ import torch
 
 import sagehop
 from sagehop.model.kernels import plain
-from sagehop.runtime import InputError, cards
-from sagehop.train import Config, fit, predict, self_test, trial
-from sagehop.train.trial import Difference, Quantity, Trial
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
+from sagehop.train import Config, fit, predict
+from sagehop.train.health import self_test, trial
+from sagehop.train.health.trial import Difference, Quantity, Trial
 from tests.damage import DAMAGES
 from tests.jobs import outcome
 
@@ -164,7 +166,7 @@ def test_another_card_driver_or_version_is_tested_again(card, trials, monkeypatc
     other_card = type("Properties", (), {"name": torch.cuda.get_device_name(card.device), "uuid": "another"})
     changes = [
         (torch.cuda, "get_device_properties", lambda device: other_card),
-        (cards, "driver", lambda: "another"),
+        (devices, "driver", lambda: "another"),
         (self_test, "sources_digest", lambda: "edited"),
         *((module, "__version__", "0") for module in (sagehop, torch, triton)),
     ]

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from numba.core.registry import cpu_target
 
-from sagehop.runtime import code_cache
-from sagehop.runtime.jit import compiled
+from sagehop.runtime.cpu import code_cache
+from sagehop.runtime.cpu.jit import compiled
 from tests.damage import DAMAGES
 
 

@@ -11,13 +11,14 @@ from unittest import mock
 
 import pytest
 
-from sagehop.runtime import drafts
-from sagehop.runtime.files import atomic
+from sagehop.runtime.disk import drafts
+from sagehop.runtime.disk.files import atomic
 
 WRITER = """
 import fcntl, os, pathlib, sys
 from unittest import mock
-from sagehop.runtime import drafts, files
+from sagehop.runtime.disk import drafts
+from sagehop.runtime.disk import files
 if "no-flock" in sys.argv:
     fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
 if "elsewhere" in sys.argv:

@@ -12,7 +12,9 @@ import torch
 from numba.core.compiler_lock import global_compiler_lock
 
 from sagehop.model import GraphSAGE
-from sagehop.runtime import heap, jit, pool
+from sagehop.runtime.cpu import jit
+from sagehop.runtime.memory import pool
+from sagehop.runtime.process import allocator
 from sagehop.runtime.stopping import stopping
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config, fit, predict
@@ -73,7 +75,7 @@ def test_a_child_and_its_own_child_keep_torchs_threads(set_threads):
 
 
 def test_with_an_openmp_that_cannot_pause_a_child_has_one_thread():
-    source = Path(jit.__file__).with_name("forking.py")
+    source = Path(jit.__file__).parents[1] / "process" / "forking.py"
     assert subprocess.check_output([sys.executable, "-c", WITH_AN_OLD_OPENMP, source], text=True) == f"{1 << 20} 1"
 
 
@@ -91,7 +93,7 @@ def test_a_data_loaders_workers_sample_and_run_the_model(small, set_threads):
     torch.testing.assert_close(list(workers), [expected, expected])
 
 
-@pytest.mark.parametrize("lock", [pool._lock, heap._lock, global_compiler_lock], ids=["pool", "heap", "compiler"])
+@pytest.mark.parametrize("lock", [pool._lock, allocator._lock, global_compiler_lock], ids=["pool", "heap", "compiler"])
 def test_a_lock_that_another_thread_holds_is_free_in_the_child(lock):
     held, forked = threading.Event(), threading.Event()
 

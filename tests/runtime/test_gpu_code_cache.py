@@ -27,7 +27,7 @@ PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&definition); }
 
 @pytest.fixture(autouse=True)
 def _empty_cache(monkeypatch, tmp_path):
-    import sagehop.runtime.gpu_jit  # noqa: F401  (it sets the cache up)
+    import sagehop.runtime.cuda.triton_jit  # noqa: F401  (it sets the cache up)
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
 

@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import psutil, sys, time, torch
-from sagehop.runtime import heap
+from sagehop.runtime.process import allocator
 
 def kept():
     before = psutil.Process().memory_info().rss
@@ -15,16 +15,16 @@ def kept():
     return psutil.Process().memory_info().rss - before > 150e6
 
 start, seen = psutil.Process().memory_info().rss, [kept()]
-with heap.Recycler() as outer:
+with allocator.Recycler() as outer:
     outer.start()
-    with heap.Recycler() as inner:
+    with allocator.Recycler() as inner:
         inner.start()
     seen.append(kept())
 seen += [psutil.Process().memory_info().rss - start > 150e6, kept()]
-with heap.Recycler() as short:
+with allocator.Recycler() as short:
     short.start()
-    heap.free_memory = lambda: 0
-    time.sleep(heap.RECHECK_SECONDS)
+    allocator.free_memory = lambda: 0
+    time.sleep(allocator.RECHECK_SECONDS)
     short.start()
     seen.append(kept())
 print(seen)

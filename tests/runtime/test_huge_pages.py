@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sagehop.runtime import huge_pages
+from sagehop.runtime.memory import huge_pages
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -9,7 +9,7 @@ import pytest
 
 from sagehop.graph import load_dataset
 from sagehop.runtime import InputError
-from sagehop.runtime.launch import Launch, find_launch, first_host
+from sagehop.runtime.distributed.launch import Launch, find_launch, first_host
 
 SBATCH = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_ID": "7"}
 SBATCH |= {"ENVIRONMENT": "BATCH", "SLURM_GTIDS": "0"}
@@ -38,7 +38,10 @@ def test_the_launchers_variables(monkeypatch, variables, expected):
     assert find_launch() == expected
 
 
-PROBE = "from sagehop.runtime.launch import find_launch; open('answer', 'w').write(str(find_launch() is not None))"
+PROBE = (
+    "from sagehop.runtime.distributed.launch import find_launch; "
+    "open('answer', 'w').write(str(find_launch() is not None))"
+)
 PYTHON = shlex.join([sys.executable, "-c", PROBE])
 
 
@@ -89,7 +92,7 @@ def test_slurms_host_lists(hosts, first):
 def test_a_rank_that_waits_on_its_card_for_ever_is_ended():
     code = """
 import time
-from sagehop.runtime.ranks import Ranks
+from sagehop.runtime.distributed.ranks import Ranks
 ranks = Ranks(timeout=0.1)
 ranks._on_nccl = True
 with ranks.watched():

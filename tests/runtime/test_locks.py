@@ -11,8 +11,9 @@ from unittest import mock
 
 import pytest
 
-from sagehop.runtime import BusyError, InputError, locks
-from sagehop.runtime.files import LOCK, locked
+from sagehop.runtime import BusyError, InputError
+from sagehop.runtime.disk import locks
+from sagehop.runtime.disk.files import LOCK, locked
 from sagehop.train import fit
 from tests.jobs import QUICK
 
@@ -21,7 +22,8 @@ LEASE, RENEWAL = 1.5, 0.05
 HOLDER = f"""
 import fcntl, pathlib, socket, sys
 from unittest import mock
-from sagehop.runtime import files, locks
+from sagehop.runtime.disk import files
+from sagehop.runtime.disk import locks
 locks.LEASE_SECONDS, locks.RENEWAL_SECONDS = {LEASE}, {RENEWAL}
 fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
 if sys.argv[1] == "elsewhere":
@@ -32,7 +34,8 @@ with files.locked(pathlib.Path("run"), ""):
 """
 KILLED_AS_IT_LOCKS = """
 import fcntl, os, pathlib
-from sagehop.runtime import files, locks
+from sagehop.runtime.disk import files
+from sagehop.runtime.disk import locks
 fcntl.flock = lambda *_: os._exit(9)
 files.locked(pathlib.Path("run"), "").__enter__()
 """

@@ -8,7 +8,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from sagehop.runtime import DivergedError, InputError, messages
+from sagehop.runtime import DivergedError, InputError
+from sagehop.runtime.distributed import messages
 
 
 @dataclasses.dataclass

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from sagehop.runtime import pool
+from sagehop.runtime.memory import pool
 
 
 def test_a_view_of_an_array_keeps_its_buffer():

@@ -13,7 +13,8 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import to_torch_csr_tensor
 
-from sagehop.runtime import InputError, heap
+from sagehop.runtime import InputError
+from sagehop.runtime.process import allocator
 from sagehop.sampler import NeighborLoader
 
 EDGES = st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), max_size=60)
@@ -160,13 +161,13 @@ def test_other_graph_types(data):
 
 
 def test_only_a_pass_over_large_batches_keeps_freed_memory(data, monkeypatch):
-    monkeypatch.setattr(heap, "free_memory", lambda: 10**15)
+    monkeypatch.setattr(allocator, "free_memory", lambda: 10**15)
     loader = NeighborLoader(data, [2], batch_size=6)
-    assert [bool(heap._keepers) for _ in loader] == [False, False]
+    assert [bool(allocator._keepers) for _ in loader] == [False, False]
     monkeypatch.setattr("sagehop.sampler.shaped.LARGE_BATCH", 1)
-    assert [bool(heap._keepers) for _ in loader] == [bool(heap._glibc())] * 2
+    assert [bool(allocator._keepers) for _ in loader] == [bool(allocator._glibc())] * 2
     next(iter(loader))
-    assert not heap._keepers
+    assert not allocator._keepers
 
 
 @pytest.mark.parametrize(

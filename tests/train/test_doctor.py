@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from sagehop.cli import app
 from sagehop.model.kernels import cpu
-from sagehop.runtime import cards
-from sagehop.train import doctor, self_test
-from sagehop.train.trial import Trial
+from sagehop.runtime.cuda import devices
+from sagehop.train.health import doctor, self_test
+from sagehop.train.health.trial import Trial
 
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
@@ -62,8 +62,8 @@ def test_a_card_with_and_without_a_compiler(standin, monkeypatch):
     assert [finding[1:] for finding in trials] == [("ok in fp32", None), ("ok in fp32, from host memory", None)]
     assert self_test._has_passed(standin.device, Trial())
 
-    cards.require_triton.cache_clear()
-    monkeypatch.setattr("sagehop.runtime.gpu_hashing.derive", lambda *_: 1 / 0)
+    devices.require_triton.cache_clear()
+    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.derive", lambda *_: 1 / 0)
     monkeypatch.setenv("CC", "no-such-compiler")
     _, failed = doctor._examine_card(standin.device)
     assert "install gcc" in failed.fix and not self_test._has_passed(standin.device, Trial())

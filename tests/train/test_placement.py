@@ -77,7 +77,7 @@ def test_a_mapped_store_gets_huge_pages_or_else_its_edges_are_copied(
     awkward.save("store")
     mapped, calls = Graph.open("store"), []
     monkeypatch.setattr("sagehop.runtime.limits.free_memory", lambda: free * mapped.indices.nbytes)
-    monkeypatch.setattr("sagehop.runtime.huge_pages.collapse", lambda table: calls.append(table) or able)
+    monkeypatch.setattr("sagehop.runtime.memory.huge_pages.collapse", lambda table: calls.append(table) or able)
     graph = for_sampling(mapped, mapped.x, shared)
     assert for_sampling(awkward, awkward.x, shared) is awkward
     assert (len(calls), graph is not mapped, graph.digest()) == (asked, copied, mapped.digest())

@@ -19,9 +19,9 @@ from torch.testing import assert_close
 from sagehop.graph import load_dataset
 from sagehop.model import norms
 from sagehop.model.kernels import Activation
-from sagehop.runtime.rendezvous import joined, require_same
+from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.train import Config, fit, predict
-from sagehop.train.checkpoints import Checkpoints
+from sagehop.train.runs.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
 from tests.jobs import LOOPBACK, QUICK, as_ranks, assert_same_within_rounding, free_port, outcome
 
@@ -197,7 +197,7 @@ def test_values_of_any_length_reach_every_rank():
 
 
 def resources(rank):
-    cores = mock.patch.multiple("sagehop.runtime.rendezvous", cpu_limit=lambda: 12)
+    cores = mock.patch.multiple("sagehop.runtime.distributed.rendezvous", cpu_limit=lambda: 12)
     with cores, mock.patch("psutil.cpu_count", return_value=16), joined(True, "cpu", 0, 60):
         graph = load_dataset("store")
         mapped = any(entry.path.endswith("store/x.npy") for entry in psutil.Process().memory_maps())

@@ -15,10 +15,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagehop.graph import Graph
-from sagehop.runtime import InputError, launch, stopping
+from sagehop.runtime import InputError, stopping
+from sagehop.runtime.distributed import launch
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit, predict
-from sagehop.train.checkpoints import Checkpoints
+from sagehop.train.runs.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
 from tests.jobs import QUICK, outcome
 

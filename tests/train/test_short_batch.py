@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE, norms
-from sagehop.runtime.rendezvous import joined
+from sagehop.runtime.distributed.rendezvous import joined
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config
 from sagehop.train.trainer import Trainer

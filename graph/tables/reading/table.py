@@ -21,7 +21,7 @@ from sagehop.graph.tables.reading.layout import layout_of
 from sagehop.graph.tables.reading.matrix_market import MatrixMarketPart
 from sagehop.graph.tables.reading.part import LineCounts, Part, Rows
 from sagehop.runtime import InputError
-from sagehop.runtime.files import as_path
+from sagehop.runtime.disk.files import as_path
 
 
 class Table:

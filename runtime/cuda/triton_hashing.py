@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from sagehop.runtime import hashing
-from sagehop.runtime.gpu_jit import Kernel, empty
+from sagehop.runtime.cuda.triton_jit import Kernel, empty
 
 GAMMA, FIRST, SECOND = map(tl.constexpr, (hashing.GAMMA, hashing.FIRST, hashing.SECOND))
 

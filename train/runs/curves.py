@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sagehop.runtime.files import atomic
+from sagehop.runtime.disk.files import atomic
 
 
 def draw_curves(path: Path, history: list[dict[str, Any]], metric: str, best_epoch: int) -> None:

@@ -16,11 +16,11 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from sagehop.runtime import cards
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.launch import Launch, find_launch
+from sagehop.runtime.distributed.ranks import Ranks, gather_over
 from sagehop.runtime.errors import InputError, RankLostError
-from sagehop.runtime.launch import Launch, find_launch
 from sagehop.runtime.limits import cpu_limit
-from sagehop.runtime.ranks import Ranks, gather_over
 from sagehop.runtime.stopping import Stopper
 
 POLL = 0.01
@@ -67,7 +67,7 @@ def require_same(ranks: Ranks, facts: dict[str, Any]) -> None:
 
 def _divide_machine(ranks: Ranks, device: str) -> int:
     """This rank's threads. Those that are bound to the same cores share them."""
-    chosen = cards.choose(device, torch.device("cpu"))
+    chosen = devices.choose(device, torch.device("cpu"))
     require_same(ranks, {"whether they have a GPU": chosen.type})
     card = str(torch.cuda.get_device_properties(chosen).uuid) if chosen.type == "cuda" else None
     host, cores = socket.gethostname(), sorted(os.sched_getaffinity(0))

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.runtime import forking
-from sagehop.runtime.code_cache import cache_for
-from sagehop.runtime.intrinsics import take_ticket
+from sagehop.runtime.cpu.code_cache import cache_for
+from sagehop.runtime.cpu.intrinsics import take_ticket
 from sagehop.runtime.limits import cpu_limit
+from sagehop.runtime.process import forking
 
 PLAIN = {np.ndarray, int, bool, np.uint64, np.float32}  # `isinstance` is slow to say that these are no tensors
 

@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from sagehop.runtime import messages
+from sagehop.runtime.distributed import messages
 from sagehop.runtime.errors import RankLostError, SagehopError
 from sagehop.runtime.stopping import Stopped, Stopper
 

@@ -16,7 +16,7 @@ import xxhash
 from torch import Tensor
 
 from sagehop.runtime import InputError
-from sagehop.runtime.files import atomic, writing
+from sagehop.runtime.disk.files import atomic, writing
 
 log = logging.getLogger(__name__)
 

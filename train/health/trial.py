@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.runtime import cards
+from sagehop.runtime.process.precision import matmul_precision
 from sagehop.train.config import Config
 from sagehop.train.trainer import Trainer
 
@@ -125,7 +125,7 @@ def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:
                 observed[Quantity(f"the gradient of {name}", step, True)] = _copy(weight.grad)
                 observed[Quantity(f"the update of {name}", step, True)] = _copy(weight) - before[name]
         _draw_weights(trainer.model, random)
-        with cards.products(tf32=False), torch.autocast(device_type, torch.bfloat16, enabled=in_bf16):
+        with matmul_precision(tf32=False), torch.autocast(device_type, torch.bfloat16, enabled=in_bf16):
             observed[Quantity("the output", None)] = _copy(trainer.model.inference(trainer.graph, x=trainer.x))
     finally:
         trainer.stop()

@@ -17,13 +17,13 @@ from torch import Tensor
 from sagehop.graph.encoding import write_encoding
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
-from sagehop.runtime.files import LOCK, as_path, atomic, locked, writing
-from sagehop.runtime.manifest import Manifest
-from sagehop.train import weights
-from sagehop.train.checkpoints import CHECKPOINTS, Checkpoints
+from sagehop.runtime.disk.files import LOCK, as_path, atomic, locked, writing
+from sagehop.runtime.disk.manifest import Manifest
 from sagehop.train.config import Config
-from sagehop.train.curves import draw_curves
 from sagehop.train.recipes import RECIPES
+from sagehop.train.runs import model_file
+from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
+from sagehop.train.runs.curves import draw_curves
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Result:
     @cached_property
     def model(self) -> GraphSAGE:
         """The best epoch's model, on the CPU and in evaluation mode."""
-        return weights.load_model(self.folder)
+        return model_file.load_model(self.folder)
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class RunFolder:
         return ended and self._has_whole_model()
 
     def _has_whole_model(self) -> bool:
-        file = self.path / weights.FILE
+        file = self.path / model_file.FILE
         try:
-            weights.rebuild(file, *weights.read(file))
-        except weights.DamagedModelError:
+            model_file.rebuild(file, *model_file.read(file))
+        except model_file.DamagedModelError:
             return False
         return True
 
@@ -90,7 +90,7 @@ class RunFolder:
 
     def _can_reach(self, epochs: int) -> bool:
         """Whether the folder's run, which was set to `epochs`, can become this one and lose nothing."""
-        resumable = self.checkpoints.files() or not os.path.exists(self.path / weights.FILE)
+        resumable = self.checkpoints.files() or not os.path.exists(self.path / model_file.FILE)
         return epochs == self.config.epochs or bool(epochs < self.config.epochs and resumable)
 
     @contextmanager
@@ -139,17 +139,19 @@ class RunFolder:
             with writing(self.path):
                 events.close()
 
-    def save_weights(self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: weights.Meaning) -> None:
-        weights.save(self.path / weights.FILE, model, state, self.config, epoch, meaning)
+    def save_weights(
+        self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: model_file.OutputSpec
+    ) -> None:
+        model_file.save(self.path / model_file.FILE, model, state, self.config, epoch, meaning)
 
     def saved_epoch(self) -> int:
         """The epoch of the weights that an earlier attempt left, or 0 if it left none that are whole."""
-        file = self.path / weights.FILE
+        file = self.path / model_file.FILE
         if not file.exists():
             return 0
         try:
-            return int(weights.read(file)[0]["epoch"])
-        except weights.DamagedModelError:
+            return int(model_file.read(file)[0]["epoch"])
+        except model_file.DamagedModelError:
             log.warning(f"The model {file} is damaged, and will be written again.")
             return 0
 

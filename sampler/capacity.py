@@ -9,7 +9,7 @@ SMALL = 4_000_000  # targets and edges in all hops; padding up to here costs les
 WASTE = 4  # beyond that, the most that padding may multiply a typical batch by
 
 
-class Room(NamedTuple):
+class HopSize(NamedTuple):
     """The sizes of one hop."""
 
     targets: int
@@ -17,8 +17,8 @@ class Room(NamedTuple):
     sources: int
 
 
-def rooms_for(graph: Graph, seeds: int, fanouts: Sequence[int], repeats: int = 0) -> list[Room] | None:
-    """Room for each hop of any batch, from the seeds outward, or None if most of it would be padding.
+def capacities_for(graph: Graph, seeds: int, fanouts: Sequence[int], repeats: int = 0) -> list[HopSize] | None:
+    """HopSize for each hop of any batch, from the seeds outward, or None if most of it would be padding.
 
     `repeats` is the most seeds that may repeat an earlier one.
     """
@@ -28,15 +28,15 @@ def rooms_for(graph: Graph, seeds: int, fanouts: Sequence[int], repeats: int = 0
     return largest if tight or _size(largest) <= SMALL else None
 
 
-def _grow(graph: Graph, targets: int, fanouts: Sequence[int], repeats: int, degree: int) -> list[Room]:
-    rooms = []
+def _grow(graph: Graph, targets: int, fanouts: Sequence[int], repeats: int, degree: int) -> list[HopSize]:
+    capacities = []
     for fanout in fanouts:
         each = degree if fanout < 0 else min(fanout, degree)
         edges = min(targets * each, graph.num_edges + repeats * each)
-        rooms.append(Room(targets, edges, min(targets + edges, graph.num_nodes + repeats)))
-        targets = rooms[-1].sources
-    return rooms
+        capacities.append(HopSize(targets, edges, min(targets + edges, graph.num_nodes + repeats)))
+        targets = capacities[-1].sources
+    return capacities
 
 
-def _size(rooms: list[Room]) -> int:
-    return sum(room.targets + room.edges for room in rooms)
+def _size(capacities: list[HopSize]) -> int:
+    return sum(capacity.targets + capacity.edges for capacity in capacities)

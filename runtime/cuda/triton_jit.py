@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime import gpu_code_cache
+from sagehop.runtime.cuda import triton_cache
 
 TILE = 1024  # elements that a program of four warps holds at once: 16 bytes of bf16 for each thread
 MAX_COLUMNS = 256  # so that one warp can hold a whole row of a tile
@@ -68,4 +68,4 @@ def count_at_most(rising: tl.tensor, length: tl.tensor, values: tl.tensor) -> tl
     return low + (tl.load(rising + low) <= values).to(tl.int64)
 
 
-gpu_code_cache.set_up()
+triton_cache.set_up()

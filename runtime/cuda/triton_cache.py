@@ -11,7 +11,7 @@ import xxhash
 from triton import knobs
 from triton.runtime.cache import FileCacheManager
 
-from sagehop.runtime.files import cache_folder, is_writable
+from sagehop.runtime.disk.files import cache_folder, is_writable
 
 CHECKSUM = ".xxh3"  # added to a file's name
 

@@ -10,11 +10,12 @@ from pathlib import Path
 import torch
 
 import sagehop
-from sagehop.runtime import InputError, backends, cards
-from sagehop.runtime.code_cache import sources_digest
-from sagehop.runtime.files import atomic, cache_folder
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cpu.code_cache import sources_digest
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import atomic, cache_folder
+from sagehop.train.health.trial import Difference, Trial, differences
 from sagehop.train.machine import triton_version
-from sagehop.train.trial import Difference, Trial, differences
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ def _setup(device: torch.device, trial: Trial) -> Setup:
     card = torch.cuda.get_device_properties(device)
     return {
         "card": f"{card.name} {card.uuid}",
-        "driver": cards.driver(),
+        "driver": devices.driver(),
         "sagehop": f"{sagehop.__version__} {sources_digest()}",
         "torch": f"{torch.__version__} for CUDA {torch.version.cuda}",
         "triton": triton_version(),

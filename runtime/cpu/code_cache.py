@@ -17,8 +17,8 @@ import xxhash
 from numba.core import caching, serialize
 from numba.core.registry import cpu_target
 
+from sagehop.runtime.disk.files import atomic, cache_folder, is_writable
 from sagehop.runtime.errors import InputError
-from sagehop.runtime.files import atomic, cache_folder, is_writable
 
 CHECKSUM_BYTES = 16
 
@@ -39,8 +39,8 @@ def cache_for(function: Callable[..., object]) -> caching.Cache | caching.NullCa
 @functools.cache
 def sources_digest() -> str:
     """Of all that a kernel can call. Numba itself notices edits to the kernel's own file only."""
-    package = Path(__file__).parents[1]
-    files = sorted([*package.glob("runtime/*.py"), *package.glob("*/kernels/*.py")])
+    package = Path(__file__).parents[2]
+    files = sorted([*package.glob("runtime/**/*.py"), *package.glob("*/kernels/*.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 

@@ -14,8 +14,8 @@ from types import TracebackType
 
 import psutil
 
-from sagehop.runtime import forking
 from sagehop.runtime.limits import free_memory
+from sagehop.runtime.process import forking
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEPING = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}

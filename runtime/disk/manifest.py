@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sagehop.runtime.disk.files import atomic
 from sagehop.runtime.errors import InputError
-from sagehop.runtime.files import atomic
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
-from sagehop.runtime.files import PathLike, atomic
-from sagehop.train.checkpoints import CHECKPOINTS, Checkpoints, checksum
+from sagehop.runtime.disk.files import PathLike, atomic
 from sagehop.train.config import Config
+from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class DamagedModelError(InputError):
     """A model's file is missing, cut off, or changed since it was written."""
 
 
-class Meaning(NamedTuple):
+class OutputSpec(NamedTuple):
     """What the outputs are. A regression's are standardised: its value is `output * scale + mean`."""
 
     task: str
@@ -49,7 +49,7 @@ class Meaning(NamedTuple):
 
 
 def save(
-    path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int, meaning: Meaning
+    path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int, meaning: OutputSpec
 ) -> None:
     names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
     arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, **config.aggregator()}
@@ -100,7 +100,7 @@ def load_model(path: PathLike) -> GraphSAGE:
     return load(file)[0]
 
 
-def load(file: Path) -> tuple[GraphSAGE, Meaning]:
+def load(file: Path) -> tuple[GraphSAGE, OutputSpec]:
     """The model, and what its outputs are. One that may have been trained on unscaled sums is reported."""
     metadata, weights = read(file)
     model, meaning = rebuild(file, metadata, weights)
@@ -112,7 +112,7 @@ def load(file: Path) -> tuple[GraphSAGE, Meaning]:
     return model, meaning
 
 
-def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) -> tuple[GraphSAGE, Meaning]:
+def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) -> tuple[GraphSAGE, OutputSpec]:
     """From what `read` found in `file`. Where that has no checksum, damage may first show here."""
     try:
         arguments = json.loads(metadata["arguments"])
@@ -120,8 +120,8 @@ def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) ->
         with torch.random.fork_rng(devices=[]):
             model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
         model.load_state_dict(weights)
-        classes = Meaning("binary" if model.out_channels == 2 else "multi-class")
-        meaning = Meaning(**json.loads(metadata["outputs"])) if "outputs" in metadata else classes
+        classes = OutputSpec("binary" if model.out_channels == 2 else "multi-class")
+        meaning = OutputSpec(**json.loads(metadata["outputs"])) if "outputs" in metadata else classes
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise _damaged(file, f"its metadata does not describe its weights ({error})") from error
     return model.eval(), meaning

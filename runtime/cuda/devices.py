@@ -6,8 +6,6 @@ import os
 import re
 import shutil
 import sysconfig
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -97,24 +95,3 @@ def _uncached_free(device: torch.device) -> int:
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
     return max(0, min(free, allowed - torch.cuda.memory_reserved(device)))
-
-
-@contextmanager
-def products(*, tf32: bool) -> Iterator[None]:
-    """Have torch's products use TF32 or full fp32, and add up bf16 in fp32, whatever the program has set."""
-    flags, wanted = torch.backends.cuda.matmul, "high" if tf32 else "highest"
-    with ExitStack() as undo:
-        if flags.allow_bf16_reduced_precision_reduction:
-            flags.allow_bf16_reduced_precision_reduction = False
-            undo.callback(setattr, flags, "allow_bf16_reduced_precision_reduction", True)
-        try:
-            before = torch.get_float32_matmul_precision()
-        except RuntimeError:  # only the newer flags of each backend were set, and the call below sets them all
-            before = None
-        if before != wanted:
-            for backend in (flags, getattr(torch.backends.mkldnn, "matmul", None)):
-                if precision := getattr(backend, "fp32_precision", None):
-                    undo.callback(setattr, backend, "fp32_precision", precision)
-            undo.callback(torch.set_float32_matmul_precision, before or "highest")
-            torch.set_float32_matmul_precision(wanted)
-        yield

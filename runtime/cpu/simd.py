@@ -13,7 +13,7 @@ from numba import config, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
-from sagehop.runtime.intrinsics import F32, I32, I64, data_pointer, from_float, to_float
+from sagehop.runtime.cpu.intrinsics import F32, I32, I64, data_pointer, from_float, to_float
 
 _FLAGS = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 CPU_FEATURES = {flag[1:] for flag in _FLAGS.split(",") if flag.startswith("+")}  # those that Numba compiles for

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.runtime import forking
 from sagehop.runtime.limits import free_memory
+from sagehop.runtime.process import forking
 
 SMALLEST = 1 << 17  # glibc recycles smaller blocks by itself
 IDLE_LIMIT = 1 << 30  # bytes that are always kept for reuse; the reference job needs about half

@@ -54,7 +54,7 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def locked(folder: Path, refusal: str) -> Iterator[None]:
     """Hold the folder, which is made if need be, or raise `BusyError`. The lock dies with its process."""
-    from sagehop.runtime import locks  # it is slow to import, and `--help` comes through this module
+    from sagehop.runtime.disk import locks  # it is slow to import, and `--help` comes through this module
 
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
     The drafts that killed jobs have left in the same folder are removed first.
     """
-    from sagehop.runtime import drafts  # slow to import too
+    from sagehop.runtime.disk import drafts  # slow to import too
 
     path = path.resolve()
     with writing(path):

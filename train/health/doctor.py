@@ -8,13 +8,14 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from sagehop.runtime import cards, limits
-from sagehop.runtime.files import cache_folder, is_writable
-from sagehop.runtime.jit import thread_count
-from sagehop.train import self_test
+from sagehop.runtime import limits
+from sagehop.runtime.cpu.jit import thread_count
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import cache_folder, is_writable
+from sagehop.train.health import self_test
+from sagehop.train.health.trial import Trial
 from sagehop.train.machine import hardware, triton_version, versions
 from sagehop.train.placement import gigabytes
-from sagehop.train.trial import Trial
 
 
 class Finding(NamedTuple):
@@ -41,7 +42,7 @@ def examine() -> Iterator[Finding]:
     driver = _driver()
     yield Finding("driver", driver or "nvidia-smi finds none")
     if not torch.cuda.is_available():
-        reason = cards.why_no_gpu()
+        reason = devices.why_no_gpu()
         yield Finding("gpu", "not usable", reason) if driver else Finding("gpu", f"none. If there is one: {reason}")
         return
     yield Finding("cuda", str(torch.version.cuda))
@@ -51,7 +52,7 @@ def examine() -> Iterator[Finding]:
 
 def _examine_card(device: torch.device) -> Iterator[Finding]:
     card = torch.cuda.get_device_properties(device)
-    has_bf16 = card.major >= cards.BF16_CAPABILITY
+    has_bf16 = card.major >= devices.BF16_CAPABILITY
     facts = f"{card.name}, {gigabytes(card.total_memory)}, capability {card.major}.{card.minor}"
     yield Finding(str(device), f"{facts}, {'with' if has_bf16 else 'no'} bf16")
     trials = [Trial(), Trial(placement="host")]

@@ -1,0 +1,1 @@
+"""Compiling and launching the CPU's kernels, with Numba."""

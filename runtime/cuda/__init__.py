@@ -1,0 +1,1 @@
+"""Choosing a GPU, compiling its kernels with Triton, and replaying them."""

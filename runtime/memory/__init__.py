@@ -1,0 +1,1 @@
+"""Where large tensors get their memory."""

@@ -1,0 +1,1 @@
+"""All that sagehop changes for the whole process."""

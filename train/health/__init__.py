@@ -1,0 +1,1 @@
+"""Whether a machine computes rightly, and is fit to train."""
