@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sagehop.runtime.disk.files import atomic
+
+Json = dict[str, Any]  # a JSON object
 from sagehop.runtime.errors import InputError
 
 
