@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sagehop.runtime.disk.files import atomic
+from sagehop.runtime.errors import InputError
 
 Json = dict[str, Any]  # a JSON object
-from sagehop.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ They *meet* before every exchange outside a step, and between steps. One that ha
 an error, goes to the next meeting with its reason, from wherever it is. So all end together and for that reason.
 """
 
-import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -32,14 +31,26 @@ class Ranks:
         part: This rank's share of a batch.
     """
 
-    def __init__(self, control: Any = None, data: Any = None, stopper: Stopper | None = None, timeout: float = 0):
+    def __init__(
+        self,
+        control: dist.ProcessGroup | None = None,
+        data: dist.ProcessGroup | None = None,
+        stopper: Stopper | None = None,
+        timeout: float = 0,
+    ) -> None:
         """`control` is a Gloo group for meetings, and `data` a group for the device's tensors."""
         self.rank: int = control.rank() if control else 0
         self.size: int = control.size() if control else 1
-        self.neighbours, self.part = 1, slice(self.rank, None, self.size)
-        self._control, self._data, self._stopper, self._timeout = control, data, stopper or Stopper(), timeout
+        self.neighbours = 1
+        self.part = slice(self.rank, None, self.size)
+        self._control = control
+        self._data = data
+        self._stopper = stopper or Stopper()
+        self._timeout = timeout
         self._on_nccl = data is not None and dist.get_backend(data) == "nccl"
-        self._met, self._agreed, self._out_of_turn = time.monotonic(), False, False
+        self._last_meeting = time.monotonic()
+        self._all_are_leaving = False  # as the last meeting decided
+        self._out_of_turn = False  # the other ranks may be waiting in an exchange that this one will never make
 
     @property
     def alone(self) -> bool:
@@ -52,28 +63,28 @@ class Ranks:
 
     def meet(self) -> None:
         """Wait for every rank. If one must stop, all raise its reason."""
-        if not self.alone:
-            with self._stopper.held():
-                reason = self._first_reason(self._stopper.reason)
-                if isinstance(reason, SagehopError):
-                    raise reason
-                if reason:
-                    self._stopper.ask(reason)
-                    self._stopper.check()
-        else:
+        if self.alone:
             self._stopper.check()
+            return
+        with self._stopper.held():
+            reason = self._first_reason(self._stopper.reason)
+            if isinstance(reason, SagehopError):
+                raise reason
+            if reason:
+                self._stopper.ask(reason)
+                self._stopper.check()
 
     def gather(self, value: T) -> list[T]:
         """Each rank's `value`, which is of the types that `messages` carries."""
-        if self.alone:
+        if self._control is None:
             return [value]
         with self._meeting():
             return gather_over(self._control, value)
 
-    def from_lead(self, value: Any) -> Any:
-        """The first rank's `value`, which is of the types that `messages` carries."""
+    def from_lead(self, value: T | None) -> Any:
+        """The first rank's `value`, which is of the types that `messages` carries. The others may pass None."""
         if self.alone:
-            return value
+            return cast(T, value)
         with self._meeting():
             message = _pack(value if self.leads else None)
             length = torch.tensor([len(message)])
@@ -81,7 +92,18 @@ class Ranks:
             if not self.leads:
                 message = message.new_empty(int(length))
             dist.broadcast(message, 0, self._control)
-        return value if self.leads else _unpack(message)
+        return cast(T, value if self.leads else _unpack(message))
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite tensors on the job's device with the first rank's, which have the same shapes and types."""
+        if self.alone:
+            return
+        with self._meeting(), torch.no_grad():
+            for tensor in tensors:
+                contiguous = tensor.detach().contiguous()
+                dist.broadcast(contiguous, 0, self._data)
+                if not tensor.is_contiguous():
+                    tensor.copy_(contiguous)
 
     def add_up(self, tensor: Tensor) -> Tensor:
         """The sum over the ranks, in place."""
@@ -106,14 +128,17 @@ class Ranks:
             return
         for start in range(0, len(chunks), self.size):
             turn = chunks[start : start + self.size]
-            own = work(turn[self.rank] if self.rank < len(turn) else turn[0][:0])
+            # A rank with no chunk in the last turn works on an empty one, to learn the results' widths and types.
+            own_chunk = turn[self.rank] if self.rank < len(turn) else turn[0][:0]
+            own = work(own_chunk)
             results = [
                 own if rank == self.rank else tuple(part.new_empty(len(chunk), part.size(1)) for part in own)
                 for rank, chunk in enumerate(turn)
             ]
             with self._meeting():
-                for (rank, parts), place in itertools.product(enumerate(results), range(len(own))):
-                    dist.broadcast(parts[place], rank, self._data)
+                for rank, parts in enumerate(results):
+                    for part in parts:
+                        dist.broadcast(part, rank, self._data)
             yield from results
 
     @contextmanager
@@ -126,11 +151,12 @@ class Ranks:
     @contextmanager
     def watched(self) -> Iterator[None]:
         """Ends the process if meetings stop. NCCL's own time-out does not see into a CUDA graph."""
-        over, self._met = threading.Event(), time.monotonic()
+        over = threading.Event()
+        self._last_meeting = time.monotonic()
 
         def watch() -> None:
             while not over.wait(self._timeout / 10):
-                if time.monotonic() - self._met > self._timeout:
+                if time.monotonic() - self._last_meeting > self._timeout:
                     _abandon(f"No step has ended for {self._timeout:g} s")
 
         if self._on_nccl:
@@ -145,16 +171,22 @@ class Ranks:
         if self.alone or self._out_of_turn or not isinstance(error, Stopped | SagehopError):
             return
         with self._stopper.held(), suppress(RankLostError):
-            if not self._agreed:
+            if not self._all_are_leaving:
                 self._first_reason(error.reason if isinstance(error, Stopped) else error)
             with self._connected():
                 dist.barrier(self._control)
 
     def _first_reason(self, own: str | SagehopError | None) -> str | SagehopError | None:
+        """Hold a meeting. It gives the reason of the first rank that has one to leave, or None if none has."""
+        assert self._control is not None
         with self._connected():
-            dist.all_reduce(leaving := torch.tensor([int(own is not None)]), group=self._control)
-            self._met, self._agreed = time.monotonic(), bool(leaving)
-            return next(filter(None, gather_over(self._control, own))) if self._agreed else None
+            leaving = torch.tensor([int(own is not None)])
+            dist.all_reduce(leaving, group=self._control)
+            self._last_meeting = time.monotonic()
+            self._all_are_leaving = bool(leaving)
+            if not self._all_are_leaving:
+                return None
+            return next(reason for reason in gather_over(self._control, own) if reason)
 
     @contextmanager
     def _meeting(self) -> Iterator[None]:
@@ -165,6 +197,7 @@ class Ranks:
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
+        """Around an exchange, whose failure means that a rank is lost."""
         try:
             yield
         except torch.OutOfMemoryError:
@@ -185,25 +218,29 @@ def gather_over(group: dist.ProcessGroup, value: T) -> list[T]:
     padded = own.new_zeros(group.size(), int(lengths.max()))
     sent = torch.nn.functional.pad(own, (0, padded.size(1) - len(own)))
     dist.all_gather(list(padded), sent, group)
-    return [_unpack(row[:length]) for row, length in zip(padded, lengths.tolist(), strict=True)]
+    return [cast(T, _unpack(row[:length])) for row, length in zip(padded, lengths.tolist(), strict=True)]
 
 
 def _pack(value: object) -> Tensor:
     return torch.frombuffer(bytearray(messages.encode(value)), dtype=torch.uint8)
 
 
-def _unpack(message: Tensor) -> Any:
+def _unpack(message: Tensor) -> object:
     return messages.decode(message.numpy().tobytes())
+
+
+class _TotalContext(Protocol):
+    ranks: Ranks
 
 
 class _Total(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, ranks: Ranks) -> Tensor:
+    def forward(ctx: _TotalContext, tensor: Tensor, ranks: Ranks) -> Tensor:
         ctx.ranks = ranks
         return ranks.add_up_in_step(tensor.clone())
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: _TotalContext, grad: Tensor) -> tuple[Tensor, None]:
         return ctx.ranks.add_up_in_step(grad.clone(memory_format=torch.contiguous_format)), None
 
 

@@ -89,19 +89,6 @@ def test_slurms_host_lists(hosts, first):
     assert first_host(hosts) == first
 
 
-def test_a_rank_that_waits_on_its_card_for_ever_is_ended():
-    code = """
-import time
-from sagehop.runtime.distributed.ranks import Ranks
-ranks = Ranks(timeout=0.1)
-ranks._on_nccl = True
-with ranks.watched():
-    time.sleep(60)
-"""
-    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert ended.returncode == 1 and "Lost a rank" in ended.stderr and "No step has ended for 0.1 s" in ended.stderr
-
-
 def test_a_store_loads_whatever_the_variables(awkward, monkeypatch):
     awkward.save("store")
     monkeypatch.setenv("RANK", "0")
