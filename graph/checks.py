@@ -5,7 +5,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from sagehop.runtime import InputError
@@ -33,7 +32,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
         values = values.long()
     dense = values if values.layout == torch.strided else values.to_dense()
     if dense.is_inference() and not torch.is_inference_mode_enabled():
-        dense = dense.clone()  # gains an edit counter, and so can have a `Receipt`
+        dense = dense.clone()  # gains the version counter that an `EditTracker` reads
     return dense.detach().as_subclass(Tensor)
 
 
@@ -159,44 +158,6 @@ def check_finite(x: Tensor) -> None:
                 f"x[{node}, {column}] is {float(x[node, column])} in {x.dtype}. Features must be finite: "
                 "fill in or remove NaN and infinite values."
             )
-
-
-class Receipt:
-    """Remembers that some tensors passed a check, until torch edits one in place.
-
-    It misses an edit through NumPy or `.data`. So a kernel that reads a table which is too large to check at each
-    use, a graph's edges or sparse features, checks the part that it reads.
-    """
-
-    def __init__(self) -> None:
-        self._versions: list[int] | None = None
-
-    def sign(self, *tensors: Tensor) -> None:
-        counted = not any(tensor.is_inference() for tensor in tensors)  # those have no edit counter
-        self._versions = [tensor._version for tensor in tensors] if counted else None
-
-    def covers(self, *tensors: Tensor) -> bool:
-        return self._versions is not None and self._versions == [tensor._version for tensor in tensors]
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()  # a copied tensor's counter starts again, so a copy is unsigned
-
-
-class ContentReceipt(Receipt):
-    """For CPU tensors that a user holds. It reads them at each use, and so also sees an edit through NumPy."""
-
-    def __init__(self) -> None:
-        self._hashes: list[int] | None = None
-
-    def sign(self, *tensors: Tensor) -> None:
-        self._hashes = list(map(_hash, tensors))
-
-    def covers(self, *tensors: Tensor) -> bool:
-        return self._hashes is not None and self._hashes == list(map(_hash, tensors))
-
-
-def _hash(tensor: Tensor) -> int:
-    return xxhash.xxh3_64_intdigest(tensor.contiguous().numpy().data)
 
 
 def _refuse(values: Tensor, bad: Tensor, name: str, reason: str) -> None:

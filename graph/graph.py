@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import checks, csr, store
+from sagehop.graph.edits import EditTracker
 from sagehop.graph.sparse import SparseRows, as_features
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
@@ -49,7 +50,7 @@ class Graph:
     ids: Any = None
     encoding: dict[str, Any] | None = None
     audit: dict[str, Any] | None = None
-    _receipt: checks.Receipt = field(default_factory=checks.Receipt, init=False)
+    _edits: EditTracker = field(default_factory=EditTracker, init=False)
     _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
 
     @classmethod
@@ -211,7 +212,7 @@ class Graph:
 
         It is free until torch edits a tensor. `afresh` reads everything, and so also sees an edit through NumPy.
         """
-        if not afresh and self._receipt.covers(*self._tensors().values()):
+        if not afresh and self._edits.is_unchanged(*self._tensors().values()):
             return
         for name, tensor in self._tensors().items():
             forms = (store.ARRAYS | store.SPARSE)[name]
@@ -229,7 +230,7 @@ class Graph:
         checks.check_labels(self.y)
         self._check_splits()
         self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0
-        self._receipt.sign(*self._tensors().values())
+        self._edits.mark_checked(*self._tensors().values())
 
     def _check_splits(self) -> None:
         splits = {name: getattr(self, name) for name in SPLIT_MASKS}

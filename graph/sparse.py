@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import checks
+from sagehop.graph.edits import EditTracker
 from sagehop.runtime import InputError
 from sagehop.runtime.limits import free_memory
 
@@ -35,7 +36,7 @@ class SparseRows:
     indices: Tensor
     values: Tensor
     width: int
-    _receipt: checks.Receipt = dataclasses.field(default_factory=checks.Receipt, init=False)
+    _edits: EditTracker = dataclasses.field(default_factory=EditTracker, init=False)
 
     @classmethod
     @torch.inference_mode(False)
@@ -57,7 +58,7 @@ class SparseRows:
     def check(self, *, afresh: bool = False) -> None:
         """Raise `InputError` unless all that the class promises holds. `afresh` is as in `Graph.check`."""
         parts = self.indptr, self.indices, self.values
-        if not afresh and self._receipt.covers(*parts):
+        if not afresh and self._edits.is_unchanged(*parts):
             return
         forms = [(part.dtype, part.dim(), part.is_contiguous(), part.device) for part in parts]
         if forms != [(dtype, 1, True, self.device) for dtype in (torch.int64, torch.int32, torch.float32)]:
@@ -69,7 +70,7 @@ class SparseRows:
             node = int(torch.searchsorted(self.indptr, bad[0], right=True)) - 1
             column, value = int(self.indices[bad[0]]), float(self.values[bad[0]])
             raise InputError(f"x[{node}, {column}] is {value}. Features must be finite.")
-        self._receipt.sign(*parts)
+        self._edits.mark_checked(*parts)
 
     def check_indices(self) -> None:
         """Before work on every row, beside which it is cheap to look for an edit through NumPy."""
@@ -150,7 +151,7 @@ class SparseRows:
         return self.take(rows.reshape(-1)).to_dense().reshape(*([-1] if rows.dim() else []), self.width)
 
     def _trusted(self, *parts: Tensor) -> "SparseRows":
-        (x := SparseRows(parts[0], parts[1], parts[2], self.width))._receipt.sign(*parts)
+        (x := SparseRows(parts[0], parts[1], parts[2], self.width))._edits.mark_checked(*parts)
         return x
 
     def __repr__(self) -> str:

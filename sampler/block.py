@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import checks, csr
+from sagehop.graph.edits import EditTracker, HashingEditTracker
 from sagehop.runtime.arguments import whole
 from sagehop.sampler.kernels import kernels_for
 
@@ -84,15 +85,15 @@ class Block:
         self._indptr, self._indices, self._num_src = indptr, indices, num_src
         self.fanout, self.capacity, self._origin = fanout, capacity, origin
         self._handed_out = False
-        self._receipt = checks.Receipt()
-        self._receipt.sign(indptr, indices)
+        self._edits = EditTracker()
+        self._edits.mark_checked(indptr, indices)
         self._transposed: Block | None = None
         self._scale: Tensor | None = None
 
     def hand_out(self) -> "Block":
         """Mark a block whose arrays a user may hold. On the CPU, `check` then sees an edit through NumPy too."""
         if self.indices.is_cpu and not self._handed_out:
-            self._receipt = checks.ContentReceipt()
+            self._edits = HashingEditTracker()
         self._handed_out = True
         return self
 
@@ -153,18 +154,18 @@ class Block:
                 *rows, self.num_dst, capacity=None if self.capacity is None else self.num_dst
             )
             if self._handed_out:
-                self._transposed.hand_out()._receipt.sign(*rows)
+                self._transposed.hand_out()._edits.mark_checked(*rows)
         return self._transposed
 
     def check(self) -> None:
         """Check the indices again if they were edited in place."""
         if self._may_be_edited():
             checks.check_csr(self.indptr, self.indices, self.num_src)
-            self._receipt.sign(self.indptr, self.indices)
+            self._edits.mark_checked(self.indptr, self.indices)
             self.fanout, self._transposed, self._scale = -1, None, None
 
     def _may_be_edited(self) -> bool:
-        return self.capacity is None and not self._receipt.covers(self.indptr, self.indices)
+        return self.capacity is None and not self._edits.is_unchanged(self.indptr, self.indices)
 
     def __repr__(self) -> str:
         return f"Block(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges})"
