@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sagehop.graph import checks, csr, store
+from sagehop.graph import checks, csr, feature_forms, label_forms, store
 from sagehop.graph.edits import EditTracker
-from sagehop.graph.sparse import SparseRows, as_features
+from sagehop.graph.sparse import SparseRows
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
+from sagehop.runtime.disk.manifest import Json
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from torch_geometric.data import Data
 
-SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # ours: PyG's
+Array = Tensor | ArrayLike
+SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG's name for each split
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +46,14 @@ class Graph:
 
     indptr: Tensor
     indices: Tensor
-    x: Any
+    x: Any  # Tensor | SparseRows
     y: Tensor
     train: Tensor
     valid: Tensor
     test: Tensor
-    ids: Any = None
-    encoding: dict[str, Any] | None = None
-    audit: dict[str, Any] | None = None
+    ids: "pa.ChunkedArray | None" = None
+    encoding: Json | None = None
+    audit: Json | None = None
     _edits: EditTracker = field(default_factory=EditTracker, init=False)
     _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
 
@@ -57,14 +61,14 @@ class Graph:
     @torch.inference_mode(False)
     def from_csr(
         cls,
-        indptr: Any,
-        indices: Any,
+        indptr: Array,
+        indices: Array,
         *,
-        x: Any = None,
-        y: Any = None,
-        train: Any = None,
-        valid: Any = None,
-        test: Any = None,
+        x: Array | SparseRows | None = None,
+        y: Array | None = None,
+        train: Array | None = None,
+        valid: Array | None = None,
+        test: Array | None = None,
         regression: bool = False,
     ) -> "Graph":
         """From tensors, arrays or lists; row v lists the sources of the edges into v.
@@ -73,21 +77,35 @@ class Graph:
         `y` holds classes, or several labels if it has several columns, unless `regression`.
         """
         indptr, indices = checks.as_csr(indptr, indices)
-        count, device = len(indptr) - 1, indptr.device
-        splits: dict[str, Any] = {}
-        for name, nodes in zip(SPLIT_MASKS, (train, valid, test), strict=True):
-            splits[name] = checks.as_nodes([] if nodes is None else nodes, count, name).to(device)
-            if nodes is not None and len(splits[name]) == 0:
-                raise InputError(f"The {name} split is empty.")
-        x = torch.empty(count, 0, device=device) if x is None else as_features(x, device)
-        y = torch.full((count,), checks.UNLABELLED, device=device) if y is None else checks.as_labels(y, regression)
-        graph = cls(indptr, indices, x, y.to(device), **splits)
+        num_nodes = len(indptr) - 1
+        device = indptr.device
+        if x is None:
+            x = torch.empty(num_nodes, 0, device=device)
+        if y is None:
+            y = torch.full((num_nodes,), checks.UNLABELLED, device=device)
+        else:
+            y = label_forms.as_labels(y, regression)
+        graph = cls(
+            indptr=indptr,
+            indices=indices,
+            x=feature_forms.as_features(x, device),
+            y=y.to(device),
+            train=_as_split(train, num_nodes, "train").to(device),
+            valid=_as_split(valid, num_nodes, "valid").to(device),
+            test=_as_split(test, num_nodes, "test").to(device),
+        )
         graph.check()
         return graph
 
     @classmethod
     def from_pyg(
-        cls, data: "Data", *, train: Any = None, valid: Any = None, test: Any = None, regression: bool = False
+        cls,
+        data: "Data",
+        *,
+        train: Array | None = None,
+        valid: Array | None = None,
+        test: Array | None = None,
+        regression: bool = False,
     ) -> "Graph":
         """From a PyG `Data`. A split that is not passed comes from `train_mask`, `val_mask` or `test_mask`."""
         if getattr(data, "edge_index", None) is None:
@@ -96,8 +114,8 @@ class Graph:
         for name, mask in SPLIT_MASKS.items():
             if given[name] is None and mask in data:
                 given[name] = checks.as_tensor(data[mask], mask).bool()
-        indptr, indices, _ = csr.from_edges(data.edge_index, data.num_nodes, data.num_nodes)
-        return cls.from_csr(indptr, indices, x=data.x, y=data.y, regression=regression, **given)
+        rows = csr.from_edges(data.edge_index, data.num_nodes, data.num_nodes)
+        return cls.from_csr(rows.indptr, rows.indices, x=data.x, y=data.y, regression=regression, **given)
 
     def to_pyg(self) -> "Data":
         """As a PyG `Data`, with dense features and its edges sorted by target."""
@@ -107,9 +125,9 @@ class Graph:
         self.check(afresh=True)
         edge_index = torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
         masks = {
-            mask: index_to_mask(nodes, self.num_nodes)
-            for name, mask in SPLIT_MASKS.items()
-            if len(nodes := getattr(self, name))
+            SPLIT_MASKS[name]: index_to_mask(nodes, self.num_nodes)
+            for name, nodes in self._splits().items()
+            if len(nodes)
         }
         return Data(x=self.x.to_dense(), edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
 
@@ -120,28 +138,38 @@ class Graph:
 
         `verify` checks a mapped one's hash too. Edits to the tensors never reach the files.
         """
-        arrays, imported = store.read(Path(path), mmap=mmap, verify=verify or not mmap)
-        fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        if "x" not in fields:
-            *parts, width = map(fields.pop, store.SPARSE)
-            fields["x"] = SparseRows(parts[0], parts[1], parts[2], int(width))
-        return cls(**fields, **imported)
+        contents = store.read(Path(path), mmap=mmap, verify=verify or not mmap)
+        tensors = {name: torch.from_numpy(array) for name, array in contents.arrays.items()}
+        return cls(
+            indptr=tensors["indptr"],
+            indices=tensors["indices"],
+            x=feature_forms.from_stored(tensors),
+            y=tensors["y"],
+            train=tensors["train"],
+            valid=tensors["valid"],
+            test=tensors["test"],
+            ids=contents.ids,
+            encoding=contents.encoding,
+            audit=contents.audit,
+        )
 
     def save(self, path: PathLike) -> None:
         """Write a store atomically. `path` must not exist, or be an empty folder."""
         self.check(afresh=True)
         with store.building(Path(path)) as draft:
             draft.save(**self._arrays())
-            draft.encoding, draft.audit = self.encoding, self.audit
+            draft.encoding = self.encoding
+            draft.audit = self.audit
             if self.ids is not None:
                 store.write_ids(draft.folder, self.ids.chunks, self.ids.type)
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
-        moved: dict[str, Any] = {name: getattr(self, name).to(device) for name in store.ARRAYS}
-        same = all(moved[name] is getattr(self, name) for name in moved)
-        return self if same else dataclasses.replace(self, **moved)
+        names = ("indptr", "indices", "x", "y", *store.SPLITS)
+        moved = {name: getattr(self, name).to(device) for name in names}
+        was_there = all(moved[name] is getattr(self, name) for name in names)
+        return self if was_there else dataclasses.replace(self, **moved)
 
     @property
     def device(self) -> torch.device:
@@ -166,22 +194,18 @@ class Graph:
     @property
     def num_classes(self) -> int:
         """Classes, or labels if a node can have several; 0 for a regression."""
-        if self.y.dim() == 2 or self.y.is_floating_point():
-            return self.y.size(1) if self.y.dim() == 2 else 0
-        named = len((self.encoding or {}).get("label", {}).get("classes", ()))
-        return max(named, int(self.y.max()) + 1 if len(self.y) else 0)
+        label = self.encoding.get("label", {}) if self.encoding else {}
+        return label_forms.form_of(self.y).num_classes(self.y, num_named=len(label.get("classes", ())))
 
     @property
     def num_outputs(self) -> int:
         """Of a model for `y`."""
-        return 1 if self.y.is_floating_point() else self.num_classes
+        return label_forms.form_of(self.y).num_outputs(self.num_classes)
 
     @property
     def task(self) -> str:
         """binary (where class 1 is the positive one), multi-class, multi-label or regression."""
-        if self.y.dim() == 2 or self.y.is_floating_point():
-            return "multi-label" if self.y.dim() == 2 else "regression"
-        return "binary" if self.num_classes == 2 else "multi-class"
+        return label_forms.form_of(self.y).task(self.num_classes)
 
     @property
     def max_degree(self) -> int:
@@ -197,7 +221,7 @@ class Graph:
             "num_edges": self.num_edges,
             "num_features": self.num_features,
             "num_classes": self.num_classes,
-            **{f"num_{name}": len(getattr(self, name)) for name in SPLIT_MASKS},
+            **{f"num_{name}": len(nodes) for name, nodes in self._splits().items()},
             "mean_degree": round(self.num_edges / max(1, self.num_nodes), 2),
             "max_degree": int(degree.max()) if len(degree) else 0,
             "num_without_neighbours": int((degree == 0).sum()),
@@ -212,52 +236,77 @@ class Graph:
 
         It is free until torch edits a tensor. `afresh` reads everything, and so also sees an edit through NumPy.
         """
-        if not afresh and self._edits.is_unchanged(*self._tensors().values()):
+        tensors = self._tensors()
+        if not afresh and self._edits.is_unchanged(*tensors.values()):
             return
-        for name, tensor in self._tensors().items():
-            forms = (store.ARRAYS | store.SPARSE)[name]
-            if (str(tensor.dtype).removeprefix("torch."), tensor.dim()) not in forms or tensor.device != self.device:
-                wanted = " or ".join(f"{dtype} with {dims} dimension(s)" for dtype, dims in forms)
-                raise InputError(
-                    f"{name} must be {wanted} on {self.device}, but is "
-                    f"{tensor.dtype} of the shape {tuple(tensor.shape)} on {tensor.device}."
-                )
+        for name, tensor in tensors.items():
+            self._check_type(name, tensor)
         checks.check_csr(self.indptr, self.indices, self.num_nodes)
-        for name, tensor in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
-            if tensor is not None and len(tensor) != self.num_nodes:
-                raise InputError(f"{name} has {len(tensor):,} rows, but there are {self.num_nodes:,} nodes.")
-        self.x.check(afresh=afresh) if isinstance(self.x, SparseRows) else checks.check_finite(self.x)
-        checks.check_labels(self.y)
-        self._check_splits()
+        self._check_row_counts()
+        feature_forms.form_of(self.x).check(afresh=afresh)
+        label_forms.form_of(self.y).check(self.y)
+        for name, nodes in self._splits().items():
+            self._check_split(name, nodes)
+        self._check_no_node_twice()
         self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0
-        self._edits.mark_checked(*self._tensors().values())
+        self._edits.mark_checked(*tensors.values())
 
-    def _check_splits(self) -> None:
-        splits = {name: getattr(self, name) for name in SPLIT_MASKS}
-        for name, nodes in splits.items():
-            checks.check_ids(nodes, self.num_nodes, name)
-            if len(unlabelled := nodes[checks.is_unlabelled(self.y[nodes])]):
-                raise InputError(
-                    f"The {name} split has {len(unlabelled):,} unlabelled node(s), the first being "
-                    f"{int(unlabelled[0])}."
-                )
-        if len(repeated := (torch.bincount(torch.cat(list(splits.values()))) > 1).nonzero()):
-            node = int(repeated[0])
-            homes = [name for name, nodes in splits.items() if (nodes == node).any()]
-            if len(homes) == 1:
-                raise InputError(f"The {homes[0]} split repeats node {node}. A mask must be boolean.")
-            raise InputError(f"The {' and '.join(homes)} splits overlap: each holds node {node}.")
+    def _check_type(self, name: str, tensor: Tensor) -> None:
+        allowed = store.ARRAYS[name]
+        found = str(tensor.dtype).removeprefix("torch."), tensor.dim()
+        if found not in allowed or tensor.device != self.device:
+            wanted = " or ".join(f"{dtype} with {dims} dimension(s)" for dtype, dims in allowed)
+            raise InputError(
+                f"{name} must be {wanted} on {self.device}, but is "
+                f"{tensor.dtype} of the shape {tuple(tensor.shape)} on {tensor.device}."
+            )
+
+    def _check_row_counts(self) -> None:
+        for name, rows in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
+            if rows is not None and len(rows) != self.num_nodes:
+                raise InputError(f"{name} has {len(rows):,} rows, but there are {self.num_nodes:,} nodes.")
+
+    def _check_split(self, name: str, nodes: Tensor) -> None:
+        checks.check_ids(nodes, self.num_nodes, name)
+        unlabelled = nodes[label_forms.form_of(self.y).is_unlabelled(self.y[nodes])]
+        if len(unlabelled):
+            raise InputError(
+                f"The {name} split has {len(unlabelled):,} unlabelled node(s), the first being {int(unlabelled[0])}."
+            )
+
+    def _check_no_node_twice(self) -> None:
+        splits = self._splits()
+        times_listed = torch.bincount(torch.cat(list(splits.values())))
+        repeated = (times_listed > 1).nonzero()
+        if len(repeated) == 0:
+            return
+        node = int(repeated[0])
+        holders = [name for name, nodes in splits.items() if (nodes == node).any()]
+        if len(holders) == 1:
+            raise InputError(f"The {holders[0]} split repeats node {node}. A mask must be boolean.")
+        raise InputError(f"The {' and '.join(holders)} splits overlap: each holds node {node}.")
+
+    def _splits(self) -> dict[str, Tensor]:
+        return {"train": self.train, "valid": self.valid, "test": self.test}
 
     def _tensors(self) -> dict[str, Tensor]:
-        tensors = {name: getattr(self, name) for name in store.ARRAYS}
-        if isinstance(x := self.x, SparseRows):
-            del tensors["x"]
-            tensors |= {"x_indptr": x.indptr, "x_indices": x.indices, "x_values": x.values}
-        return tensors
+        """All that the graph holds, by their names in a store."""
+        features = feature_forms.form_of(self.x).tensors()
+        return {"indptr": self.indptr, "indices": self.indices, **features, "y": self.y, **self._splits()}
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: tensor.contiguous().numpy(force=True) for name, tensor in self._tensors().items()}
-        return arrays if "x" in arrays else {**arrays, "x_width": np.array([self.x.width], np.int64)}
+        """As a store has them."""
+        tensors = self._tensors() | feature_forms.form_of(self.x).stored()
+        return {name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features})"
+
+
+def _as_split(given: Array | None, num_nodes: int, name: str) -> Tensor:
+    if given is None:
+        return torch.empty(0, dtype=torch.int64)
+    nodes = checks.as_nodes(given, num_nodes, name)
+    if len(nodes) == 0:
+        raise InputError(f"The {name} split is empty.")
+    return nodes

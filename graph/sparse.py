@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from numpy import ndarray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import checks
@@ -13,12 +15,23 @@ from sagehop.runtime import InputError
 from sagehop.runtime.limits import free_memory
 
 LARGE = 1 << 26  # cells; a smaller table is cheap dense, where the products skip its zeros too
-DENSITY = 0.05
+DENSITY = 0.05  # the share of nonzero cells below which a large table is kept sparse
 
 
 def is_cheaper(rows: int, width: int, nonzeros: int) -> bool:
     """Whether such a table is better kept sparse."""
     return rows * width > LARGE and nonzeros < DENSITY * rows * width
+
+
+def is_best_kept_sparse(matrix: Any) -> bool:
+    """Whether a user's array is a sparse matrix, SciPy's or torch's, for which `is_cheaper` holds."""
+    if hasattr(matrix, "tocsr"):
+        nonzeros = matrix.nnz
+    elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
+        nonzeros = matrix._nnz()  # noqa: SLF001, RUF100 (torch has no public name for it)
+    else:
+        return False
+    return len(matrix.shape) == 2 and is_cheaper(matrix.shape[0], matrix.shape[1], int(nonzeros))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,38 +55,36 @@ class SparseRows:
     @torch.inference_mode(False)
     def from_matrix(cls, matrix: Any) -> "SparseRows":
         """From a SciPy matrix, or a tensor of any layout. Cells that are given twice are added up."""
-        if hasattr(matrix, "tocsr"):
-            if not (matrix := matrix.tocsr()).has_canonical_format:
-                (matrix := matrix.copy()).sum_duplicates()
-            parts = matrix.indptr, matrix.indices, matrix.data
-        else:
-            cells = torch.as_tensor(matrix).detach().to_sparse().coalesce()
-            rows, columns = cells.indices()
-            parts = torch.searchsorted(rows, torch.arange(len(cells) + 1, device=rows.device)), columns, cells.values()
+        parts = _csr_of_scipy(matrix) if hasattr(matrix, "tocsr") else _csr_of_tensor(torch.as_tensor(matrix))
         indptr, indices, values = (checks.as_tensor(part, "x") for part in parts)
-        checks.check_ids(indices, matrix.shape[1], "x's columns")
-        (x := cls(indptr.long(), indices.int(), values.float(), matrix.shape[1])).check()
-        return x
+        width = matrix.shape[1]
+        checks.check_ids(indices, width, "x's columns")
+        table = cls(indptr.long(), indices.int(), values.float(), width)
+        table.check()
+        return table
 
     def check(self, *, afresh: bool = False) -> None:
         """Raise `InputError` unless all that the class promises holds. `afresh` is as in `Graph.check`."""
         parts = self.indptr, self.indices, self.values
         if not afresh and self._edits.is_unchanged(*parts):
             return
-        forms = [(part.dtype, part.dim(), part.is_contiguous(), part.device) for part in parts]
-        if forms != [(dtype, 1, True, self.device) for dtype in (torch.int64, torch.int32, torch.float32)]:
-            raise InputError("Sparse features need int64 indptr, int32 indices and float32 values, on one device.")
+        for part, dtype in zip(parts, (torch.int64, torch.int32, torch.float32), strict=True):
+            if part.dtype != dtype or part.dim() != 1 or not part.is_contiguous() or part.device != self.device:
+                raise InputError("Sparse features need int64 indptr, int32 indices and float32 values, on one device.")
         if len(self.values) != len(self.indices):
             raise InputError(f"Sparse features have {len(self.indices)} indices, but {len(self.values)} values.")
         checks.check_csr(self.indptr, self.indices, self.width)
-        if len(bad := (~self.values.isfinite()).nonzero()):
-            node = int(torch.searchsorted(self.indptr, bad[0], right=True)) - 1
-            column, value = int(self.indices[bad[0]]), float(self.values[bad[0]])
+        not_finite = (~self.values.isfinite()).nonzero()
+        if len(not_finite):
+            cell = not_finite[0]
+            node = int(torch.searchsorted(self.indptr, cell, right=True)) - 1
+            column = int(self.indices[cell])
+            value = float(self.values[cell])
             raise InputError(f"x[{node}, {column}] is {value}. Features must be finite.")
         self._edits.mark_checked(*parts)
 
     def check_indices(self) -> None:
-        """Before work on every row, beside which it is cheap to look for an edit through NumPy."""
+        """As `check`, but it also sees an edit through NumPy. It reads every index, as work on all rows does."""
         self.check()
         if self.device.type == "cpu":
             checks.check_csr(self.indptr, self.indices, self.width)
@@ -101,7 +112,8 @@ class SparseRows:
         return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
 
     def to(self, device: torch.device | str) -> "SparseRows":
-        if (values := self.values.to(device)) is self.values:
+        values = self.values.to(device)
+        if values is self.values:
             return self
         return SparseRows(self.indptr.to(device), self.indices.to(device), values, self.width)
 
@@ -121,8 +133,12 @@ class SparseRows:
     def split(self, count: int) -> list["SparseRows"]:
         """Views of `count` rows each."""
         self.check_indices()
-        runs = [self.indptr[start : start + count + 1] for start in range(0, max(1, len(self)), count)]
-        return [self._trusted(r - r[0], self.indices[r[0] : r[-1]], self.values[r[0] : r[-1]]) for r in runs]
+        pieces = []
+        for start in range(0, max(1, len(self)), count):
+            offsets = self.indptr[start : start + count + 1]
+            cells = slice(offsets[0], offsets[-1])
+            pieces.append(self._trusted(offsets - offsets[0], self.indices[cells], self.values[cells]))
+        return pieces
 
     def with_values(self, values: Tensor) -> "SparseRows":
         self.check()
@@ -136,37 +152,46 @@ class SparseRows:
 
     def to_dense(self) -> Tensor:
         self.check_indices()
-        if self.device.type == "cpu" and (size := 4 * self.shape.numel()) > LARGE and size > free_memory():
+        size = self.dtype.itemsize * self.shape.numel()
+        if self.device.type == "cpu" and size > LARGE and size > free_memory():
             raise InputError(
                 f"{len(self):,} rows of these sparse features take {size / 1e9:,.1f} GB dense, which is not free. "
                 "GraphSAGE keeps them sparse with the aggregators mean and sum."
             )
-        cells = torch.repeat_interleave(self.indptr.diff()), self.indices.long()
-        return self.values.new_zeros(self.shape).index_put_(cells, self.values, accumulate=True)
+        rows = torch.repeat_interleave(self.indptr.diff())
+        columns = self.indices.long()
+        return self.values.new_zeros(self.shape).index_put_((rows, columns), self.values, accumulate=True)
 
-    def __getitem__(self, rows: Any) -> Tensor:
+    def __getitem__(self, rows: Tensor | ArrayLike | slice) -> Tensor:
         if isinstance(rows, slice):
-            rows = torch.arange(*rows.indices(len(self)))
-        rows = torch.as_tensor(rows, dtype=torch.int64 if isinstance(rows, list) and not rows else None).to(self.device)
-        return self.take(rows.reshape(-1)).to_dense().reshape(*([-1] if rows.dim() else []), self.width)
+            ids = torch.arange(*rows.indices(len(self)))
+        elif isinstance(rows, list) and not rows:
+            ids = torch.empty(0, dtype=torch.int64)  # `as_tensor` would make it float
+        else:
+            ids = torch.as_tensor(rows)
+        dense = self.take(ids.to(self.device).reshape(-1)).to_dense()
+        return dense if ids.dim() else dense[0]
 
-    def _trusted(self, *parts: Tensor) -> "SparseRows":
-        (x := SparseRows(parts[0], parts[1], parts[2], self.width))._edits.mark_checked(*parts)
-        return x
+    def _trusted(self, indptr: Tensor, indices: Tensor, values: Tensor) -> "SparseRows":
+        """A table of this width, from arrays that are right by construction."""
+        table = SparseRows(indptr, indices, values, self.width)
+        table._edits.mark_checked(indptr, indices, values)
+        return table
 
     def __repr__(self) -> str:
         return f"SparseRows(shape={tuple(self.shape)}, nonzeros={len(self.values)})"
 
 
-def as_features(x: Any, device: torch.device) -> Tensor | SparseRows:
-    """A sparse matrix stays sparse if that is cheaper. Dense input stays dense."""
-    given_sparse = hasattr(x, "tocsr") or (isinstance(x, Tensor) and x.layout != torch.strided)
-    if given_sparse and len(x.shape) == 2 and is_cheaper(x.shape[0], x.shape[1], _count(x)):
-        x = SparseRows.from_matrix(x)
-    if isinstance(x, SparseRows):
-        return x.to(device)
-    return checks.as_tensor(x, "x").to(device, torch.float32).contiguous()
+def _csr_of_scipy(matrix: Any) -> tuple[ndarray, ndarray, ndarray]:
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()  # it may be the user's own matrix
+        rows.sum_duplicates()
+    return rows.indptr, rows.indices, rows.data
 
 
-def _count(matrix: Any) -> int:
-    return int(matrix._nnz() if isinstance(matrix, Tensor) else matrix.nnz)
+def _csr_of_tensor(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    cells = matrix.detach().to_sparse().coalesce()
+    rows, columns = cells.indices()
+    indptr = torch.searchsorted(rows, torch.arange(len(cells) + 1, device=rows.device))
+    return indptr, columns, cells.values()

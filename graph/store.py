@@ -7,43 +7,51 @@ labels; both are read as they are.
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xxhash
 
+from sagehop.graph import feature_forms, label_forms
 from sagehop.graph.encoding import HINTS, read_encoding, write_encoding
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic, require_vacant
-from sagehop.runtime.disk.manifest import Manifest
+from sagehop.runtime.disk.manifest import Json, Manifest
+
+if TYPE_CHECKING:
+    import pyarrow as pa  # training from a store need not load it
 
 MANIFEST = Manifest("store", "graph.json", version=3)
-ARRAYS = {  # name: its possible (dtype, dimensions)
+SPLITS = ("train", "valid", "test")
+# The possible (dtype, dimensions) of every array that a store may have. They are hashed in this order.
+ARRAYS = {
     "indptr": [("int64", 1)],
     "indices": [("int32", 1)],
     "x": [("float32", 2)],
-    "y": [("int64", 1), ("int8", 2), ("float64", 1)],
+    "y": [(form.dtype, form.dims) for form in label_forms.FORMS],
     "train": [("int64", 1)],
     "valid": [("int64", 1)],
     "test": [("int64", 1)],
-}
-SPARSE = {
     "x_indptr": [("int64", 1)],
     "x_indices": [("int32", 1)],
     "x_values": [("float32", 1)],
     "x_width": [("int64", 1)],
 }
 IDS = "ids.arrow"
-PIECE = 1 << 22
+PIECE = 1 << 22  # bytes hashed at once
 
 
-def forms(sparse: bool) -> dict[str, list[tuple[str, int]]]:
-    """The arrays of a store with sparse features, or with dense ones."""
-    return {name: form for name, form in ARRAYS.items() if name != "x"} | SPARSE if sparse else ARRAYS
+class Contents(NamedTuple):
+    """A store's arrays by name. The rest is as in `Graph`."""
+
+    arrays: dict[str, np.ndarray]
+    ids: "pa.ChunkedArray | None"
+    encoding: Json | None
+    audit: Json | None
 
 
 @dataclass
@@ -52,8 +60,8 @@ class Draft:
 
     folder: Path
     scratch: Path
-    encoding: dict[str, Any] | None = None
-    audit: dict[str, Any] | None = None
+    encoding: Json | None = None
+    audit: Json | None = None
 
     def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():
@@ -69,7 +77,7 @@ def building(path: Path) -> Iterator[Draft]:
         draft.scratch.mkdir(parents=True)
         yield draft
         shutil.rmtree(draft.scratch)
-        names = forms(sparse=not (folder / "x.npy").exists())
+        names = _array_names({file.stem for file in folder.iterdir()})
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
         write_encoding(folder, draft.encoding)
         MANIFEST.write(
@@ -82,7 +90,7 @@ def building(path: Path) -> Iterator[Draft]:
         )
 
 
-def write_ids(folder: Path, chunks: Iterable[Any], kind: Any) -> None:
+def write_ids(folder: Path, chunks: Iterable["pa.Array"], kind: "pa.DataType") -> None:
     """From Arrow arrays of the type `kind`."""
     import pyarrow as pa
 
@@ -91,27 +99,19 @@ def write_ids(folder: Path, chunks: Iterable[Any], kind: Any) -> None:
             writer.write_batch(pa.record_batch({"id": chunk}))
 
 
-def read(path: Path, *, mmap: bool, verify: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays, and `Graph`'s ids, encoding and audit."""
+def read(path: Path, *, mmap: bool, verify: bool) -> Contents:
     manifest = MANIFEST.read(path, shapes=dict, digest=str)
-    arrays = {}
-    for name, allowed in forms(sparse="x" not in manifest["shapes"]).items():
-        file = path / f"{name}.npy"
-        try:
-            array = np.load(file, mmap_mode="c" if mmap else None, allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
-        if (array.dtype, array.ndim) not in allowed or list(array.shape) != manifest["shapes"].get(name):
-            raise InputError(f"The store's {file} is damaged: it does not match {MANIFEST.file}.")
-        arrays[name] = np.ascontiguousarray(array).view(np.ndarray)
-    encoding, ids = read_encoding(path), _read_ids(path / IDS) if manifest.get("ids") else None
+    shapes = manifest["shapes"]
+    arrays = {name: _read_array(path, name, shapes.get(name), mmap) for name in _array_names(shapes)}
+    encoding = read_encoding(path)
+    ids = _read_ids(path / IDS) if manifest.get("ids") else None
     if manifest.get("encoded", False) != (encoding is not None):
         raise InputError(f"The store {path} is damaged: its encoding.json does not match {MANIFEST.file}.")
     if verify:
-        found = digest(arrays, encoding), ids and _file_digest(path / IDS)
-        if found != (manifest["digest"], manifest.get("ids")):
+        ids_digest = None if ids is None else _file_digest(path / IDS)
+        if digest(arrays, encoding) != manifest["digest"] or ids_digest != manifest.get("ids"):
             raise InputError(f"The store {path} is damaged: its content has changed since it was written.")
-    return arrays, {"ids": ids, "encoding": encoding, "audit": manifest.get("audit")}
+    return Contents(arrays, ids, encoding, manifest.get("audit"))
 
 
 def size(path: Path) -> int:
@@ -119,10 +119,10 @@ def size(path: Path) -> int:
     return sum(file.stat().st_size for file in path.glob("*.npy") if file.exists())
 
 
-def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None) -> str:
+def digest(arrays: dict[str, np.ndarray], encoding: Json | None = None) -> str:
     """A hash of all that decides what a model learns and what its outputs mean."""
     state = xxhash.xxh3_128()
-    for name in forms(sparse="x" not in arrays):
+    for name in _array_names(arrays):
         array = arrays[name]
         state.update(f"{name}{array.shape}".encode())
         if isinstance(array, np.memmap):  # through the map, its pages would count as our memory
@@ -135,7 +135,24 @@ def digest(arrays: dict[str, np.ndarray], encoding: dict[str, Any] | None = None
     return state.hexdigest()
 
 
-def _read_ids(file: Path) -> Any:
+def _array_names(present: Container[str]) -> list[str]:
+    """All the arrays that a store must have if it has those `present`, in the order of `ARRAYS`."""
+    required = {"indptr", "indices", "y", *SPLITS, *feature_forms.stored_names(present)}
+    return [name for name in ARRAYS if name in required]
+
+
+def _read_array(folder: Path, name: str, shape: list[int] | None, mmap: bool) -> np.ndarray:
+    file = folder / f"{name}.npy"
+    try:
+        array = np.load(file, mmap_mode="c" if mmap else None, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
+    if (array.dtype, array.ndim) not in ARRAYS[name] or list(array.shape) != shape:
+        raise InputError(f"The store's {file} is damaged: it does not match {MANIFEST.file}.")
+    return np.ascontiguousarray(array).view(np.ndarray)
+
+
+def _read_ids(file: Path) -> "pa.ChunkedArray":
     import pyarrow as pa
 
     try:
@@ -145,11 +162,12 @@ def _read_ids(file: Path) -> Any:
 
 
 def _file_digest(file: Path) -> str:
-    _add_file(state := xxhash.xxh3_128(), file, 0)
+    state = xxhash.xxh3_128()
+    _add_file(state, file, offset=0)
     return state.hexdigest()
 
 
-def _add_file(state: Any, file: Path, offset: int) -> None:
+def _add_file(state: xxhash.xxh3_128, file: Path, offset: int) -> None:
     with file.open("rb") as opened:
         opened.seek(offset)
         while piece := opened.read(PIECE):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from sagehop.graph.edge_sorter import EdgeCounts
+from sagehop.graph.label_forms import LABEL_SETS, form_of, is_labelled
 from sagehop.graph.tables.edges import EdgeTable
 from sagehop.graph.tables.encoders import Encoder
 from sagehop.graph.tables.nodes import Column, Nodes
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.schema import Label
-from sagehop.graph.tables.split import labelled
 from sagehop.graph.tables.targets import Targets
 
 
@@ -37,7 +37,7 @@ def of_edges(tables: Sequence[EdgeTable], counts: EdgeCounts, directed: bool) ->
 
 
 def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> dict[str, Any]:
-    y = targets.y[labelled(targets.y)]
+    y = targets.y[is_labelled(targets.y)]
     audit: dict[str, Any] = {
         "columns": [column.name for column in columns],
         "task": label.task,
@@ -45,7 +45,7 @@ def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> dict[
         "unseen": targets.unseen,
     }
     if label.task != "regression":
-        counts = y.sum(0) if y.ndim == 2 else np.bincount(y, minlength=len(label.classes))
+        counts = y.sum(0) if form_of(y) is LABEL_SETS else np.bincount(y, minlength=len(label.classes))
         audit["classes"] = [list(pair) for pair in zip(label.classes, counts.tolist(), strict=True)]
     elif len(y):
         unit = float(np.abs(y).max()) or 1.0  # squares of the amounts themselves may overflow

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.checks import MAX_CLASSES
+from sagehop.graph.label_forms import MAX_CLASSES
 from sagehop.graph.tables import lists, targets
 from sagehop.graph.tables.cells import MISSING_WORDS, is_few, mask
 from sagehop.graph.tables.features import odd_among_truths

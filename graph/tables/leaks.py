@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sagehop.graph.label_forms import AMOUNTS, CLASSES, LABEL_SETS, form_of, is_labelled
 from sagehop.graph.tables import schema
 from sagehop.graph.tables.encoders import Encoder, NumericEncoder, OneHotEncoder
 from sagehop.graph.tables.sampling import sample_of
-from sagehop.graph.tables.split import labelled
 from sagehop.graph.tables.vocabulary import FEW_VALUES
 
 # The shares that no honest column is thought to reach. Unlike accuracy, they cannot be had by ignoring a rare class.
@@ -31,8 +31,8 @@ class Outputs:
 
     def __init__(self, y: np.ndarray, tries: int) -> None:
         """`tries` is the count of columns that chance has to choose from."""
-        self.are_classes = y.ndim == 1 and y.dtype.kind != "f"
-        self._are_amounts = y.dtype.kind == "f"
+        self.are_classes = form_of(y) is CLASSES
+        self._are_amounts = form_of(y) is AMOUNTS
         self._y = y
         self._tries = tries
         self.values = _as_outputs(y)
@@ -120,9 +120,9 @@ def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, ha
 
 def _copies(encoders: Sequence[Encoder], y: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
     """The columns that have one value for each class. That shows in few nodes, and among any number of classes."""
-    if y.ndim > 1 or y.dtype.kind == "f":
+    if form_of(y) is not CLASSES:
         return []
-    sample = sample_of(np.flatnonzero(labelled(y)), hashes, MAX_NODES)
+    sample = sample_of(np.flatnonzero(is_labelled(y)), hashes, MAX_NODES)
     _, classes, counts = np.unique(y[sample], return_inverse=True, return_counts=True)
     surprise = ((counts - 1) * np.log(len(sample) / counts)).sum()  # minus the log of the chance of a copy
     if surprise < LEAST_EVIDENCE + math.log(max(1, len(encoders))):
@@ -177,10 +177,10 @@ def _variables(encoder: Encoder, sample: np.ndarray, shuffled: np.ndarray, outpu
 
 
 def _as_outputs(y: np.ndarray) -> np.ndarray:
-    if y.dtype.kind == "f":
+    if form_of(y) is AMOUNTS:
         ranks = np.unique(y, return_inverse=True)[1]  # of distinct values, so that many zeros do not outweigh the rest
         return (ranks / len(y)).astype(np.float32)[:, None]
-    if y.ndim == 2:
+    if form_of(y) is LABEL_SETS:
         return y[:, np.argsort(-y.sum(0), kind="stable")[:MAX_OUTPUTS]].astype(np.float32)
     classes, counts = np.unique(y, return_counts=True)
     return (y[:, None] == classes[np.argsort(-counts, kind="stable")[:MAX_OUTPUTS]]).astype(np.float32)

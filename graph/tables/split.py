@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sagehop.graph.label_forms import AMOUNTS, CLASSES, form_of, is_labelled
 from sagehop.graph.tables.cells import is_few, mask
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, plain_name
@@ -40,10 +41,6 @@ class Given(NamedTuple):
 
     parts: np.ndarray
     columns: list[str]
-
-
-def labelled(y: np.ndarray) -> np.ndarray:
-    return ~np.isnan(y) if y.dtype.kind == "f" else y.reshape(len(y), -1)[:, 0] >= 0
 
 
 def is_named_as_one(name: str) -> bool:
@@ -87,10 +84,10 @@ def agreed(found: Sequence[Given]) -> Given | None:
 def settle(given: Given | None, y: np.ndarray, ids: IdIndex, seed: int, needs_validation: bool) -> Split:
     """The given split of the labelled nodes, or a drawn one."""
     if given is None:
-        parts = np.where(labelled(y), TRAIN, NONE).astype(np.int8)
+        parts = np.where(is_labelled(y), TRAIN, NONE).astype(np.int8)
         _hold_out(parts, y, ids, seed, (VALID, TEST))
         return Split(parts, f"drawn from the ids with the seed {seed}, stratified")
-    parts = np.where(labelled(y), given.parts, NONE).astype(np.int8)
+    parts = np.where(is_labelled(y), given.parts, NONE).astype(np.int8)
     method = f"from the column{'s' if len(given.columns) > 1 else ''} {listed(given.columns)}"
     unlabelled = np.count_nonzero(parts != given.parts)
     if unlabelled:
@@ -164,10 +161,10 @@ def _hold_out(parts: np.ndarray, y: np.ndarray, ids: IdIndex, seed: int, held: t
 
 
 def _strata(y: np.ndarray) -> np.ndarray:
-    if y.dtype.kind == "f":
+    if form_of(y) is AMOUNTS:
         count = min(STRATA, max(1, round(HELD_OUT * len(y))))
         return np.searchsorted(np.quantile(y, np.arange(1, count) / count), y)
-    if y.ndim == 1:
+    if form_of(y) is CLASSES:
         return y
     strata = np.full(len(y), -1)
     for label in np.argsort(-y.sum(0), kind="stable"):  # a node goes by its rarest label

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sagehop.graph.checks import MAX_CLASSES, UNLABELLED
+from sagehop.graph.checks import UNLABELLED
+from sagehop.graph.label_forms import MAX_CLASSES
 from sagehop.graph.tables import lists
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Column
