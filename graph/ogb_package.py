@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sagehop.graph.datasets import downloads
-from sagehop.graph.ogb import URL, by_hand
+from sagehop.graph.ogb import URL, by_hand, folder_of
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
 
@@ -32,13 +32,17 @@ def pyg_dataset(name: str, data_root: PathLike | None = None) -> "PygNodePropPre
     from torch_geometric.data.storage import GlobalStorage
 
     root = downloads(data_root)
-    pygs = [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]
-    numpys = [np.dtype, np.dtypes.Int64DType, np.int64().__reduce__()[0]]  # for a number of nodes that is an np.int64
+    pyg_classes = [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]
+    # ogb saves the number of nodes as an np.int64, which a pickle makes again with these.
+    make_scalar = np.int64().__reduce__()[0]
+    numpy_classes = [np.dtype, np.dtypes.Int64DType, make_scalar]
     allowed_already = torch.serialization.get_safe_globals()  # `safe_globals` would disallow these as it ends
+    to_allow = [kind for kind in pyg_classes + numpy_classes if kind not in allowed_already]
     try:
-        with torch.serialization.safe_globals([kind for kind in pygs + numpys if kind not in allowed_already]):
+        with torch.serialization.safe_globals(to_allow):
             return PygNodePropPredDataset(name, str(root))
     except (urllib.error.URLError, ConnectionError, TimeoutError) as error:
-        url = f"{URL}/{ARCHIVES.get(name, name.removeprefix('ogbn-'))}.zip"
-        advice = by_hand(url, root / name.replace("-", "_"))
+        archive = ARCHIVES.get(name, name.removeprefix("ogbn-"))
+        url = f"{URL}/{archive}.zip"
+        advice = by_hand(url, folder_of(name, root))
         raise InputError(f"Cannot download {name} ({error}). {advice}") from error

@@ -1,14 +1,12 @@
 """Cora, CiteSeer and PubMed, read by PyG once their pickles are shown to hold data alone."""
 
-import http.client
 import io
 import pickle
 import tempfile
-import urllib.request
 import warnings
 from pathlib import Path
-from typing import Any
 
+from sagehop.graph import download
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic
@@ -16,7 +14,7 @@ from sagehop.runtime.disk.files import atomic
 URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 FOLDERS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed"}
 PICKLES = ("x", "tx", "allx", "y", "ty", "ally", "graph")
-PARTS = (*PICKLES, "test.index")
+TEST_INDEX = "test.index"  # the one file that is plain text
 
 # Names, not whole packages: NumPy and SciPy also have functions that run code and write files.
 ALLOWED = {
@@ -41,18 +39,12 @@ def load(name: str, root: Path) -> Graph:
     from torch_geometric.io import read_planetoid_data
 
     raw = root / FOLDERS[name] / "raw"
-    files = {part: raw / f"ind.{name}.{part}" for part in PARTS}
-    _download([file for file in files.values() if not file.exists()])
+    files = [raw / f"ind.{name}.{part}" for part in (*PICKLES, TEST_INDEX)]
+    _download([file for file in files if not file.exists()])
     # PyG reads a private copy: the very bytes that were vetted, under a path that is no glob or URL.
     with tempfile.TemporaryDirectory() as vetted, warnings.catch_warnings(action="ignore"):
-        for part, file in files.items():
-            try:
-                content = file.read_bytes()
-                if part in PICKLES:
-                    _DataUnpickler(io.BytesIO(content), encoding="latin1").load()
-            except Exception as error:  # a damaged pickle can raise anything
-                raise InputError(f"Refusing {file}, which is not a whole Planetoid file: {error}") from error
-            Path(vetted, file.name).write_bytes(content)
+        for file in files:
+            Path(vetted, file.name).write_bytes(_read_vetted(file, origin=str(file)))
         try:
             data = read_planetoid_data(vetted, name)
         except Exception as error:
@@ -60,26 +52,48 @@ def load(name: str, root: Path) -> Graph:
     return Graph.from_pyg(data)
 
 
+def _download(files: list[Path]) -> None:
+    """Each arrives in a temporary folder, so the user's folder only ever gets whole files, and jobs share no part."""
+    for done, file in enumerate(files):
+        url = f"{URL}/{file.name}"
+        with tempfile.TemporaryDirectory() as scratch:
+            arrived = Path(scratch, file.name)
+            try:
+                download.fetch(url, arrived)
+                content = _read_vetted(arrived, origin=url)
+            except InputError as error:
+                raise InputError(f"{error} {_by_hand(files[done:])}") from error
+        with atomic(file) as draft:
+            draft.write_bytes(content)
+
+
+def _by_hand(missing: list[Path]) -> str:
+    """What to tell a user whose download has failed."""
+    raw = missing[0].parent
+    return (
+        f"Get {', '.join(file.name for file in missing)} from {URL} and put them in {raw}, or point --data-root at "
+        f"the folder that holds {raw.parent.name}/raw."
+    )
+
+
+def _read_vetted(file: Path, origin: str) -> bytes:
+    """The file's content, which loads as data alone if it is a pickle. `origin` names it in the error."""
+    try:
+        content = file.read_bytes()
+        if not file.name.endswith(TEST_INDEX):
+            with warnings.catch_warnings(action="ignore"):  # NumPy and SciPy have moved the modules that they name
+                _DataUnpickler(io.BytesIO(content), encoding="latin1").load()
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = str(error).rstrip(".")
+        raise InputError(f"Refusing {origin}, which is not a whole Planetoid file: {reason}.") from error
+    return content
+
+
 class _DataUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if (module, name) not in ALLOWED:
             raise pickle.UnpicklingError(
                 f"it refers to {module}.{name}, and only NumPy arrays, SciPy matrices and plain containers "
-                "are safe to load."
+                "are safe to load"
             )
         return super().find_class(module, name)
-
-
-def _download(files: list[Path]) -> None:
-    for done, file in enumerate(files):
-        try:
-            with urllib.request.urlopen(f"{URL}/{file.name}", timeout=30) as response:
-                content = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise InputError(
-                f"Cannot download {file.name} ({error}). Get {', '.join(f.name for f in files[done:])} from "
-                f"{URL} and put them in {file.parent}, or point --data-root at the folder that holds "
-                f"{file.parent.parent.name}/raw."
-            ) from error
-        with atomic(file) as draft:
-            draft.write_bytes(content)

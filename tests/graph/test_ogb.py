@@ -1,14 +1,12 @@
 """On files that we write in OGB's layout, with the real ogb package as the oracle."""
 
 import gzip
-import http.server
 import io
 import os
 import pickle
 import re
 import subprocess
 import sys
-import threading
 import urllib.error
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -20,24 +18,37 @@ import pytest
 import torch
 from torch_geometric.utils import sort_edge_index, to_undirected
 
-from sagehop.graph import Graph, download, import_dataset, load_dataset, ogb
+from sagehop.graph import Graph, import_dataset, load_dataset, ogb
 from sagehop.graph.ogb_package import pyg_dataset
 from sagehop.runtime import InputError
 from sagehop.train import Config, fit
 
-NODES, EDGES = 200, 900
+NODES = 200
+EDGES = 900
 
 
 def files_of(name):
-    random, dataset = np.random.default_rng(0), ogb.DATASETS[name]
+    """The content of each file of a small dataset, by its path. A folder's path ends with a slash."""
+    random = np.random.default_rng(0)
+    dataset = ogb.DATASETS[name]
     edges = random.integers(NODES - 5, size=(EDGES, 2))
     edges[:3] = [[4, 4], [1, 2], [2, 1]]
-    arrays = [edges, random.normal(size=(NODES, 7)), random.integers(dataset.classes, size=NODES), [NODES], [EDGES]]
-    tables = dict(zip(dataset.files(), [*arrays, *np.split(random.permutation(NODES), [100, 140])], strict=True))
+    tables = {
+        "raw/edge": edges,
+        "raw/node-feat": random.normal(size=(NODES, 7)),
+        "raw/node-label": random.integers(dataset.classes, size=NODES),
+        "raw/num-node-list": [NODES],
+        "raw/num-edge-list": [EDGES],
+        "raw/node_year": [2019] * NODES,
+    }
+    splits = np.split(random.permutation(NODES), [100, 140])
+    for part, nodes in zip(("train", "valid", "test"), splits, strict=True):
+        tables[f"split/{dataset.split}/{part}"] = nodes
     files = {"RELEASE_v1.txt": b"v1", "processed/": b""}
-    for file, array in {**tables, "raw/node_year.csv.gz": [2019] * NODES}.items():
-        np.savetxt(text := io.BytesIO(), array, "%.17g", ",")
-        files[file] = gzip.compress(text.getvalue())
+    for file, array in tables.items():
+        text = io.BytesIO()
+        np.savetxt(text, array, "%.17g", ",")
+        files[f"{file}.csv.gz"] = gzip.compress(text.getvalue())
     return files
 
 
@@ -45,7 +56,10 @@ def write(name, root="root"):
     folder = Path(root, name.replace("-", "_"))
     for file, content in files_of(name).items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        (folder / file).mkdir() if file.endswith("/") else (folder / file).write_bytes(content)
+        if file.endswith("/"):
+            (folder / file).mkdir()
+        else:
+            (folder / file).write_bytes(content)
     return folder
 
 
@@ -67,9 +81,14 @@ def real_ogb(monkeypatch):
 @pytest.mark.parametrize("name", ogb.DATASETS)
 def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
     monkeypatch.setattr("sagehop.graph.edge_sorter.MAX_RUN", 100)
-    write(name), write(name, "theirs")
-    before, oracle = snapshot("root"), real_ogb.NodePropPredDataset(name, "theirs")
-    graph, (theirs, y) = load_dataset(name.upper(), "root"), oracle[0]
+    write(name)
+    write(name, "theirs")
+    before = snapshot("root")
+    oracle = real_ogb.NodePropPredDataset(name, "theirs")
+    theirs, y = oracle[0]
+
+    graph = load_dataset(name.upper(), "root")
+
     edge_index = torch.from_numpy(theirs["edge_index"])
     if name == "ogbn-arxiv":
         directed = import_dataset(name, "directed", "root", directed=True)
@@ -82,7 +101,8 @@ def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
 
     result = fit(graph, Config.resolve(name, epochs=2, hidden=16))
     predicted = result.model.inference(graph, graph.test).argmax(1, keepdim=True)
-    assert real_ogb.Evaluator(name).eval({"y_true": y[graph.test], "y_pred": predicted.numpy()})["acc"] == result.test
+    scores = real_ogb.Evaluator(name).eval({"y_true": y[graph.test], "y_pred": predicted.numpy()})
+    assert scores["acc"] == result.test
 
 
 def write_other(name, split, tables):
@@ -149,10 +169,15 @@ def test_a_failed_download_of_the_ogb_package_names_its_archive(real_ogb, monkey
 def test_jobs_that_start_together_convert_once_and_other_files_convert_again(monkeypatch, has_flock):
     if not has_flock:
         monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(524, "Unknown error 524")))
-    folder, calls, convert = write("ogbn-arxiv"), [], ogb.convert
-    monkeypatch.setattr(ogb, "convert", lambda *args: calls.append(1) or convert(*args))
+    folder = write("ogbn-arxiv")
+    convert = mock.Mock(wraps=ogb.convert)
+    monkeypatch.setattr(ogb, "convert", convert)
+
     with ThreadPoolExecutor(4) as jobs:
-        assert len(set(jobs.map(lambda _: load_dataset("ogbn-arxiv", "root").digest(), range(4)))) == 1 == len(calls)
+        digests = set(jobs.map(lambda _: load_dataset("ogbn-arxiv", "root").digest(), range(4)))
+
+    assert len(digests) == 1
+    assert convert.call_count == 1
     (folder / "raw/node-label.csv.gz").write_bytes(gzip.compress(b"3\n" * NODES))
     assert load_dataset("ogbn-arxiv", "root").y.unique().tolist() == [3]
 
@@ -161,7 +186,8 @@ def test_the_command_does_not_import_ogb():
     write("ogbn-products")
     program = "import sys; sys.modules.update(ogb=None); from sagehop.cli import main; main()"
     command = [sys.executable, "-c", program, "import", "ogbn-products", "--data-root", "root", "--out", "store"]
-    assert "200 nodes and 1,800" in subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
+    finished = subprocess.run(command, input="", capture_output=True, text=True, check=True)
+    assert "200 nodes and 1,800" in finished.stdout
 
 
 @pytest.mark.parametrize(
@@ -178,7 +204,11 @@ def test_the_command_does_not_import_ogb():
 )
 def test_damaged_files_are_named(file, change, message):
     path = write("ogbn-products") / f"{file}.csv.gz"
-    path.write_bytes(gzip.compress(change(gzip.decompress(path.read_bytes()))) if change else path.read_bytes()[:-4])
+    if change is None:
+        path.write_bytes(path.read_bytes()[:-4])
+    else:
+        text = gzip.decompress(path.read_bytes())
+        path.write_bytes(gzip.compress(change(text)))
     with pytest.raises(InputError, match=f"{Path(file).parent}.*{message}"):
         import_dataset("ogbn-products", "store", "root")
     path.unlink()
@@ -187,73 +217,60 @@ def test_damaged_files_are_named(file, change, message):
     assert os.listdir() == ["root"]
 
 
-class Server(http.server.BaseHTTPRequestHandler):
-    """Each answer is cut off after the next of `cuts` bytes."""
-
-    def do_GET(self):
-        state = self.server
-        resumes = state.ranges and self.headers.get("If-Range") == state.tag
-        start = int(self.headers["Range"][6:-1]) if resumes else 0
-        state.starts.append(start)
-        self.send_response(206 if resumes else 200)
-        self.send_header("Content-Length", len(state.body) - start)
-        self.send_header("ETag", state.tag)
-        if resumes:
-            self.send_header("Content-Range", f"bytes {start}-{len(state.body) - 1}/{len(state.body)}")
-        self.end_headers()
-        self.wfile.write(state.body[start:][: state.cuts.pop(0) if state.cuts else None])
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def server(monkeypatch):
-    with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
-        for file, content in {"": b"", **files_of("ogbn-arxiv")}.items():
-            archive.writestr(f"arxiv/{file}", content)
+def server(file_server, monkeypatch):
+    """Serves ogbn-arxiv's archive, in place of the real site."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("arxiv/", b"")
+        for file, data in files_of("ogbn-arxiv").items():
+            archive.writestr(f"arxiv/{file}", data)
+    file_server.files["arxiv.zip"] = content.getvalue()
     assert ogb.URL.startswith("https://")
-    with http.server.HTTPServer(("127.0.0.1", 0), Server) as running:
-        vars(running).update(body=body.getvalue(), tag='"1"', cuts=[], starts=[], ranges=True)
-        monkeypatch.setattr(ogb, "URL", f"http://127.0.0.1:{running.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield running
-        running.shutdown()
+    monkeypatch.setattr(ogb, "URL", file_server.url)
+    return file_server
 
 
-@pytest.mark.parametrize(("ranges", "changed", "last"), [(True, False, 3000), (True, True, 0), (False, False, 0)])
-def test_a_cut_download_is_not_complete_and_goes_on(server, caplog, ranges, changed, last):
-    server.ranges, server.cuts = ranges, [1000, 2000, 0, 0, 0]
-    with pytest.raises(InputError, match=r"Cannot download.*bytes arrived"):
+@pytest.mark.parametrize(
+    ("serves_ranges", "later_tag", "last_start"), [(True, '"1"', 3000), (True, '"2"', 0), (False, '"1"', 0)]
+)
+def test_a_cut_download_is_not_complete_and_goes_on(server, caplog, serves_ranges, later_tag, last_start):
+    server.serves_ranges = serves_ranges
+    server.cuts = [1000, 2000, 0, 0, 0]
+    with pytest.raises(InputError, match=r"Cannot download.*bytes arrived.*goes on from here"):
         load_dataset("ogbn-arxiv", "root")
     assert not Path("root/ogbn_arxiv").exists()
-    server.tag = '"2"' if changed else server.tag
+
+    server.tag = later_tag
     with caplog.at_level("INFO", "sagehop"):
-        assert load_dataset("ogbn-arxiv", "root").num_nodes == NODES
-    assert server.starts[-1] == last and "Downloading" in caplog.text
-    assert Path("root/ogbn_arxiv/RELEASE_v1.txt").exists() and not list(Path("root").glob("*zip*"))
+        graph = load_dataset("ogbn-arxiv", "root")
+
+    assert graph.num_nodes == NODES
+    assert server.starts[-1] == last_start
+    assert "Downloading" in caplog.text
+    assert Path("root/ogbn_arxiv/RELEASE_v1.txt").exists()
+    assert not list(Path("root").glob("*zip*"))
 
 
 def test_the_advice_after_a_failed_download_can_be_followed(server):
     server.cuts = [0] * 10
     with pytest.raises(InputError, match=f"get {ogb.URL}/arxiv.zip, unzip it") as failure:
         load_dataset("ogbn-arxiv", "root")
-    zipfile.ZipFile(io.BytesIO(server.body)).extractall()
-    Path("arxiv").rename(re.search(r"top folder in (\S+),", str(failure.value))[1])
+
+    advised_folder = re.search(r"top folder in (\S+),", str(failure.value))[1]
+    zipfile.ZipFile(io.BytesIO(server.files["arxiv.zip"])).extractall()
+    Path("arxiv").rename(advised_folder)
+
     assert load_dataset("ogbn-arxiv", "root").num_nodes == NODES
 
 
 def test_a_download_with_a_wrong_byte_is_thrown_away(server):
-    whole = server.body
-    server.body = whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]
+    whole = server.files["arxiv.zip"]
+    damaged = bytearray(whole)
+    damaged[5000] ^= 1
+    server.files["arxiv.zip"] = bytes(damaged)
     with pytest.raises(InputError, match=r"damaged.*CRC.*by hand"):
         load_dataset("ogbn-arxiv", "root")
-    server.body = whole
+
+    server.files["arxiv.zip"] = whole
     assert load_dataset("ogbn-arxiv", "root").num_nodes == NODES
-
-
-def test_https_is_not_left_for_http():
-    request = download.urllib.request.Request("https://127.0.0.1/a")
-    with pytest.raises(InputError, match="not https"):
-        download._StaySecure().redirect_request(request, None, 302, "", {}, "http://127.0.0.1/b")

@@ -1,9 +1,6 @@
-import functools
-import http.server
 import os
 import pickle
 import shutil
-import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -30,15 +27,16 @@ def write_planetoid(raw, name):
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Serves the folder `served` on loopback, in place of the real site."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(planetoid, "URL", f"http://127.0.0.1:{running.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield running
-        running.shutdown()
+def server(file_server, monkeypatch):
+    """Serves PubMed's files, in place of the real site."""
+    write_planetoid(Path("served"), "pubmed")
+    file_server.files = {file.name: file.read_bytes() for file in Path("served").iterdir()}
+    monkeypatch.setattr(planetoid, "URL", file_server.url)
+    return file_server
+
+
+def files_in(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
 def test_cora_is_pygs_cora(cora, data_root):
@@ -79,10 +77,31 @@ def test_a_cut_off_file_is_named():
         load_dataset("cora", ".")
 
 
-def test_download(server):
-    write_planetoid(Path("served"), "pubmed")
+@pytest.mark.parametrize("framing", ["length", "chunks"])
+def test_missing_files_are_downloaded(server, framing):
+    server.framing = framing
     assert load_dataset("pubmed", "root").num_nodes == 520
-    assert sorted(os.listdir("root/PubMed/raw")) == sorted(os.listdir("served"))
+    assert files_in("root/PubMed/raw") == server.files
+
+
+@pytest.mark.parametrize("framing", ["length", "chunks"])
+def test_a_cut_download_leaves_only_whole_files_and_a_later_run_gets_the_rest(server, framing):
+    server.framing = framing
+    server.cuts = [None] * 7 + [8, 0, 0, 0]  # two whole lines of the last file, which has no pickle's end to miss
+    with pytest.raises(InputError, match=r"Get ind.pubmed.test.index from .* put them in root/PubMed/raw"):
+        load_dataset("pubmed", "root")
+    whole = {name: content for name, content in server.files.items() if name != "ind.pubmed.test.index"}
+    assert files_in("root/PubMed/raw") == whole
+
+    assert load_dataset("pubmed", "root").num_nodes == 520
+    assert files_in("root/PubMed/raw") == server.files
+
+
+def test_a_page_that_is_served_in_place_of_a_file_is_not_kept(server):
+    server.files["ind.pubmed.x"] = b"<html>Please log in.</html>"
+    with pytest.raises(InputError, match=r"Refusing http.*ind.pubmed.x,.*put them in root/PubMed/raw"):
+        load_dataset("pubmed", "root")
+    assert not Path("root").exists()
 
 
 def test_no_network_says_where_to_put_the_files(server):
@@ -90,3 +109,4 @@ def test_no_network_says_where_to_put_the_files(server):
     server.server_close()
     with pytest.raises(InputError, match=r"Cannot download.*ind.cora.test.index.*put them in root/Cora/raw"):
         load_dataset("cora", "root")
+    assert not Path("root").exists()
