@@ -1,6 +1,6 @@
 """An import's audit, as text."""
 
-from typing import Any
+from sagehop.runtime.disk.manifest import Json
 
 SHOWN = 40  # columns and classes; `sagehop info --json` has them all
 KINDS = {
@@ -14,64 +14,111 @@ KINDS = {
 }
 
 
-def render(audit: dict[str, Any]) -> str:
-    nodes, edges, label, split = (audit[key] for key in ("nodes", "edges", "label", "split"))
-    kept = f"{edges['kept']:,} {'directed' if edges['directed'] else 'undirected'} edges kept"
+def render(audit: Json) -> str:
+    nodes = audit["nodes"]
     lines = [
-        f"Nodes: {_rows(nodes)}, with the id in {nodes['id']!r}"
-        + _if(nodes.get("added", 0), "more added from the edges"),
-        f"Edges: {_rows(edges)}, from {edges['src']!r} to {edges['dst']!r}"
-        + "; no header, so its first row is an edge too" * (not edges["header"]),
-        f"  {kept}, {edges['repeated']:,} repeats merged, {edges['dangling']:,} dangling dropped",
-        f"  {edges['self_loops']:,} self-loops kept, {edges['isolated_nodes']:,} isolated nodes",
-        *([f"  not used: {', '.join(map(repr, edges['unused'][:SHOWN]))}"] if edges["unused"] else []),
-        f"Label: {', '.join(map(repr, label['columns'])) or 'none given'}, {label['task']}, "
-        f"{label['unlabelled']:,} nodes unlabelled" + _if(label["unseen"], "labels that the run never saw left out"),
-        *_balance(label, nodes["rows"] + nodes.get("added", 0) - label["unlabelled"]),
-        f"Split: {split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test; {split['method']}",
-        f"Features: {sum(item['width'] for item in audit['features']):,}",
-        *_some([_feature(item) for item in audit["features"]]),
-        *_some([f"  {name!r}: left out, as {reason}" for name, reason in audit["left_out"].items()]),
+        _nodes_line(nodes),
+        *_edge_lines(audit["edges"]),
+        *_label_lines(audit["label"], num_nodes=nodes["rows"] + nodes.get("added", 0)),
+        _split_line(audit["split"]),
+        *_feature_lines(audit["features"], audit["left_out"]),
+        *_warnings(audit["features"]),
     ]
-    for item in audit["features"]:
-        if item["gives_label_away"]:
-            lines.append(f"WARNING: {_name(item)} predicts the label almost perfectly. If it leaks, see --exclude.")
-        if "shift" in item:
-            lines.append(f"WARNING: {_name(item)} has shifted: {item['shift']}.")
     return "\n".join(lines)
 
 
-def _rows(table: dict[str, Any]) -> str:
-    parts = f" in {table['parts']:,} parts" * (table["parts"] > 1)
-    return f"{table['rows']:,} rows of {table['source']}{parts}" + _if(
-        table["skipped"], "title, empty or comment lines skipped"
-    )
+def _nodes_line(nodes: Json) -> str:
+    added = _clause(nodes.get("added", 0), "more added from the edges")
+    return f"Nodes: {_rows_read(nodes)}, with the id in {nodes['id']!r}{added}"
 
 
-def _balance(label: dict[str, Any], labelled: int) -> list[str]:
-    if "classes" not in label:
-        return [f"  mean {label['mean']:.6g}, deviation {label['deviation']:.6g}"] if "mean" in label else []
-    total = max(1, labelled)
-    return _some(
-        [
-            f"  {name!r}: {count:,} ({count / total:.1%})" + ", the positive class" * (name == label.get("positive"))
-            for name, count in label["classes"]
-        ]
-    )
+def _edge_lines(edges: Json) -> list[str]:
+    heading = f"Edges: {_rows_read(edges)}, from {edges['src']!r} to {edges['dst']!r}"
+    if not edges["header"]:
+        heading += "; no header, so its first row is an edge too"
+    direction = "directed" if edges["directed"] else "undirected"
+    lines = [
+        heading,
+        f"  {edges['kept']:,} {direction} edges kept, {edges['repeated']:,} repeats merged, "
+        f"{edges['dangling']:,} dangling dropped",
+        f"  {edges['self_loops']:,} self-loops kept, {edges['isolated_nodes']:,} isolated nodes",
+    ]
+    if edges["unused"]:
+        lines.append(f"  not used: {_quoted(edges['unused'][:SHOWN])}")
+    return lines
 
 
-def _name(item: dict[str, Any]) -> str:
-    return repr(item["column"]) if item["column"] else f"the {item['kind']}"
+def _label_lines(label: Json, num_nodes: int) -> list[str]:
+    columns = _quoted(label["columns"]) or "none given"
+    unseen = _clause(label["unseen"], "labels that the run never saw left out")
+    lines = [f"Label: {columns}, {label['task']}, {label['unlabelled']:,} nodes unlabelled{unseen}"]
+    if "classes" in label:
+        lines += _shortened(_class_lines(label, num_labelled=num_nodes - label["unlabelled"]))
+    elif "mean" in label:
+        lines.append(f"  mean {label['mean']:.6g}, deviation {label['deviation']:.6g}")
+    return lines
 
 
-def _feature(item: dict[str, Any]) -> str:
-    counts = _if(item["missing"], "missing") + _if(item["unseen"], "values that the run never saw")
-    return f"  {_name(item)}: {KINDS[item['kind']]}, {item['width']:,} wide{counts}"
+def _class_lines(label: Json, num_labelled: int) -> list[str]:
+    lines = []
+    for name, count in label["classes"]:
+        line = f"  {name!r}: {count:,} ({count / max(1, num_labelled):.1%})"
+        if name == label.get("positive"):
+            line += ", the positive class"
+        lines.append(line)
+    return lines
 
 
-def _if(count: int, text: str) -> str:
+def _split_line(split: Json) -> str:
+    return f"Split: {split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test; {split['method']}"
+
+
+def _feature_lines(features: list[Json], left_out: dict[str, str]) -> list[str]:
+    return [
+        f"Features: {sum(feature['width'] for feature in features):,}",
+        *_shortened([_feature_line(feature) for feature in features]),
+        *_shortened([f"  {name!r}: left out, as {reason}" for name, reason in left_out.items()]),
+    ]
+
+
+def _feature_line(feature: Json) -> str:
+    missing = _clause(feature["missing"], "missing")
+    unseen = _clause(feature["unseen"], "values that the run never saw")
+    return f"  {_name_of(feature)}: {KINDS[feature['kind']]}, {feature['width']:,} wide{missing}{unseen}"
+
+
+def _warnings(features: list[Json]) -> list[str]:
+    lines = []
+    for feature in features:
+        name = _name_of(feature)
+        if feature["gives_label_away"]:
+            lines.append(f"WARNING: {name} predicts the label almost perfectly. If it leaks, see --exclude.")
+        if "shift" in feature:
+            lines.append(f"WARNING: {name} has shifted: {feature['shift']}.")
+    return lines
+
+
+def _rows_read(table: Json) -> str:
+    text = f"{table['rows']:,} rows of {table['source']}"
+    if table["parts"] > 1:
+        text += f" in {table['parts']:,} parts"
+    return text + _clause(table["skipped"], "title, empty or comment lines skipped")
+
+
+def _name_of(feature: Json) -> str:
+    return repr(feature["column"]) if feature["column"] else f"the {feature['kind']}"
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _clause(count: int, text: str) -> str:
+    """To add to a sentence. It is empty for a count of zero."""
     return f", {count:,} {text}" if count else ""
 
 
-def _some(lines: list[str]) -> list[str]:
-    return lines[:SHOWN] + [f"  and {len(lines) - SHOWN:,} more"] * (len(lines) > SHOWN)
+def _shortened(lines: list[str]) -> list[str]:
+    if len(lines) <= SHOWN:
+        return lines
+    return [*lines[:SHOWN], f"  and {len(lines) - SHOWN:,} more"]

@@ -1,7 +1,6 @@
 """From a dataset's name or a store's path to a `Graph`."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from sagehop.graph import ogb, planetoid, store
@@ -38,11 +37,16 @@ def load_dataset(
     if not os.path.exists(path):
         raise InputError(f"'{dataset}' is neither a store's path nor a dataset's name ({', '.join(NAMES)}).")
     if mmap is None:
-        mmap = store.size(path) > free_memory() / 2
-        with suppress(InputError):  # whoever joins the job reports its variables
-            mmap |= find_launch() is not None
+        mmap = store.size(path) > free_memory() / 2 or _is_one_of_ranks()
     return Graph.open(path, mmap=mmap, verify=verify)
 
 
 def downloads(data_root: PathLike | None) -> Path:
     return as_path(data_root) if data_root else cache_folder() / "downloads"
+
+
+def _is_one_of_ranks() -> bool:
+    try:
+        return find_launch() is not None
+    except InputError:  # the launcher's variables are faulty, which is reported when the job's ranks are joined
+        return False

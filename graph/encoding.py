@@ -1,34 +1,43 @@
 """`encoding.json`: how a store's features and labels were made from its tables. A run's folder has a copy."""
 
 from pathlib import Path
-from typing import Any
 
-from sagehop.runtime.disk.manifest import Manifest
+from sagehop.runtime.disk.manifest import Json, Manifest
 
 MANIFEST = Manifest("encoding", "encoding.json", version=2)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.
 HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads")
 
 
-def write_encoding(folder: Path, encoding: dict[str, Any] | None) -> None:
+def write_encoding(folder: Path, encoding: Json | None) -> None:
     if encoding is not None:
         MANIFEST.write(folder, encoding=encoding)
 
 
-def read_encoding(folder: Path) -> dict[str, Any] | None:
-    return MANIFEST.read(folder, encoding=dict)["encoding"] if (folder / MANIFEST.file).exists() else None
+def read_encoding(folder: Path) -> Json | None:
+    if not (folder / MANIFEST.file).exists():
+        return None
+    return MANIFEST.read(folder, encoding=dict)["encoding"]
 
 
-def difference(one: dict[str, Any] | None, other: dict[str, Any] | None) -> str | None:
+def difference(one: Json | None, other: Json | None) -> str | None:
     """In what two encodings give a model other inputs or outputs, if they do."""
+    if one is None and other is None:
+        return None
     if one is None or other is None:
-        return None if one is other else "only one of them was imported"
-    for key, words in (("dataset", "their datasets"), ("directed", "the direction of their edges")):
-        if one.get(key) != other.get(key):
-            return f"they differ in {words}"
-    if len(features := one.get("features", [])) != len(other.get("features", [])):
+        return "only one of them was imported"
+    if one.get("dataset") != other.get("dataset"):
+        return "they differ in their datasets"
+    if one.get("directed") != other.get("directed"):
+        return "they differ in the direction of their edges"
+    features = one.get("features", [])
+    other_features = other.get("features", [])
+    if len(features) != len(other_features):
         return "they have other columns"
-    for ours, theirs in zip(features, other.get("features", []), strict=True):
-        if ours != theirs:
-            return f"they differ in the column, the scaling or the categories of {ours['column'] or ours['kind']!r}"
-    return None if one.get("label") == other.get("label") else "they differ in their label"
+    for feature, other_feature in zip(features, other_features, strict=True):
+        if feature != other_feature:
+            name = feature["column"] or feature["kind"]
+            return f"they differ in the column, the scaling or the categories of {name!r}"
+    if one.get("label") != other.get("label"):
+        return "they differ in their label"
+    return None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
@@ -15,13 +14,16 @@ from sagehop.runtime.arguments import whole
 from sagehop.runtime.disk.files import PathLike, as_path, require_vacant
 from sagehop.runtime.limits import free_memory
 
-DEFAULT_MEMORY, LEAST_MEMORY = 2 * 10**9, 100 * 10**6
+DEFAULT_MEMORY = 2 * 10**9
+LEAST_MEMORY = 100 * 10**6
+SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?:(?P<prefix>[KMGT])(?P<binary>I?))?B?")
+POWERS = {None: 0, "K": 1, "M": 2, "G": 3, "T": 4}
 Names = str | Sequence[str] | None
 
 
 def import_tables(
-    edges: Any,
-    nodes: Any,
+    edges: object,
+    nodes: object,
     out: PathLike,
     *,
     label: Names = None,
@@ -32,14 +34,14 @@ def import_tables(
     features: Names = None,
     exclude: Names = None,
     keep: Names = None,
-    feature_file: Any = None,
+    feature_file: object = None,
     categories: Names = None,
     lists: Names = None,
     numbers: Names = None,
     directed: bool = False,
     task: str | None = None,
-    positive: Any = None,
-    unlabelled: Any = None,
+    positive: object = None,
+    unlabelled: object = None,
     decimal: str | None = None,
     hash_lines: str | None = None,
     drop_dangling: bool = False,
@@ -93,16 +95,17 @@ def import_tables(
             "positive": positive,
             "directed": True if directed and not schema.directed else None,
         }
-        for name in (name for name, given in decided.items() if given is not None):
-            raise InputError(f"--{name} cannot go with --like: the run decides it.")
+        for name, given in decided.items():
+            if given is not None:
+                raise InputError(f"--{name} cannot go with --like: the run decides it.")
     request = Request(
         edges=_sources(edges, "edges"),
         nodes=_sources(nodes, "nodes"),
         label=_texts(label),
-        id=None if id is None else str(id),
-        src=None if src is None else str(src),
-        dst=None if dst is None else str(dst),
-        split=None if split is None else str(split),
+        id=_text_or_none(id),
+        src=_text_or_none(src),
+        dst=_text_or_none(dst),
+        split=_text_or_none(split),
         features=None if features is None else _texts(features),
         exclude=_texts(exclude),
         keep=_texts(keep),
@@ -137,9 +140,12 @@ def import_dataset(
     memory: int | str | None = None,
 ) -> Graph:
     """Write a named dataset's store, and open it. `directed` keeps ogbn-arxiv's edges as OGB gives them."""
-    require_vacant(path := as_path(out))
-    if (name := dataset.lower()) in ogb.DATASETS:
-        ogb.convert(name, ogb.locate(name, downloads(data_root)), path, directed=directed, memory=_bytes(memory) // 2)
+    path = as_path(out)
+    require_vacant(path)
+    name = dataset.lower()
+    if name in ogb.DATASETS:
+        folder = ogb.locate(name, downloads(data_root))
+        ogb.convert(name, folder, path, directed=directed, memory=_bytes(memory) // 2)
     elif directed:
         raise InputError(f"--directed does not apply to {dataset}.")
     else:
@@ -165,26 +171,33 @@ def _require_choice(flag: str, value: str | None, choices: Sequence[str]) -> Non
         raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def _sources(tables: Any, name: str) -> list[Any]:
+def _sources(tables: object, name: str) -> list[object]:
     sources = list(tables) if isinstance(tables, list | tuple) else [tables]
     if not sources:
         raise InputError(f"No table of {name} was given.")
     return sources
 
 
-def _texts(values: Any) -> list[str]:
+def _text_or_none(name: object) -> str | None:
+    return None if name is None else str(name)
+
+
+def _texts(values: object) -> list[str]:
     """One value or several. A frame's columns may be named by numbers."""
     if values is None:
         return []
     several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return [text for text in (str(value).strip() for value in several) if text]
+    texts = [str(value).strip() for value in several]
+    return [text for text in texts if text]
 
 
 def _bytes(size: int | str | None) -> int:
     if size is None:
         return max(LEAST_MEMORY, min(DEFAULT_MEMORY, free_memory() // 2))
-    parsed = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", str(size).strip().upper())
-    count = parsed and float(parsed[1]) * (1024 if parsed[3] else 1000) ** " KMGT".index(parsed[2] or " ")
-    if not count or count < LEAST_MEMORY:
-        raise InputError(f"--memory must be a size of at least 100MB, such as 4GB, not {size!r}.")
-    return int(count)
+    parsed = SIZE.fullmatch(str(size).strip().upper())
+    if parsed:
+        base = 1024 if parsed["binary"] else 1000
+        count = float(parsed["number"]) * base ** POWERS[parsed["prefix"]]
+        if count >= LEAST_MEMORY:
+            return int(count)
+    raise InputError(f"--memory must be a size of at least 100MB, such as 4GB, not {size!r}.")

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 
 @contextmanager
-def appending(path: Path, dtype: Any, *row_shape: int) -> Iterator[Callable[[np.ndarray], None]]:
+def appending(path: Path, dtype: DTypeLike, *row_shape: int) -> Iterator[Callable[[np.ndarray], None]]:
     """Yields the function that adds rows. NumPy pads a header so that the count of rows can grow in place."""
     count = 0
 
