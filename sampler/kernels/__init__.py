@@ -54,10 +54,11 @@ class Kernels(Protocol):
         """
 
     def transpose(self, indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
-        """CSR rows that list each source's targets, in rising order."""
+        """CSR rows that list each source's targets, in rising order. A repeated edge stays repeated."""
 
 
 def kernels_for(tensor: Tensor) -> Kernels:
+    """The implementation for this tensor's device."""
     if backends.on_triton(tensor):
         devices.require_triton(tensor.device)
         from sagehop.sampler.kernels import gpu

@@ -1,4 +1,8 @@
-"""The sampling kernels in Numba."""
+"""The sampling kernels in Numba.
+
+An index is cast to an unsigned type so that Numba leaves out its test for a negative one. The speed-ups in
+the docstrings were measured on two cores of an AMD EPYC, with generated graphs.
+"""
 
 import numpy as np
 import torch
@@ -16,6 +20,7 @@ CHUNK = 2048  # targets; about 100 microseconds of work
 AHEAD = 32  # loads kept in flight, to hide the latency of memory
 SCAN_LIMIT = 32  # up to this fanout, scanning the picks beats marking them
 NO_INDICES = np.empty(0, np.int32)
+MOST_INT32_EDGES = 2**31 - 1  # beyond this, SciPy needs int64 offsets
 
 
 def sample(
@@ -28,20 +33,26 @@ def sample(
     replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
     assert capacity is None
-    nodes, replace = targets.numpy(), replace and fanout >= 0
-    spans, offsets = pool.array(len(nodes), 2, dtype=np.int64), pool.array(len(nodes) + 1, dtype=np.int64)
+    nodes = targets.numpy()
+    replace = replace and fanout >= 0
+
+    spans = pool.array(len(nodes), 2, dtype=np.int64)
     _find_rows(len(nodes), 4 * CHUNK, indptr, nodes, spans)
-    table = NO_INDICES if indices is None else indices
+
+    offsets = pool.array(len(nodes) + 1, dtype=np.int64)
     num_edges = int(indptr[-1]) if indices is None else len(indices)
     count = _lay_out(spans, num_edges, fanout, replace, offsets)
     if count < 0 and indices is not None:  # only a `Graph`'s rows are a user's to edit
         checks.refuse_edited(indptr, indices, len(indptr) - 1)
+
+    table = NO_INDICES if indices is None else indices
     out = pool.array(count, dtype=np.int64 if indices is None else np.int32)
     _pick(len(nodes), CHUNK, table, nodes, spans, offsets, np.uint64(key), replace, out)
     return torch.from_numpy(offsets), torch.from_numpy(out)
 
 
 def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    """With index_select in its place a NeighborLoader batch takes 1.3 times as long."""
     places = positions.numpy()
     out = pool.array(len(places), dtype=np.int32 if dtype == torch.int32 else np.int64)
     _look_up(len(out), 8 * CHUNK, table, places, out)
@@ -49,26 +60,40 @@ def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
+    """With repeat_interleave in its place a NeighborSampler batch takes 1.14 times as long."""
     offsets = indptr.numpy()
-    out = pool.empty(2, len(indices), dtype=torch.int64) if out is None else out
+    if out is None:
+        out = pool.empty(2, len(indices), dtype=torch.int64)
     _pair(len(offsets) - 1, 4 * CHUNK, offsets, indices, first_target, out, at)
     return out
 
 
 def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None) -> tuple[Tensor, Tensor]:
+    """With torch.unique in its place a NeighborLoader batch takes 2.6 times as long, and a step at hidden 7, 1.15."""
     assert capacity is None
-    old, new = targets.numpy(), neighbours.numpy()
-    places, local = pool.array(num_nodes, dtype=np.int32), pool.array(len(new), dtype=np.int32)
-    sources = pool.array(len(old) + min(len(new), num_nodes) + 1, dtype=np.int32)
-    count = _relabel(old, new, places, sources, local)
+    target_ids = targets.numpy()
+    neighbour_ids = neighbours.numpy()
+    most_sources = len(target_ids) + min(len(neighbour_ids), num_nodes)
+    places = pool.array(num_nodes, dtype=np.int32)
+    local = pool.array(len(neighbour_ids), dtype=np.int32)
+    sources = pool.array(most_sources + 1, dtype=np.int32)  # the kernel writes one past the last source
+    count = _relabel(target_ids, neighbour_ids, places, sources, local)
     return torch.from_numpy(sources[:count]), torch.from_numpy(local)
 
 
 def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
+    """SciPy's conversion from CSR to CSC, which is a stable counting sort and keeps repeated edges."""
+    from scipy.sparse import csr_array  # here, as nothing else at start-up imports it
+
     sources = indices.numpy()
-    offsets, targets = pool.array(num_src + 2, dtype=np.int64), pool.array(len(sources), dtype=np.int32)
-    _transpose(indptr.numpy(), sources, offsets, targets)
-    return torch.from_numpy(offsets[:-1]), torch.from_numpy(targets)
+    # SciPy gives offsets and ids the wider of their two types. With int32 offsets it reads the ids in place.
+    offset_type = np.int32 if len(sources) <= MOST_INT32_EDGES else np.int64
+    offsets = indptr.numpy().astype(offset_type, copy=False)
+    values = np.zeros(len(sources), np.int8)  # SciPy needs one for each edge, and these are the smallest
+    by_source = csr_array((values, sources, offsets), shape=(len(offsets) - 1, num_src)).tocsc()
+    source_offsets = by_source.indptr.astype(np.int64, copy=False)
+    targets = by_source.indices.astype(np.int32, copy=False)
+    return torch.from_numpy(source_offsets), torch.from_numpy(targets)
 
 
 @Kernel
@@ -98,12 +123,20 @@ def _find_rows(start: int, stop: int, indptr: ndarray, targets: ndarray, spans: 
 
 @compiled
 def _lay_out(spans: ndarray, num_edges: int, fanout: int, replace: bool, offsets: ndarray) -> int:
-    """The edges to pick, or -1 if a row lies outside the graph's."""
-    total = offsets[0] = 0
+    """Fill `offsets` with where each target's picks start. Returns their total, or -1 if a row is not the graph's."""
+    total = 0
+    offsets[0] = 0
     for i in range(len(spans)):
-        if not (0 <= spans[i, 0] <= num_edges and 0 <= spans[i, 1] <= num_edges - spans[i, 0]):
+        first = spans[i, 0]
+        degree = spans[i, 1]
+        if not (0 <= first <= num_edges and 0 <= degree <= num_edges - first):
             return -1
-        total += spans[i, 1] if fanout < 0 else fanout if replace and spans[i, 1] else min(spans[i, 1], fanout)
+        if fanout < 0:
+            total += degree
+        elif replace and degree > 0:
+            total += fanout
+        else:
+            total += min(degree, fanout)
         offsets[i + 1] = total
     return total
 
@@ -111,8 +144,11 @@ def _lay_out(spans: ndarray, num_edges: int, fanout: int, replace: bool, offsets
 @register_jitable
 def _below(bits: np.uint64, bound: int) -> np.int64:
     """floor(bits * bound / 2**64), for a bound under 2**32."""
-    half, size = np.uint64(32), np.uint64(bound)
-    return np.int64(((bits >> half) * size + ((bits & np.uint64(0xFFFFFFFF)) * size >> half)) >> half)
+    half = np.uint64(32)
+    size = np.uint64(bound)
+    high = (bits >> half) * size
+    low = (bits & np.uint64(0xFFFFFFFF)) * size
+    return np.int64((high + (low >> half)) >> half)
 
 
 @Kernel
@@ -127,21 +163,28 @@ def _pick(
     replace: bool,
     out: ndarray,
 ) -> None:
-    """Floyd's algorithm leaves ranks within each row in `out`; a few rows later, they become node ids.
+    """Fill an int32 `out` with the picked edges' sources, or an int64 one with their positions.
 
-    An int64 `out` gets positions instead.
+    Each turn of the loop has two stages. The first draws a row's ranks (places within the row) into `out`, and
+    prefetches those edges. The second replaces the ranks of the row `lag` turns back, whose edges have arrived.
+
+    Without replacement the draws follow Floyd's algorithm: pick j draws a rank up to `last`, which grows by one
+    with each pick, and takes `last` itself if that rank is taken.
     """
-    lag, named = AHEAD // 4, out.itemsize == 4
+    lag = AHEAD // 4
+    wants_sources = out.itemsize == 4
     for i in range(start, stop + lag):
         if i < stop:
-            first, degree, at = spans[i, 0], spans[i, 1], offsets[i]
+            first = spans[i, 0]
+            degree = spans[i, 1]
+            at = offsets[i]
             size = offsets[i + 1] - at
             stream = draw(key, targets[i])
             if replace:
                 for j in range(size):
                     out[np.uint64(at + j)] = _below(draw(stream, j), degree)
-            elif size == degree:
-                if named:
+            elif size == degree:  # the whole row, which needs no draw
+                if wants_sources:
                     prefetch(indices, first)
                     prefetch(indices, first + degree - 1)
             elif size <= SCAN_LIMIT:
@@ -153,67 +196,56 @@ def _pick(
                         taken |= out[np.uint64(at + earlier)] == rank
                     rank = last if taken else rank
                     out[np.uint64(at + j)] = rank
-                    if named:
+                    if wants_sources:
                         prefetch(indices, first + rank)
             else:
-                marks = np.zeros(degree // 8 + 1, np.uint8)
+                marks = np.zeros(degree // 8 + 1, np.uint8)  # a bit for each rank, set once it is taken
                 for j in range(size):
                     last = degree - size + j
                     rank = _below(draw(stream, j), last + 1)
-                    rank = last if marks[rank >> 3] >> (rank & 7) & 1 else rank
+                    mark = (marks[rank >> 3] >> (rank & 7)) & 1
+                    rank = last if mark else rank
                     marks[rank >> 3] |= 1 << (rank & 7)
                     out[at + j] = rank
+
         row = i - lag
         if row >= start:
-            first, at = spans[row, 0], offsets[row]
+            first = spans[row, 0]
+            degree = spans[row, 1]
+            at = offsets[row]
             size = offsets[row + 1] - at
-            if size == spans[row, 1] and not replace:
+            if size == degree and not replace:
                 for j in range(size):
-                    out[np.uint64(at + j)] = indices[np.uint64(first + j)] if named else first + j
+                    out[np.uint64(at + j)] = indices[np.uint64(first + j)] if wants_sources else first + j
             else:
                 for j in range(size):
                     position = first + out[np.uint64(at + j)]
-                    out[np.uint64(at + j)] = indices[np.uint64(position)] if named else position
+                    out[np.uint64(at + j)] = indices[np.uint64(position)] if wants_sources else position
 
 
 @compiled
 def _relabel(targets: ndarray, neighbours: ndarray, places: ndarray, sources: ndarray, local: ndarray) -> int:
+    """Fill `sources` and `local`, and return the number of sources. `places` maps a node id to its place among them."""
     # `places` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
     edges = len(neighbours)
     for e in range(edges):
         prefetch(places, neighbours[min(e + AHEAD, edges - 1)])
         places[np.uint32(neighbours[e])] = -1
-    for i in range(len(targets) - 1, -1, -1):
+
+    for i in range(len(targets) - 1, -1, -1):  # backwards, so that a repeated target keeps its first place
         places[np.uint32(targets[i])] = i
         sources[i] = targets[i]
+
+    # Whether a node is new is unpredictable, so this loop has masks in place of a branch.
     count = np.int64(len(targets))
     for e in range(edges):
         prefetch(places, neighbours[min(e + AHEAD, edges - 1)])
         node = np.uint32(neighbours[e])
         place = np.int64(places[node])
-        unseen = place >> 63  # all ones or zero: a branch here would be unpredictable
-        place ^= (place ^ count) & unseen
-        places[node] = local[e] = place
-        sources[np.uint64(count)] = node
+        unseen = place >> 63  # -1 (all ones) for a new node, else 0
+        place ^= (place ^ count) & unseen  # a new node takes the place `count`
+        places[node] = place
+        local[e] = place
+        sources[np.uint64(count)] = node  # overwritten by the next edge, unless the node is new
         count -= unseen
     return int(count)
-
-
-@compiled
-def _transpose(indptr: ndarray, indices: ndarray, offsets: ndarray, targets: ndarray) -> None:
-    """A counting sort. The counts sit two places up, so that filling leaves each offset in its place."""
-    for s in range(len(offsets)):
-        offsets[s] = 0
-    last = len(indices) - 1
-    for e in range(len(indices)):
-        prefetch(offsets, indices[np.uint64(min(e + AHEAD, last))] + 2)
-        offsets[np.uint64(indices[np.uint64(e)] + 2)] += 1
-    for s in range(1, len(offsets)):
-        offsets[s] += offsets[s - 1]
-    for target in range(len(indptr) - 1):
-        for e in range(indptr[target], indptr[target + 1]):
-            prefetch(offsets, indices[np.uint64(min(e + AHEAD, last))] + 1)
-            prefetch(targets, offsets[np.uint64(indices[np.uint64(min(e + AHEAD // 2, last))] + 1)])
-            cursor = np.uint64(indices[np.uint64(e)] + 1)
-            targets[np.uint64(offsets[cursor])] = target
-            offsets[cursor] += 1

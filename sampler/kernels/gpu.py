@@ -11,7 +11,7 @@ from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items
 from sagehop.runtime.hashing import Key
 
 LAST_ID = 2**31 - 1  # above every node id
-NEVER = tl.constexpr(2**62)
+NEVER = tl.constexpr(2**62)  # later than any place in a list of nodes
 
 
 def sample(
@@ -23,12 +23,20 @@ def sample(
     capacity: int | None = None,
     replace: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    count, options = len(targets), {"replace": replace and fanout >= 0, "tile": _scattered()}
-    spans, sizes = empty(indptr, count, 2), empty(indptr, count + 1)
-    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, **options)
+    count = len(targets)
+    replace = replace and fanout >= 0
+    tile = _scattered()
+
+    spans = empty(indptr, count, 2)
+    sizes = empty(indptr, count + 1)
+    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, replace=replace, tile=tile)
     offsets = sizes.cumsum(0)
-    out = empty(indptr if indices is None else indices, int(offsets[-1]) if capacity is None else capacity)
-    _pick.over(len(out), targets, indices, spans, offsets, on_device(key, out), out, count, len(out), **options)
+
+    if capacity is None:
+        capacity = int(offsets[-1])  # the host waits here
+    out = empty(indptr if indices is None else indices, capacity)  # int64 positions, or int32 node ids
+    key = on_device(key, out)
+    _pick.over(capacity, targets, indices, spans, offsets, key, out, count, capacity, replace=replace, tile=tile)
     return offsets, out
 
 
@@ -38,36 +46,44 @@ def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
 
 def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
     count = len(indices)
-    out = empty(indptr, 2, count) if out is None else out
+    if out is None:
+        out = empty(indptr, 2, count)
     out[0, at : at + count] = indices
     out[1, at : at + count] = torch.repeat_interleave(indptr.diff(), output_size=count) + first_target
     return out
 
 
 def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None) -> tuple[Tensor, Tensor]:
+    """Find each node's first appearance among the targets and neighbours, and number those in order."""
     nodes = torch.cat([targets, neighbours])
-    count, tile = len(nodes), _scattered()
+    count = len(nodes)
+    tile = _scattered()
+
     # `earliest` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
-    earliest, kept = empty(nodes, num_nodes, dtype=torch.int64), empty(nodes, count)
+    earliest = empty(nodes, num_nodes, dtype=torch.int64)
+    kept = empty(nodes, count)
     _forget.over(count, nodes, earliest, count, tile=tile)
     _claim.over(count, nodes, earliest, count, tile=tile)
     _mark.over(count, nodes, earliest, kept, count, len(targets), tile=tile)
     ranks = kept.cumsum(0, dtype=torch.int32)
-    sources, local = (
-        empty(nodes, int(ranks[-1:].sum()) if capacity is None else capacity),
-        empty(nodes, len(neighbours)),
-    )
-    _place.over(count, nodes, earliest, ranks, sources, local, count, len(targets), len(sources), tile=tile)
+
+    if capacity is None:
+        capacity = int(ranks[-1:].sum())  # the last rank, or 0 if there are no nodes; the host waits here
+    sources = empty(nodes, capacity)
+    local = empty(nodes, len(neighbours))
+    _place.over(count, nodes, earliest, ranks, sources, local, count, len(targets), capacity, tile=tile)
     return sources, local
 
 
 def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
-    if len(indices) == 0:
+    edges = len(indices)
+    if edges == 0:
         return indptr.new_zeros(num_src + 1), empty(indices, 0)
-    sources, order = (indices & LAST_ID).sort(stable=True)  # padding goes last
-    offsets, targets = empty(indptr, num_src + 1), empty(indices, len(indices))
-    sizes = len(indptr), len(offsets), len(indices)
-    _reverse.over(max(sizes[1:]), indptr, sources, order, offsets, targets, *sizes, tile=_scattered())
+    sources, order = (indices & LAST_ID).sort(stable=True)  # the padding's -1 becomes LAST_ID, and so goes last
+    offsets = empty(indptr, num_src + 1)
+    targets = empty(indices, edges)
+    count = max(len(offsets), edges)
+    _reverse.over(count, indptr, sources, order, offsets, targets, len(indptr), len(offsets), edges, tile=_scattered())
     return offsets, targets
 
 
@@ -95,7 +111,9 @@ def _find_rows(
     degree = tl.load(indptr + node + 1, mask=node >= 0, other=0) - first
     tl.store(spans + 2 * row, first, mask=inside)
     tl.store(spans + 2 * row + 1, degree, mask=inside)
-    size = tl.where(degree > 0, fanout, 0) if replace else tl.where(fanout < 0, degree, tl.minimum(degree, fanout))
+    size = tl.where(fanout < 0, degree, tl.minimum(degree, fanout))
+    if replace:
+        size = tl.where(degree > 0, fanout, 0)
     tl.store(sizes + row + 1, size, mask=row < count)
 
 
@@ -112,15 +130,17 @@ def _pick(
     replace: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
+    """Give each place in `out` its edge's source, or with no `indices` its position. Places past the last get -1."""
     edge = items(tile)
     real = edge < tl.load(offsets + count)
     row = count_at_most(offsets, count, edge) - 1
-    start, degree = tl.load(offsets + row), tl.load(spans + 2 * row + 1)
+    start = tl.load(offsets + row)
+    degree = tl.load(spans + 2 * row + 1)
     stream = draw(tl.load(key), tl.load(targets + row))
     if replace:
         rank = _below(draw(stream, edge - start), degree)
     else:
-        spare = degree - (tl.load(offsets + row + 1) - start)
+        spare = degree - (tl.load(offsets + row + 1) - start)  # the row's edges that are left out
         drawn = real & (spare > 0)
         rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
     position = tl.load(spans + 2 * row) + rank
@@ -137,7 +157,8 @@ def _floyd(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor, pending: tl.ten
     candidate was taken. So the question passes from j to i, down a chain that is nearly always short.
     """
     own = _candidate(stream, pick, spare)
-    asked, wanted = pick, own
+    asked = pick
+    wanted = own
     taken = tl.full(pick.shape, 0, tl.int1)
     latest = tl.max(tl.where(pending, asked, 0))
     while latest > 0:
@@ -160,7 +181,9 @@ def _candidate(stream: tl.tensor, pick: tl.tensor, spare: tl.tensor) -> tl.tenso
 def _below(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
     """floor(bits * bound / 2**64), for a bound under 2**32."""
     bound = bound.to(tl.uint32).to(tl.uint64)
-    return (((bits >> 32) * bound + ((bits & 0xFFFFFFFF) * bound >> 32)) >> 32).to(tl.int64)
+    high = (bits >> 32) * bound
+    low = (bits & 0xFFFFFFFF) * bound
+    return ((high + (low >> 32)) >> 32).to(tl.int64)
 
 
 @Kernel
@@ -172,7 +195,7 @@ def _forget(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.con
 
 @Kernel
 def _claim(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.constexpr) -> None:
-    """A minimum does not depend on the order in which the threads arrive."""
+    """Note each node's first place in `nodes`. A minimum does not depend on the order in which the threads arrive."""
     at = items(tile)
     node = tl.load(nodes + at, mask=at < count, other=-1)
     tl.atomic_min(earliest + node, at, mask=node >= 0, sem="relaxed")
@@ -182,6 +205,7 @@ def _claim(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.cons
 def _mark(
     nodes: tl.tensor, earliest: tl.tensor, kept: tl.tensor, count: tl.int64, targets: tl.int64, tile: tl.constexpr
 ) -> None:
+    """Set `kept` to 1 for the sources: every target, and each other node where it first appears."""
     at = items(tile)
     node = tl.load(nodes + at, mask=at < count, other=-1)
     first = tl.load(earliest + node, mask=node >= 0, other=0)
@@ -200,6 +224,7 @@ def _place(
     capacity: tl.int64,
     tile: tl.constexpr,
 ) -> None:
+    """Write the sources, the padding after them, and each neighbour's place among them. `ranks` count from 1."""
     at = items(tile)
     node = tl.load(nodes + at, mask=at < count, other=-1)
     first = tl.load(earliest + node, mask=node >= 0, other=0)
