@@ -1,8 +1,9 @@
 """One hop's bipartite graph."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import checks, csr
@@ -18,6 +19,7 @@ class Origin(NamedTuple):
     targets: Tensor
 
     def degrees(self) -> Tensor:
+        """Each target's edges in the whole graph. Padding gets those of node 0."""
         nodes = self.targets.clamp(min=0)
         return self.indptr[1:].index_select(0, nodes) - self.indptr.index_select(0, nodes)
 
@@ -40,16 +42,19 @@ class Block:
             them an estimate of the sum over all. None unless a `BlockLoader` sampled the block with a fanout.
     """
 
-    def __init__(self, indptr: Any, indices: Any, num_src: int) -> None:
+    def __init__(self, indptr: ArrayLike | Tensor, indices: ArrayLike | Tensor, num_src: int) -> None:
         num_src = whole(num_src, "num_src")
-        self._adopt(*checks.as_csr(indptr, indices, num_src), num_src)
+        indptr, indices = checks.as_csr(indptr, indices, num_src)
+        self._adopt(indptr, indices, num_src, fanout=-1, capacity=None, origin=None)
         self.hand_out()
 
     @classmethod
-    def from_edge_index(cls, edge_index: Any, num_src: int, num_dst: int) -> "Block":
+    def from_edge_index(cls, edge_index: ArrayLike | Tensor, num_src: int, num_dst: int) -> "Block":
         """From PyG's (2, edges) pairs of source and target."""
-        num_src, num_dst = whole(num_src, "num_src"), whole(num_dst, "num_dst")
-        return cls.trusted(*csr.from_edges(edge_index, num_src, num_dst)[:2], num_src).hand_out()
+        num_src = whole(num_src, "num_src")
+        num_dst = whole(num_dst, "num_dst")
+        rows = csr.from_edges(edge_index, num_src, num_dst)
+        return cls.trusted(rows.indptr, rows.indices, num_src).hand_out()
 
     @classmethod
     def trusted(
@@ -61,7 +66,7 @@ class Block:
         capacity: int | None = None,
         origin: Origin | None = None,
     ) -> "Block":
-        """From arrays that are right by construction.
+        """From arrays that are right by construction, and so are not checked. These arguments become attributes:
 
         Args:
             fanout: The most edges of a target, if known. It changes speed alone.
@@ -69,30 +74,28 @@ class Block:
                 last targets may have no edges, and its indices go on past `indptr[-1]` with -1.
             origin: Given if the block may lack some of its targets' edges.
         """
-        block = cls.__new__(cls)
+        block: Block = cls.__new__(cls)
         block._adopt(indptr, indices, num_src, fanout, capacity, origin)
         return block
 
     def _adopt(
-        self,
-        indptr: Tensor,
-        indices: Tensor,
-        num_src: int,
-        fanout: int = -1,
-        capacity: int | None = None,
-        origin: Origin | None = None,
+        self, indptr: Tensor, indices: Tensor, num_src: int, fanout: int, capacity: int | None, origin: Origin | None
     ) -> None:
-        self._indptr, self._indices, self._num_src = indptr, indices, num_src
-        self.fanout, self.capacity, self._origin = fanout, capacity, origin
+        self._indptr = indptr
+        self._indices = indices
+        self._num_src = num_src
+        self.fanout = fanout
+        self.capacity = capacity
+        self.origin = origin
         self._handed_out = False
         self._edits = EditTracker()
         self._edits.mark_checked(indptr, indices)
-        self._transposed: Block | None = None
+        self._transpose: _Transpose | None = None
         self._scale: Tensor | None = None
 
     def hand_out(self) -> "Block":
         """Mark a block whose arrays a user may hold. On the CPU, `check` then sees an edit through NumPy too."""
-        if self.indices.is_cpu and not self._handed_out:
+        if not self._handed_out and self.indices.is_cpu:
             self._edits = HashingEditTracker()
         self._handed_out = True
         return self
@@ -126,9 +129,9 @@ class Block:
     @torch.compiler.disable
     def scale(self) -> Tensor | None:
         """It is made on first use, so that only sums pay for it."""
-        if self._scale is None and self._origin is not None:
+        if self._scale is None and self.origin is not None:
             sampled = self.indptr.diff()
-            degrees = self._origin.degrees().to(sampled.device)
+            degrees = self.origin.degrees().to(sampled.device)
             self._scale = torch.where(sampled > 0, degrees.float() / sampled, 1)
         return self._scale
 
@@ -141,31 +144,50 @@ class Block:
 
     def to(self, device: torch.device | str) -> "Block":
         self.check()
-        indptr, indices = self.indptr.to(device), self.indices.to(device)
-        moved = Block.trusted(indptr, indices, self.num_src, self.fanout, origin=self._origin)
+        indptr = self.indptr.to(device)
+        indices = self.indices.to(device)
+        moved = Block.trusted(indptr, indices, self.num_src, self.fanout, origin=self.origin)
         return moved.hand_out() if self._handed_out else moved
 
     def transposed(self) -> "Block":
-        """The block with every edge reversed. It is made once."""
+        """The block with every edge reversed. It is made once, and again if either of the two is edited."""
         self.check()
-        if self._transposed is None or self._transposed._may_be_edited():
-            rows = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
-            self._transposed = Block.trusted(
-                *rows, self.num_dst, capacity=None if self.capacity is None else self.num_dst
-            )
-            if self._handed_out:
-                self._transposed.hand_out()._edits.mark_checked(*rows)
-        return self._transposed
+        if self._transpose is None or self._transpose.block.may_be_edited(self._transpose.edits):
+            self._transpose = self._make_transpose()
+        return self._transpose.block
+
+    def _make_transpose(self) -> "_Transpose":
+        indptr, indices = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
+        capacity = None if self.capacity is None else self.num_dst
+        block = Block.trusted(indptr, indices, self.num_dst, capacity=capacity)
+        if self._handed_out:
+            block.hand_out()
+        edits = HashingEditTracker() if self._handed_out and indices.is_cpu else EditTracker()
+        edits.mark_checked(indptr, indices)
+        return _Transpose(block, edits)
 
     def check(self) -> None:
-        """Check the indices again if they were edited in place."""
-        if self._may_be_edited():
+        """Check the indices again if they were edited in place, and forget what was known of the old ones."""
+        if self.may_be_edited(self._edits):
             checks.check_csr(self.indptr, self.indices, self.num_src)
             self._edits.mark_checked(self.indptr, self.indices)
-            self.fanout, self._transposed, self._scale = -1, None, None
+            self.fanout = -1
+            self._transpose = None
+            self._scale = None
 
-    def _may_be_edited(self) -> bool:
-        return self.capacity is None and not self._edits.is_unchanged(self.indptr, self.indices)
+    def may_be_edited(self, since: EditTracker) -> bool:
+        """Whether the arrays may differ from those that `since` marked. No user holds a padded block to edit."""
+        return self.capacity is None and not since.is_unchanged(self.indptr, self.indices)
 
     def __repr__(self) -> str:
         return f"Block(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges})"
+
+
+class _Transpose(NamedTuple):
+    """A block's transpose, with a tracker that was marked when it was made.
+
+    The transpose's own tracker would not do: its `check` accepts any edit that leaves the indices in range.
+    """
+
+    block: Block
+    edits: EditTracker

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sagehop.graph import Graph
+from sagehop.sampler.rules import EVERY_EDGE, Rule, rule_for
 
 SMALL = 4_000_000  # targets and edges in all hops; padding up to here costs less than the host's waits would
 WASTE = 4  # beyond that, the most that padding may multiply a typical batch by
@@ -18,25 +19,35 @@ class HopSize(NamedTuple):
 
 
 def capacities_for(graph: Graph, seeds: int, fanouts: Sequence[int], repeats: int = 0) -> list[HopSize] | None:
-    """HopSize for each hop of any batch, from the seeds outward, or None if most of it would be padding.
+    """Sizes that hold each hop of any batch, from the seeds outward, or None if most of it would be padding.
 
     `repeats` is the most seeds that may repeat an earlier one.
     """
-    largest = _grow(graph, seeds, fanouts, repeats, graph.max_degree)
-    typical = _grow(graph, seeds, fanouts, repeats, -(-graph.num_edges // graph.num_nodes))
-    tight = -1 not in fanouts and _size(largest) <= WASTE * _size(typical)
-    return largest if tight or _size(largest) <= SMALL else None
+    rules = [rule_for(fanout) for fanout in fanouts]
+    largest = hop_sizes(graph, seeds, rules, repeats, graph.max_degree)
+    if _total(largest) <= SMALL:
+        return largest
+    if any(rule.fanout == EVERY_EDGE for rule in rules):
+        return None
+    mean_degree = -(-graph.num_edges // graph.num_nodes)  # rounded up
+    typical = hop_sizes(graph, seeds, rules, repeats, mean_degree)
+    return largest if _total(largest) <= WASTE * _total(typical) else None
 
 
-def _grow(graph: Graph, targets: int, fanouts: Sequence[int], repeats: int, degree: int) -> list[HopSize]:
-    capacities = []
-    for fanout in fanouts:
-        each = degree if fanout < 0 else min(fanout, degree)
-        edges = min(targets * each, graph.num_edges + repeats * each)
-        capacities.append(HopSize(targets, edges, min(targets + edges, graph.num_nodes + repeats)))
-        targets = capacities[-1].sources
-    return capacities
+def hop_sizes(graph: Graph, seeds: int, rules: Sequence[Rule], repeats: int, degree: int) -> list[HopSize]:
+    """The most that each hop can hold, if no node has more than `degree` edges."""
+    sizes = []
+    targets = seeds
+    for rule in rules:
+        per_target = rule.most_edges(degree)
+        edges = targets * per_target
+        if not rule.repeats_edges:  # then only a repeated seed can take an edge again
+            edges = min(edges, graph.num_edges + repeats * per_target)
+        sources = min(targets + edges, graph.num_nodes + repeats)
+        sizes.append(HopSize(targets, edges, sources))
+        targets = sources
+    return sizes
 
 
-def _size(capacities: list[HopSize]) -> int:
-    return sum(capacity.targets + capacity.edges for capacity in capacities)
+def _total(sizes: list[HopSize]) -> int:
+    return sum(size.targets + size.edges for size in sizes)

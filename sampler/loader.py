@@ -1,9 +1,10 @@
 """Epochs of batches."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
@@ -11,8 +12,9 @@ from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor, fresh_seed
 from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
-from sagehop.sampler.batch import Batch, sample_batch
+from sagehop.sampler.batch import Batch, Fullness, Hop, sample_hops
 from sagehop.sampler.capacity import HopSize, capacities_for
+from sagehop.sampler.row_order import RowOrder
 
 
 class BlockLoader:
@@ -36,7 +38,7 @@ class BlockLoader:
         self,
         graph: Graph,
         fanouts: Sequence[int],
-        nodes: Any = None,
+        nodes: ArrayLike | Tensor | None = None,
         batch_size: int = 1024,
         shuffle: bool = False,
         drop_last: bool = False,
@@ -70,17 +72,18 @@ class BlockLoader:
 
     def fullness(self, step: Key) -> float | Tensor:
         """The `Batch.fullness` of a step. For a step that is a tensor, it is one too, and the host does not wait."""
-        full = self.full_batch_size
-        left = len(self.nodes) - step % len(self) * self.batch_size
-        return left[0].clamp(max=full) / full if isinstance(left, Tensor) else min(left, full) / full
+        return _fullness(step, len(self), len(self.nodes), self.full_batch_size)
 
     def __len__(self) -> int:
-        batches, rest = divmod(len(self.nodes), self.batch_size)
-        return batches + (rest > 0 and not self.drop_last)
+        full_batches, rest = divmod(len(self.nodes), self.batch_size)
+        if rest > 0 and not self.drop_last:
+            return full_batches + 1
+        return full_batches
 
     def __iter__(self) -> Iterator[Batch]:
+        epoch = self.epoch
         self.epoch += 1
-        return self._batches(self.epoch - 1)
+        return self._batches(epoch)
 
     def schedule(self, epoch: int, first: int = 0) -> Iterator[tuple[int, Tensor]]:
         """The step and the seed nodes of each of an epoch's batches from its `first`, all counted from 0."""
@@ -90,35 +93,54 @@ class BlockLoader:
         """The batch of some or all of a step's seeds, as `schedule` gave them.
 
         With `capacities` every hop is padded to its own, `seeds` may end with -1, and `step` may be a tensor.
+        The batch's `fullness` reads such a tensor when it is first used, so use it before the tensor changes.
         """
         self.graph.check()
         if capacities is None and backends.is_gpu(seeds.device) and len(seeds) > 0:
             capacities = capacities_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1)
-        batch = self._sample(seeds, step, capacities)
-        batch.fullness = self.fullness(step)
-        batch._row_order.features = self.graph.x
-        return batch
+        hops = self.sample_hops(seeds, step, capacities)
 
-    def _schedule(self, nodes: Tensor, epoch: int, first: int) -> Iterator[tuple[int, Tensor]]:
-        nodes = self._in_order(nodes, epoch)
-        for number in range(first, len(self)):
-            yield epoch * len(self) + number, nodes[number * self.batch_size : (number + 1) * self.batch_size]
+        fullness: Fullness
+        if isinstance(step, Tensor):  # computing it launches kernels, and only a batch norm needs it
+            fullness = partial(_fullness, step, len(self), len(self.nodes), self.full_batch_size)
+        else:
+            fullness = self.fullness(step)
+        return Batch(seeds, hops, fullness, RowOrder(self.graph.x))
+
+    def sample_hops(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Sequence[Hop]:
+        """The hops of `sample`'s batch, outermost first. A loader with another sampler overrides it."""
+        return sample_hops(self.graph, seeds, self.fanouts, self.seed, step, capacities)
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
-        # A public attribute may change, in the middle of an epoch too.
+        # A checked copy, as the user may edit `self.nodes`, in the middle of an epoch too.
         nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes").clone()
         with Recycler() as recycler:
             for step, seeds in self._schedule(nodes, epoch, 0):
                 batch = self.sample(seeds.clone(), step)
                 yield batch
-                if seeds.is_cpu and len(vars(batch).get("n_id", ())) >= LARGE_BATCH:  # a model of the user's own
+                # A loop that reads `n_id` gathers features for a model of its own, whose temporaries are not pooled.
+                if seeds.is_cpu and batch.n_id_was_read and len(batch.n_id) >= LARGE_BATCH:
                     recycler.start()
 
-    def _sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Batch:
-        return sample_batch(self.graph, seeds, self.fanouts, self.seed, step, capacities)
+    def _schedule(self, nodes: Tensor, epoch: int, first: int) -> Iterator[tuple[int, Tensor]]:
+        nodes = self._in_order(nodes, epoch)
+        for number in range(first, len(self)):
+            step = epoch * len(self) + number
+            start = number * self.batch_size
+            yield step, nodes[start : start + self.batch_size]
 
     def _in_order(self, nodes: Tensor, epoch: int) -> Tensor:
+        """The nodes in the order of this epoch. A shuffle sorts them by a hash of their places."""
         if not self.shuffle:
             return nodes
+        key = derive(Purpose.SHUFFLE, self.seed, epoch)
         places = torch.arange(len(nodes), device=nodes.device)
-        return nodes[draw_tensor(derive(Purpose.SHUFFLE, self.seed, epoch), places).argsort()]
+        return nodes[draw_tensor(key, places).argsort()]
+
+
+def _fullness(step: Key, num_batches: int, num_seeds: int, full_size: int) -> float | Tensor:
+    """The share of `full_size` seeds that a step's batch has, in epochs of `num_batches` over `num_seeds`."""
+    seeds_left = num_seeds - (step % num_batches) * full_size
+    if isinstance(seeds_left, Tensor):
+        return seeds_left[0].clamp(max=full_size) / full_size
+    return min(seeds_left, full_size) / full_size

@@ -1,7 +1,7 @@
 """Batches from pyg-lib's sampler, for users who want to compare."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from sagehop.graph import checks
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Key, Purpose, derive
-from sagehop.sampler.batch import Batch, Hop
+from sagehop.sampler.batch import Hop
 from sagehop.sampler.block import Block, Origin
 from sagehop.sampler.capacity import HopSize
 from sagehop.sampler.loader import BlockLoader
@@ -22,7 +22,7 @@ MISSING = (
 )
 
 
-def require_pyg_lib() -> Any:
+def require_pyg_lib() -> Callable[..., Any]:
     """Its sampling function."""
     try:
         from pyg_lib.sampler import neighbor_sample
@@ -40,22 +40,34 @@ class PygLibLoader(BlockLoader):
         dtype = torch.int32 if self.graph.num_edges < 2**31 else torch.int64  # it wants one type throughout
         checks.check_csr(self.graph.indptr, self.graph.indices, self.graph.num_nodes)
         # Copies, as it checks no index, and the graph's may be edited.
-        self._rows = self.graph.indptr.to("cpu", dtype, copy=True), self.graph.indices.to("cpu", dtype, copy=True)
+        self._indptr = self.graph.indptr.to("cpu", dtype, copy=True)
+        self._indices = self.graph.indices.to("cpu", dtype, copy=True)
 
-    def _sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Batch:
+    def sample_hops(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Sequence[Hop]:
+        """pyg-lib gives one subgraph, with the nodes in order of their hops. Each block is a prefix of its rows."""
         if len(seeds) == 0:
-            return super()._sample(seeds, step, capacities)
-        with torch.random.fork_rng(devices=[]):
+            return super().sample_hops(seeds, step, capacities)
+        edge_index, nodes, nodes_by_hop = self._subgraph(seeds, step)
+        reached = list(itertools.accumulate(nodes_by_hop))
+        subgraph = Block.from_edge_index(edge_index, num_src=len(nodes), num_dst=reached[-2])
+
+        hops = []
+        for depth, (num_dst, num_src) in enumerate(itertools.pairwise(reached)):
+            indptr = subgraph.indptr[: num_dst + 1]
+            indices = subgraph.indices[: int(indptr[-1])]
+            if depth == len(self.fanouts) - 1:  # the outermost hop reads the features by node id
+                indices = nodes.index_select(0, indices)
+                num_src = self.graph.num_nodes
+            targets = nodes[:num_dst]
+            block = Block.trusted(indptr, indices, num_src, origin=Origin(self._indptr, targets))
+            hops.append(Hop(block, targets).to(seeds.device))
+        return hops[::-1]
+
+    def _subgraph(self, seeds: Tensor, step: Key) -> tuple[Tensor, Tensor, list[int]]:
+        """(edge_index in local ids, the int32 ids of the nodes, the number of new nodes at each hop)."""
+        with torch.random.fork_rng(devices=[]):  # pyg-lib draws from torch's global generator
             torch.default_generator.manual_seed(int(derive(Purpose.NEIGHBOURS, self.seed, step)))
-            arguments = *self._rows, seeds.to(self._rows[0]), list(self.fanouts)
-            sources, targets, nodes, _, by_hop, _ = self._sampler(*arguments, csc=True, return_edge_id=False)
-        nodes, reached = nodes.int(), list(itertools.accumulate(by_hop))
-        hops: list[Hop] = []
-        whole = Block.from_edge_index(torch.stack([sources, targets]), len(nodes), reached[-2])
-        for num_dst, num_src in itertools.pairwise(reached):
-            indptr, indices = whole.indptr[: num_dst + 1], whole.indices[: int(whole.indptr[num_dst])]
-            if len(hops) == len(self.fanouts) - 1:  # the outermost hop reads the features by node id
-                indices, num_src = nodes.index_select(0, indices), self.graph.num_nodes
-            origin = Origin(self._rows[0], nodes[:num_dst])
-            hops.append(Hop(Block.trusted(indptr, indices, num_src, origin=origin), nodes[:num_dst]))
-        return Batch(seeds.cpu(), hops[::-1]).to(seeds.device)
+            sources, targets, nodes, _, nodes_by_hop, _ = self._sampler(
+                self._indptr, self._indices, seeds.to(self._indptr), list(self.fanouts), csc=True, return_edge_id=False
+            )
+        return torch.stack([sources, targets]), nodes.int(), nodes_by_hop

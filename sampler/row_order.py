@@ -15,8 +15,8 @@ class RowOrder:
         n_id: None until a user has asked for it. Before that, no table can have been gathered by it.
     """
 
-    def __init__(self) -> None:
-        self.features: Tensor | SparseRows | None = None
+    def __init__(self, features: Tensor | SparseRows | None = None) -> None:
+        self.features = features
         self.n_id: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Tensor | None]:
@@ -26,10 +26,11 @@ class RowOrder:
         """Refuse a table that `n_id` may have gathered, unless it is known to be in the graph's order."""
         if self.n_id is None or len(self.n_id) != len(x):
             return
-        if x is self.features or isinstance(x, torch.nn.Parameter):
+        if x is self.features or isinstance(x, torch.nn.Parameter):  # gathering gives a new, plain tensor
             return
-        gathering_moves_no_row = bool((self.n_id.diff() > 0).all())
-        if gathering_moves_no_row or (self.features is not None and _is_rescaled_copy(x, self.features)):
+        if (self.n_id.diff() > 0).all():  # gathering by it moves no row
+            return
+        if self.features is not None and _is_rescaled_copy(x, self.features):
             return
         raise InputError(
             "This batch reaches every node, and x is gathered by batch.n_id, or cannot be told from a table "

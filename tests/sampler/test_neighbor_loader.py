@@ -58,7 +58,7 @@ def test_each_node_is_expanded_once_along_true_edges(edges, seeds, fanouts, repl
 
 @given(edges=EDGES, seeds=st.lists(st.integers(0, 11), min_size=1, max_size=5, unique=True))
 def test_the_other_subgraph_types(monkeypatch, edges, seeds):
-    monkeypatch.setattr("sagehop.sampler.neighbor_loader.INDUCED_NODES", 3)
+    monkeypatch.setattr("sagehop.sampler.pyg_compat.subgraph.INDUCED_NODES", 3)
     data, batches = data_of(edges), []
     for options in ({}, {"subgraph_type": "bidirectional"}, {"subgraph_type": "induced"}, {"directed": False}):
         torch.manual_seed(1)
@@ -164,7 +164,7 @@ def test_only_a_pass_over_large_batches_keeps_freed_memory(data, monkeypatch):
     monkeypatch.setattr(allocator, "free_memory", lambda: 10**15)
     loader = NeighborLoader(data, [2], batch_size=6)
     assert [bool(allocator._keepers) for _ in loader] == [False, False]
-    monkeypatch.setattr("sagehop.sampler.shaped.LARGE_BATCH", 1)
+    monkeypatch.setattr("sagehop.sampler.pyg_compat.data_loader.LARGE_BATCH", 1)
     assert [bool(allocator._keepers) for _ in loader] == [bool(allocator._glibc())] * 2
     next(iter(loader))
     assert not allocator._keepers

@@ -1,0 +1,6 @@
+"""Loaders with the arguments and the batches of PyG's, over our hop loop."""
+
+from sagehop.sampler.pyg_compat.neighbor_loader import NeighborLoader
+from sagehop.sampler.pyg_compat.neighbor_sampler import NeighborSampler
+
+__all__ = ["NeighborLoader", "NeighborSampler"]
