@@ -7,7 +7,7 @@ from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
 from sagehop.graph.encoding import read_encoding
 from sagehop.graph.graph import Graph
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.request import FeatureSource, Request
 from sagehop.graph.tables.schema import TASKS, Schema
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
@@ -34,7 +34,7 @@ def import_tables(
     features: Names = None,
     exclude: Names = None,
     keep: Names = None,
-    feature_file: object = None,
+    feature_file: FeatureSource | None = None,
     categories: Names = None,
     lists: Names = None,
     numbers: Names = None,

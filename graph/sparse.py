@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 from numpy import ndarray
@@ -14,6 +14,9 @@ from sagehop.graph.edits import EditTracker
 from sagehop.runtime import InputError
 from sagehop.runtime.limits import free_memory
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
 LARGE = 1 << 26  # cells; a smaller table is cheap dense, where the products skip its zeros too
 DENSITY = 0.05  # the share of nonzero cells below which a large table is kept sparse
 
@@ -23,9 +26,9 @@ def is_cheaper(rows: int, width: int, nonzeros: int) -> bool:
     return rows * width > LARGE and nonzeros < DENSITY * rows * width
 
 
-def is_best_kept_sparse(matrix: Any) -> bool:
+def is_best_kept_sparse(matrix: object) -> bool:
     """Whether a user's array is a sparse matrix, SciPy's or torch's, for which `is_cheaper` holds."""
-    if hasattr(matrix, "tocsr"):
+    if _is_scipy(matrix):
         nonzeros = matrix.nnz
     elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         nonzeros = matrix._nnz()  # noqa: SLF001, RUF100 (torch has no public name for it)
@@ -53,9 +56,9 @@ class SparseRows:
 
     @classmethod
     @torch.inference_mode(False)
-    def from_matrix(cls, matrix: Any) -> "SparseRows":
+    def from_matrix(cls, matrix: "sparray | Tensor") -> "SparseRows":
         """From a SciPy matrix, or a tensor of any layout. Cells that are given twice are added up."""
-        parts = _csr_of_scipy(matrix) if hasattr(matrix, "tocsr") else _csr_of_tensor(torch.as_tensor(matrix))
+        parts = _csr_of_scipy(matrix) if _is_scipy(matrix) else _csr_of_tensor(torch.as_tensor(matrix))
         indptr, indices, values = (checks.as_tensor(part, "x") for part in parts)
         width = matrix.shape[1]
         checks.check_ids(indices, width, "x's columns")
@@ -182,7 +185,12 @@ class SparseRows:
         return f"SparseRows(shape={tuple(self.shape)}, nonzeros={len(self.values)})"
 
 
-def _csr_of_scipy(matrix: Any) -> tuple[ndarray, ndarray, ndarray]:
+def _is_scipy(matrix: object) -> TypeGuard["sparray"]:
+    """Without importing SciPy, which is slow to load."""
+    return hasattr(matrix, "tocsr")
+
+
+def _csr_of_scipy(matrix: "sparray") -> tuple[ndarray, ndarray, ndarray]:
     rows = matrix.tocsr()
     if not rows.has_canonical_format:
         rows = rows.copy()  # it may be the user's own matrix

@@ -1,44 +1,46 @@
 """What an import did with each row and column, as plain data. `graph/audit.py` turns it into text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from sagehop.graph.edge_sorter import EdgeCounts
 from sagehop.graph.label_forms import LABEL_SETS, form_of, is_labelled
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.edges import EdgeTable
 from sagehop.graph.tables.encoders import Encoder
-from sagehop.graph.tables.nodes import Column, Nodes
+from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.schema import Label
 from sagehop.graph.tables.targets import Targets
+from sagehop.runtime.disk.manifest import Json
 
 
-def of_nodes(nodes: Nodes, id_column: int) -> dict[str, Any]:
+def of_nodes(nodes: Nodes, id_column: int) -> Json:
     return _of_tables([nodes.table]) | {"id": nodes.table.title(id_column), "added": nodes.count - nodes.listed}
 
 
-def of_edges(tables: Sequence[EdgeTable], counts: EdgeCounts, directed: bool) -> dict[str, Any]:
+def of_edges(tables: Sequence[EdgeTable], counts: EdgeCounts, directed: bool) -> Json:
+    # An undirected edge is stored twice, but a self-loop once.
     kept = counts.stored if directed else (counts.stored + counts.self_loops) // 2
-    unused = [own.table.title(at) for own in tables for at in range(len(own.table.names)) if at not in own.ends]
-    return _of_tables([own.table for own in tables]) | {
-        "src": _joined(own.table.title(own.ends.source) for own in tables),
-        "dst": _joined(own.table.title(own.ends.target) for own in tables),
+    unused = [title for edges in tables for title in edges.unused_columns()]
+    return _of_tables([edges.table for edges in tables]) | {
+        "src": _joined(edges.table.title(edges.ends.source) for edges in tables),
+        "dst": _joined(edges.table.title(edges.ends.target) for edges in tables),
         "unused": list(dict.fromkeys(unused)),
-        "header": all(any(own.table.names) for own in tables),
+        "header": all(any(edges.table.names) for edges in tables),
         "directed": directed,
-        "dangling": sum(own.counts.dangling for own in tables),
+        "dangling": sum(edges.counts.dangling for edges in tables),
         "kept": kept,
-        "repeated": sum(own.counts.added + own.counts.mirrored for own in tables) - kept,
+        "repeated": sum(edges.counts.added + edges.counts.mirrored for edges in tables) - kept,
         "self_loops": counts.self_loops,
         "isolated_nodes": int(np.count_nonzero(~counts.linked)),
     }
 
 
-def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> dict[str, Any]:
+def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> Json:
     y = targets.y[is_labelled(targets.y)]
-    audit: dict[str, Any] = {
+    audit: Json = {
         "columns": [column.name for column in columns],
         "task": label.task,
         "unlabelled": len(targets.y) - len(y),
@@ -56,7 +58,7 @@ def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> dict[
     return audit
 
 
-def of_feature(encoder: Encoder) -> dict[str, Any]:
+def of_feature(encoder: Encoder) -> Json:
     return {
         "column": encoder.feature.column,
         "kind": encoder.feature.kind,
@@ -67,10 +69,15 @@ def of_feature(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def _of_tables(tables: Sequence[Table]) -> dict[str, Any]:
-    counts = {name: sum(table.counts()[name] for table in tables) for name in ("lines", "rows", "skipped")}
-    parts = sum(len(table.parts) for table in tables)
-    return {"source": _joined(table.label for table in tables), "parts": parts, **counts}
+def _of_tables(tables: Sequence[Table]) -> Json:
+    parts = [part for table in tables for part in table.parts]
+    return {
+        "source": _joined(table.label for table in tables),
+        "parts": len(parts),
+        "lines": sum(part.counts.lines for part in parts),
+        "rows": sum(part.counts.rows for part in parts),
+        "skipped": sum(part.counts.skipped for part in parts),
+    }
 
 
 def _joined(texts: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import unicodedata
 import uuid
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,11 @@ NULL_MARK = r"\N"  # how databases write no value. It is missing in every column
 NULLS = ["", NULL_MARK]
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")  # missing among numbers, in any letter case
 
+UnicodeForm = Literal["NFC", "NFD"]
+
 
 def mask(flags: pa.Array) -> np.ndarray:
+    """Arrow's booleans as NumPy's, with false for a null."""
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -56,7 +59,8 @@ def as_ids(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_floating(kind):  # pandas makes floats of integers that have a gap
         values = cells.drop_null().to_numpy()
-        if not np.all((values == values.round()) & (np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))):
+        exact_below = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        if not np.all((values == values.round()) & (np.abs(values) < exact_below)):
             raise ValueError("an id is a float that is not whole or may have been rounded")
         return cells.cast(pa.float64()).cast(pa.int64()).cast(pa.string())
     if pa.types.is_decimal(kind) and kind.scale:  # databases write 7 as 7.0000000000
@@ -68,7 +72,7 @@ def as_ids(cells: pa.Array) -> pa.Array:
     raise ValueError(f"its type is {kind}")
 
 
-def normalised(cells: pa.Array, form: Any = "NFC") -> pa.Array:
+def normalised(cells: pa.Array, form: UnicodeForm = "NFC") -> pa.Array:
     """By Python, as the NFC of older releases of Arrow leaves accents apart."""
     if not pc.string_is_ascii(cells).false_count:
         return cells
@@ -87,7 +91,7 @@ def _as_text(cells: pa.Array) -> pa.Array:
     cells = _decoded(cells)
     if _is_uuid(cells.type):
         raw = getattr(cells, "storage", cells).to_pylist()
-        return pa.array([own and str(uuid.UUID(bytes=own)) for own in raw], pa.string())
+        return pa.array([None if cell is None else str(uuid.UUID(bytes=cell)) for cell in raw], pa.string())
     return without_nulls(cells.cast(pa.string()))
 
 
@@ -95,7 +99,9 @@ def _decoded(cells: pa.Array) -> pa.Array:
     if not pa.types.is_dictionary(cells.type):
         return cells
     values = cells.dictionary
-    return (values.cast(pa.string()) if _is_text(values.type) else values).take(cells.indices)
+    if _is_text(values.type):
+        values = values.cast(pa.string())
+    return values.take(cells.indices)
 
 
 def _is_text(kind: pa.DataType) -> bool:

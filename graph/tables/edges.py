@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +11,13 @@ from sagehop.graph.edge_sorter import EdgeSorter
 from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import INTEGER, has, mask
 from sagehop.graph.tables.ends import CHOOSE, find_ends
-from sagehop.graph.tables.ids import UNKNOWN
 from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.numbers import is_given
 from sagehop.graph.tables.reading import Expected, Rows, Table
 from sagehop.graph.tables.reading.part import Part
 from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
 FLOAT = r"^-?\d+(\.0+|(\.\d+)?[eE]\+\d+)$"
@@ -36,7 +35,7 @@ class RowCounts:
 class EdgeTable:
     """One of the request's `edges`. Each has its own columns."""
 
-    def __init__(self, source: Any, request: Request, nodes: Nodes) -> None:
+    def __init__(self, source: object, request: Request, nodes: Nodes) -> None:
         expected = Expected(
             conventions=[names.SOURCE, names.TARGET],
             given=names.plain_names([request.src, request.dst]),
@@ -54,6 +53,9 @@ class EdgeTable:
         if request.add_missing_nodes:
             self._refuse_a_doubtful_header()
 
+    def unused_columns(self) -> list[str]:
+        return [self.table.title(column) for column in range(len(self.table.names)) if column not in self.ends]
+
     def unknown_ids(self) -> Iterator[pa.Array]:
         """Spelled as the nodes' ids are. One may come again in a later batch."""
         index = self._nodes.index
@@ -64,21 +66,24 @@ class EdgeTable:
                 known += int(np.count_nonzero(~is_unknown))
                 unknown = index.respelled(ids.filter(is_unknown).unique())
                 yield unknown.filter(self._could_be_new(unknown))
-        if self.table.counts()["rows"] and not known:
+        if any(part.counts.rows for part in self.table.parts) and not known:
             raise InputError(
                 f"No edge in {self.table.label} has a node of {self._nodes.table.label}. Check --id, --src and --dst."
             )
 
     def add_to(self, sorter: EdgeSorter, directed: bool) -> None:
-        counts, drop_dangling = self.counts, self._request.drop_dangling
+        counts = self.counts
+        drop_dangling = self._request.drop_dangling
         first_unknown = ""
         for rows in self._rows():
             sources, targets = (self._find(rows, ids) for ids in rows.columns)
             dangles = (sources == UNKNOWN) | (targets == UNKNOWN)
             if dangles.any():
-                first_unknown = first_unknown or self._unknown_in(rows, int(dangles.argmax()), sources)
+                if not first_unknown:
+                    first_unknown = self._unknown_in(rows, int(dangles.argmax()), sources)
                 counts.dangling += int(np.count_nonzero(dangles))
-                sources, targets = sources[~dangles], targets[~dangles]
+                sources = sources[~dangles]
+                targets = targets[~dangles]
             counts.added += len(sources)
             if counts.dangling and not drop_dangling:
                 continue  # only to count them
@@ -108,12 +113,14 @@ class EdgeTable:
             yield rows._replace(columns=[self.table.ids_in(cells, end) for cells, end in ends])
 
     def _find(self, rows: Rows, ids: pa.Array) -> np.ndarray:
-        """A rounded id is no unknown node, to be dropped or added."""
+        """Each id's node, or UNKNOWN. An id that may have been rounded is refused, lest it be dropped or added."""
         index = self._nodes.index
         nodes = index.find(ids)
         unknown = np.flatnonzero(nodes == UNKNOWN)
         if len(unknown) and index.are_integers:
-            for row in unknown[has(index.respelled(ids.take(unknown)), FLOAT)]:
+            floats = unknown[has(index.respelled(ids.take(unknown)), FLOAT)]
+            if len(floats):
+                row = floats[0]
                 raise InputError(
                     f"{rows.place(row)}: the id {shown(ids[row])} was written as a float, and may have been rounded. "
                     "Save ids as integers or text."
@@ -142,7 +149,11 @@ class EdgeTable:
         return [part for part in texts if not self._expected.count_names(part.names)]
 
     def _refuse_a_doubtful_header(self) -> None:
-        for part in [] if self._nodes.index.are_integers else self._guessed_headers():
+        if self._nodes.index.are_integers:  # words cannot be an edge between such nodes
+            return
+        doubtful = self._guessed_headers()
+        if doubtful:
+            part = doubtful[0]
             raise InputError(
                 f"In {part.label}, {listed(part.names)} could be the columns, or an edge between new nodes. "
                 f"{CHOOSE} If it is an edge, add a header."

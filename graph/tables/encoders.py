@@ -3,18 +3,20 @@
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from sagehop.graph.tables import lists, schema
 from sagehop.graph.tables.cells import mask
+from sagehop.graph.tables.column import CHUNK_BYTES, Column, Selection
 from sagehop.graph.tables.names import shown
-from sagehop.graph.tables.nodes import CHUNK_BYTES, Column, Selection
-from sagehop.graph.tables.numbers import Notation, are_truth_words, is_given, numbers, truths
+from sagehop.graph.tables.notation import Notation
+from sagehop.graph.tables.numbers import are_truth_words, is_given, numbers, truths
+from sagehop.graph.tables.request import FeatureSource
 from sagehop.graph.tables.vocabulary import MAX_CATEGORIES, MISSING, UNSEEN, Vocabulary, tally
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import as_path
@@ -37,7 +39,8 @@ class Encoder(ABC):
         self.name = feature.column or FEATURE_FILE
         self.width = width
         self.chunk_rows = chunk_rows
-        self.missing = self.unseen = 0
+        self.missing = 0
+        self.unseen = 0
 
     @abstractmethod
     def encode(self, nodes: slice) -> np.ndarray | csr_array:
@@ -51,7 +54,7 @@ class NumericEncoder(Encoder):
     """`size` numbers for each node. A missing one becomes the mean, and with `flag` one more feature marks that."""
 
     def __init__(self, feature: schema.Feature, size: int, chunk_rows: int, flag: bool = False) -> None:
-        super().__init__(feature, size + flag, chunk_rows)
+        super().__init__(feature, size + 1 if flag else size, chunk_rows)
         self.size = size
         self._flag = flag
 
@@ -80,7 +83,7 @@ class ScalarEncoder(NumericEncoder):
         self._in_words = isinstance(feature, schema.Boolean) and column.is_text and not survey.most_are_numbers
         if self._in_words:
             _refuse_untruths(column)
-        self._mark = notation.mark(column, MEND) if column.is_text and not self._in_words else "point"
+        self._mark = "point" if self._in_words else notation.mark(column, MEND)
 
     def values(self, nodes: Selection) -> np.ndarray:
         values = self._parsed(self._column.read(nodes))
@@ -104,7 +107,7 @@ class EmbeddingEncoder(NumericEncoder):
     def __init__(self, feature: schema.Embedding, column: Column) -> None:
         super().__init__(feature, feature.width, column.chunk_rows, feature.flag)
         self._column = column
-        self._separator = lists.shape_of(column).separator if column.is_text else None
+        self._separator = lists.separator_of(column)
 
     def values(self, nodes: Selection) -> np.ndarray:
         items = lists.vector_items(self._column.read(nodes), self._separator)
@@ -131,10 +134,14 @@ class EmbeddingEncoder(NumericEncoder):
 class ArrayEncoder(NumericEncoder):
     """A `.npy` file or an array, with a row for each of the `listed` nodes. Added nodes have missing values."""
 
-    def __init__(self, source: Any, listed: int) -> None:
-        on_disk = isinstance(source, str | os.PathLike)
-        self._source = source if on_disk else np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
-        self._label = str(source) if on_disk else "The feature array"
+    def __init__(self, source: FeatureSource, listed: int) -> None:
+        self._source: Path | np.ndarray
+        if isinstance(source, str | os.PathLike):
+            self._source = as_path(source)
+            self._label = str(source)
+        else:
+            self._source = np.asarray(source.detach().cpu() if isinstance(source, Tensor) else source)
+            self._label = "The feature array"
         array = self._open()
         if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or len(array) != listed or not array.size:
             raise InputError(
@@ -151,7 +158,9 @@ class ArrayEncoder(NumericEncoder):
         values = np.full((len(rows), self.size), np.nan, np.float32)
         with np.errstate(over="ignore"):
             values[: len(listed)] = array[listed].reshape(-1, self.size)
-        for row, place in np.argwhere(np.isinf(values)):
+        infinite = np.argwhere(np.isinf(values))
+        if len(infinite):
+            row, place = infinite[0]
             raise InputError(f"{self._label}: [{rows[row]}, {place}] is infinite or too large for float32.")
         return values
 
@@ -160,9 +169,9 @@ class ArrayEncoder(NumericEncoder):
         if isinstance(self._source, np.ndarray):
             return self._source
         try:
-            return np.lib.format.open_memmap(as_path(self._source), "r")
+            return np.lib.format.open_memmap(self._source, "r")
         except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read {Path(self._source)} as a .npy file of numbers: {error}") from error
+            raise InputError(f"Cannot read {self._label} as a .npy file of numbers: {error}") from error
 
 
 class OneHotEncoder(Encoder):
@@ -198,7 +207,8 @@ class OneHotEncoder(Encoder):
         """The values, and the row of each."""
         if isinstance(self.feature, schema.Category):
             return cells, np.arange(len(cells))
-        return lists.items(cells, self._separator)[:2]
+        items = lists.items(cells, self._separator)
+        return items.values, items.rows
 
 
 class DegreeEncoder(Encoder):
@@ -206,14 +216,16 @@ class DegreeEncoder(Encoder):
 
     def __init__(self, feature: schema.Degree, degree: np.ndarray) -> None:
         super().__init__(feature, 1 + DEGREE_BUCKETS, len(degree))
-        self._mean, self._scale = feature.mean, feature.scale
+        self._mean = feature.mean
+        self._scale = feature.scale
         self._degree = degree
 
     def encode(self, nodes: slice) -> np.ndarray:
         logarithm = np.log2(1 + self._degree[nodes])
         out = np.zeros((len(logarithm), self.width), np.float32)
         out[:, 0] = (logarithm - self._mean) / self._scale
-        out[np.arange(len(out)), 1 + np.minimum(logarithm.astype(int), DEGREE_BUCKETS - 1)] = 1
+        buckets = np.minimum(logarithm.astype(int), DEGREE_BUCKETS - 1)
+        out[np.arange(len(out)), 1 + buckets] = 1
         return out
 
 
@@ -243,6 +255,6 @@ def _token_separator(feature: schema.Tokens, column: Column) -> str | None:
     if not column.is_text:
         return feature.separator
     shape = lists.shape_of(column)
-    is_inside = shape.separator and any(shape.separator in value for value in feature.values)
+    is_inside = shape.separator is not None and any(shape.separator in value for value in feature.values)
     is_first_seen = feature.separator is None and shape.separator != " "
     return shape.separator if not is_inside and (shape.bracketed or is_first_seen) else feature.separator

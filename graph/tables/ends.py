@@ -9,10 +9,11 @@ import numpy as np
 
 from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import as_ids
-from sagehop.graph.tables.ids import UNKNOWN, IdIndex
+from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import SHOWN_NAMES, listed, plain_name, shown
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
 # The plain names of an edge's other attributes. `id`, `index` and `row` may be ends, as in `row, col, data`.
@@ -61,8 +62,13 @@ def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
     if not given and is_numbered and len(named) != 1:
         _refuse_another_shape(table, ids, request.add_missing_nodes)
         return Ends(*named[:2]) if named else Ends(0, 1)
+    return _by_elimination(table, request, ids, source, target)
 
-    wanted = 2 - len(given)
+
+def _by_elimination(table: Table, request: Request, ids: IdIndex, source: int | None, target: int | None) -> Ends:
+    """`source` and `target` are what the flags give, which is at most one of them."""
+    free = [column for column in range(len(table.names)) if column not in (source, target)]
+    wanted = 2 if source is None and target is None else 1
     candidates = _unclaimed(table, free, wanted)
     if len(candidates) > wanted:
         candidates = _by_values(table, candidates, wanted, ids, request.drop_dangling or request.add_missing_nodes)
@@ -87,7 +93,8 @@ def _may_be_a_period(table: Table, ends: Ends, ids: IdIndex) -> bool:
         return False
     matches = count_matches(table, [*ends, *others], ids, blocks=1)
     most = max(matches[end].nodes for end in ends)
-    return sum(matches[column].share == 1 and matches[column].nodes > 2 * most for column in others) >= 2
+    rivals = [column for column in others if matches[column].share == 1 and matches[column].nodes > 2 * most]
+    return len(rivals) >= 2
 
 
 def _unclaimed_columns(table: Table) -> list[int]:
@@ -130,11 +137,12 @@ def count_matches(table: Table, columns: list[int], ids: IdIndex, blocks: int | 
 def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some_dangle: bool) -> list[int]:
     _refuse_another_shape(table, ids, adds_nodes=False)
     matches = count_matches(table, columns, ids)
-    candidates = [column for column in columns if matches[column].share > (0.5 if some_dangle else NEARLY_ALL)]
-    if len(candidates) == wanted and not (
-        ids.are_integers and _may_match_by_chance(table, matches, candidates, some_dangle)
-    ):
-        return candidates
+    least_share = 0.5 if some_dangle else NEARLY_ALL
+    candidates = [column for column in columns if matches[column].share > least_share]
+    if len(candidates) == wanted:
+        is_doubtful = ids.are_integers and _may_match_by_chance(table, matches, candidates, some_dangle)
+        if not is_doubtful:
+            return candidates
     if len(candidates) > wanted:
         fact = f"the columns {listed([table.title(column) for column in candidates])} hold node ids"
     else:
@@ -148,10 +156,10 @@ def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: 
     named = [matches[column].nodes for column in candidates]
     if some_dangle and min(named) <= SMALL_NUMBERS and max(named) > 10 * min(named):
         return True
-    for column, own in matches.items():
-        is_row_number = plain_name(table.names[column]) in ROW_NUMBERS and own.cells == own.nodes
-        is_mostly_ids = own.share > 0.5 and own.nodes >= 0.75 * min(named)
-        names_more_nodes = some_dangle and own.nodes > 2 * min(named)
+    for column, match in matches.items():
+        is_row_number = plain_name(table.names[column]) in ROW_NUMBERS and match.cells == match.nodes
+        is_mostly_ids = match.share > 0.5 and match.nodes >= 0.75 * min(named)
+        names_more_nodes = some_dangle and match.nodes > 2 * min(named)
         if column not in candidates and not is_row_number and (is_mostly_ids or names_more_nodes):
             return True
     return False
@@ -178,5 +186,11 @@ def _direction(name: str) -> int:
         return -2
     if names.TARGET.fullmatch(plain_name(name)):
         return 2
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    return bool(words & TARGET_WORDS) - bool(words & SOURCE_WORDS)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # fromAccount is two words
+    words = set(re.findall(r"[a-z]+", spaced.lower()))
+    direction = 0
+    if words & SOURCE_WORDS:
+        direction -= 1
+    if words & TARGET_WORDS:
+        direction += 1
+    return direction

@@ -19,7 +19,7 @@ def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], 
     cells = width * count
     nonzeros = sum(encoder.most_nonzeros(count) for encoder in encoders) if cells > sparse.LARGE else cells
     as_sparse = sparse.is_cheaper(count, width, nonzeros)
-    size = 8 * nonzeros if as_sparse else 4 * cells
+    size = 8 * nonzeros if as_sparse else 4 * cells  # in bytes; a sparse cell has a column beside its value
     free = shutil.disk_usage(draft.folder).free
     if width > MAX_FEATURES or size > free:
         widest = max(encoders, key=lambda encoder: encoder.width)
@@ -31,7 +31,10 @@ def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], 
     affordable_rows = 1 + memory * count // (16 * max(1, size))
     step = min(affordable_rows, *(encoder.chunk_rows for encoder in encoders))
     pieces = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    (_write_sparse if as_sparse else _write_dense)(draft, encoders, pieces, width)
+    if as_sparse:
+        _write_sparse(draft, encoders, pieces, width)
+    else:
+        _write_dense(draft, encoders, pieces, width)
 
 
 def _write_dense(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[slice], width: int) -> None:
@@ -40,8 +43,8 @@ def _write_dense(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[s
             out = np.empty((nodes.stop - nodes.start, width), np.float32, order="F")
             left = 0
             for encoder in encoders:
-                own = encoder.encode(nodes)
-                out[:, left : left + encoder.width] = own if isinstance(own, np.ndarray) else own.toarray("F")
+                block = encoder.encode(nodes)
+                out[:, left : left + encoder.width] = block if isinstance(block, np.ndarray) else block.toarray("F")
                 left += encoder.width
             append(out)
 

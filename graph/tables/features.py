@@ -7,20 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.tables import lists, vocabulary
-from sagehop.graph.tables.cells import MISSING_WORDS, has, is_few
-from sagehop.graph.tables.ids import text_hashes
+from sagehop.graph.tables.cells import MISSING_WORDS, has, is_few, mask
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.names import shown
-from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import (
-    TRUTH_PAIRS,
-    ZERO_LED,
-    Notation,
-    are_truth_words,
-    is_given,
-    numbers,
-    truths,
-)
+from sagehop.graph.tables.notation import ZERO_LED, Notation
+from sagehop.graph.tables.numbers import TRUTH_PAIRS, are_truth_words, is_given, numbers, truths
 from sagehop.graph.tables.schema import Boolean, Category, Embedding, Feature, Number, Tokens
+from sagehop.graph.tables.text_table import text_hashes
 from sagehop.graph.tables.vocabulary import FEW_VALUES
 from sagehop.runtime import InputError
 
@@ -38,7 +31,7 @@ def propose_feature(column: Column, notation: Notation, train: np.ndarray, asked
     if asked == "categories":
         return Category(column=column.name, values=_sorted_values(column, _tally(column)))
     if asked == "lists":
-        return _list(column, lists.shape_of(column).separator if column.is_text else None)
+        return _list(column, lists.separator_of(column))
     survey = notation.survey(column)
     if asked == "numbers":
         return _number(column, notation, train)
@@ -60,7 +53,8 @@ def moments(values: np.ndarray) -> tuple[float, float]:
     shift = float(offsets.sum()) / len(values)
     with np.errstate(over="ignore"):
         variance = float(np.square(offsets).sum()) / len(values) - shift * shift
-    return float(values[0]) + shift, variance**0.5 if variance > 0 else 1.0
+    deviation = variance**0.5 if variance > 0 else 1.0
+    return float(values[0]) + shift, deviation
 
 
 def odd_among_truths(values: Counter[str]) -> list[str]:
@@ -68,11 +62,10 @@ def odd_among_truths(values: Counter[str]) -> list[str]:
     lower = {value.lower() for value in values}
     for pair in TRUTH_PAIRS:
         if lower >= set(pair):
-            usual = [value for value in values if value.lower() in pair]
-            if len(pair[0]) == 1:  # then letter case counts
-                usual = [
-                    max((value for value in usual if value.lower() == word), key=values.__getitem__) for word in pair
-                ]
+            usual = []
+            for word in pair:
+                spellings = [value for value, _ in values.most_common() if value.lower() == word]
+                usual += spellings[:1] if len(word) == 1 else spellings  # for single letters, letter case counts
             return [value for value in values if value not in usual]
     return []
 
@@ -97,7 +90,7 @@ def _from_text(column: Column, notation: Notation, train: np.ndarray) -> Feature
         return _scalar(column, column.map(truths), train)
     odd = [value for value in odd_among_truths(values) if value.lower() not in MISSING_WORDS]
     if odd and is_few(sum(values[value] for value in odd), values.total()):
-        is_odd = column.map(lambda cells: pc.is_in(cells, pa.array(odd)).to_numpy(zero_copy_only=False))
+        is_odd = column.map(lambda cells: mask(pc.is_in(cells, pa.array(odd))))
         column.refuse(is_odd, "is not true or false, as the column's others are", MEND)
     if _holds_codes(column, notation):
         return _category(column, values)
@@ -145,16 +138,18 @@ def _holds_lists_of_numbers(column: Column, notation: Notation, separator: str) 
 def _holds_lists_of_words(column: Column, values: Counter[str], shape: lists.Shape, separator: str) -> bool:
     """The items of lists come again and again, where those of titles and names do not."""
     is_list_mark = separator in lists.LIST_MARKS
-    if not (lists.share_items(values, separator) if is_list_mark else _mostly_distinct(column, values)):
+    could_be_lists = lists.share_items(values, separator) if is_list_mark else _mostly_distinct(column, values)
+    if not could_be_lists:
         return False
     words = vocabulary.tally(lists.all_items(column, separator), vocabulary.MAX_CATEGORIES)
     if len(words) > vocabulary.MAX_CATEGORIES:
         return is_list_mark and 2 * shape.counts[separator] > shape.given
-    return len(words) <= (max(FEW_VALUES, words.total() / 2) if is_list_mark else words.total() / 5)
+    most_words = max(FEW_VALUES, words.total() / 2) if is_list_mark else words.total() / 5
+    return len(words) <= most_words
 
 
 def _number(column: Column, notation: Notation, train: np.ndarray) -> Feature:
-    mark = notation.mark(column, MEND) if column.is_text else "point"
+    mark = notation.mark(column, MEND)
     return _scalar(column, column.map(lambda cells: numbers(cells, mark)), train)
 
 
@@ -200,7 +195,8 @@ def _mostly_distinct(column: Column, values: Counter[str]) -> bool:
     if len(values) <= vocabulary.MAX_CATEGORIES:
         return len(values) > max(FEW_VALUES, values.total() / 2)
     hashes = np.sort(column.map(lambda cells: text_hashes(cells.drop_null())))
-    return 1 + int(np.count_nonzero(np.diff(hashes))) > len(hashes) / 2
+    distinct = 1 + int(np.count_nonzero(np.diff(hashes)))
+    return distinct > len(hashes) / 2
 
 
 def _sorted_values(column: Column, values: Counter[str]) -> list[str]:

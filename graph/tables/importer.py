@@ -1,24 +1,25 @@
 """One import, in three stages: read the rows, propose a schema or take a run's, and encode by it."""
 
 import shlex
-from typing import Any
 
 import numpy as np
 
 from sagehop.graph import store
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter
 from sagehop.graph.tables import auditing, encoders, features, labels, roles, split, targets
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.edges import EdgeTable, missing_nodes
 from sagehop.graph.tables.encoders import FEATURE_FILE, Encoder
 from sagehop.graph.tables.feature_files import write_features
 from sagehop.graph.tables.leaks import find_leaks
 from sagehop.graph.tables.names import listed, shown
-from sagehop.graph.tables.nodes import Column, Nodes
-from sagehop.graph.tables.numbers import Notation
+from sagehop.graph.tables.nodes import Nodes
+from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.schema import Degree, File, Label, Schema
 from sagehop.graph.tables.shift import ShiftFinder
 from sagehop.runtime import InputError
+from sagehop.runtime.disk.manifest import Json
 
 
 class Importer:
@@ -41,7 +42,9 @@ class Importer:
         self._asked_kinds = {title: flag for flag, names in flags.items() for title in self._titles(names, f"--{flag}")}
 
     def run(self) -> None:
-        request, nodes, like = self._request, self._nodes, self._like
+        request = self._request
+        nodes = self._nodes
+        like = self._like
         given_split, feature_columns = self._split_and_feature_columns()
         label_columns = self._label_columns()
         semicolons = any(part.separator == ";" for part in self._table.parts)
@@ -62,17 +65,19 @@ class Importer:
             all_encoders = self._encoders_like(like, feature_columns, notation)
             remarks = self._accepted_shifts(like, all_encoders)
         else:
-            _require_trainable(label, encoded.y, settled.parts)
+            split.require_trainable(settled, label, encoded.y)
             all_encoders = self._proposed_encoders(feature_columns, notation, train)
             remarks = self._kept_leaks(all_encoders, encoded.y, train)
         edge_counts = self._write_edges()
-        all_encoders = all_encoders or [self._degree_encoder(edge_counts.degree, train)]
+        if not all_encoders:
+            all_encoders = [self._degree_encoder(edge_counts.degree, train)]
 
         write_features(self._draft, nodes.count, all_encoders, request.memory)
         nodes.write_ids(self._draft.folder)
-        parts = {name: np.flatnonzero(settled.parts == part) for part, name in enumerate(split.NAMES)}
+        parts = settled.members()
         self._draft.save(y=encoded.y, **parts)
-        self._draft.encoding = (like or self._schema(label, all_encoders, notation)).to_json()
+        schema = like or self._schema(label, all_encoders, notation)
+        self._draft.encoding = schema.to_json()
         self._draft.audit = {
             "nodes": auditing.of_nodes(nodes, self._roles.id),
             "edges": auditing.of_edges(self._edge_tables, edge_counts, self._directed),
@@ -84,14 +89,14 @@ class Importer:
 
     def _split_and_feature_columns(self) -> tuple[split.Given | None, list[Column]]:
         """A column that holds a split is no feature, unless it is named as one."""
-        columns = [self._nodes.column(column) for column in self._roles.others]
+        columns = [Column.of(self._nodes, column) for column in self._roles.others]
         named = self._roles.named_features
         as_features = {*(named or ()), *self._asked_kinds}
         found = split.find_given([column for column in columns if column.name not in as_features])
         in_splits = {name for given in found for name in given.columns}
         if self._roles.split is not None:
-            own = split.named(self._nodes.column(self._roles.split), columns)
-            found = [own] if self._request.split else [own, *found]
+            chosen = split.named(Column.of(self._nodes, self._roles.split), columns)
+            found = [chosen] if self._request.split else [chosen, *found]
         feature_columns = []
         for column in columns:
             if column.name in in_splits:
@@ -103,7 +108,7 @@ class Importer:
         return split.agreed(found), feature_columns
 
     def _label_columns(self) -> list[Column]:
-        columns = [self._nodes.column(column) for column in self._roles.labels]
+        columns = [Column.of(self._nodes, column) for column in self._roles.labels]
         if not self._unlabelled:
             return columns
         return [column.blanking(labels.is_one_of(self._unlabelled)) for column in columns]
@@ -148,7 +153,7 @@ class Importer:
             feature = Degree(mean=mean, scale=scale)
         return encoders.DegreeEncoder(feature, degree)
 
-    def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray, train: np.ndarray) -> dict[Encoder, dict[str, Any]]:
+    def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray, train: np.ndarray) -> dict[Encoder, Json]:
         """Refuses each column that gives the label away, unless it is kept by name."""
         keep = self._request.keep
         kept_columns = self._titles([name for name in keep if name != FEATURE_FILE], "--keep")
@@ -163,7 +168,7 @@ class Importer:
             )
         return {encoder: {"gives_label_away": True} for encoder in leaks}
 
-    def _accepted_shifts(self, like: Schema, candidates: list[Encoder]) -> dict[Encoder, dict[str, Any]]:
+    def _accepted_shifts(self, like: Schema, candidates: list[Encoder]) -> dict[Encoder, Json]:
         """Refuses each column that is no longer like the run's, unless that is accepted."""
         finder = ShiftFinder(self._nodes.index.hashes, self._nodes.listed)
         shifts = {}
@@ -180,7 +185,8 @@ class Importer:
         return {encoder: {"shift": shift} for encoder, shift in shifts.items()}
 
     def _write_edges(self) -> EdgeCounts:
-        nodes, memory = self._nodes, self._request.memory // 3
+        nodes = self._nodes
+        memory = self._request.memory // 3
         sorter = EdgeSorter(self._draft.scratch, nodes.count, memory, both_ways=not self._directed, distinct=True)
         for table in self._edge_tables:
             table.add_to(sorter, self._directed)
@@ -214,19 +220,5 @@ class Importer:
 def _flags(flag: str, names: list[str]) -> str:
     """As they would be typed."""
     one_by_one = FEATURE_FILE in names or any("," in name for name in names)
-    return " ".join(f"{flag} {shlex.quote(text)}" for text in (names if one_by_one else [",".join(names)]))
-
-
-def _require_trainable(label: Label, y: np.ndarray, parts: np.ndarray) -> None:
-    sizes = {name: int(np.count_nonzero(parts == part)) for part, name in enumerate(split.NAMES)}
-    if not (sizes["train"] and sizes["valid"]):
-        raise InputError(f"Training needs labelled nodes to train and to validate on, but the split has {sizes}.")
-    trained = y[parts == split.TRAIN]
-    if (trained == trained[0]).all():
-        fact = "the same label, and training needs at least two values"
-        if label.task in ("binary", "multi-class"):
-            fact = f"the class {shown(label.classes[trained[0]])}, and training needs at least two classes"
-        raise InputError(
-            f"All the training nodes have {fact}. Mend the split, name another column with --split, or leave it out "
-            "with --exclude so that one is drawn."
-        )
+    values = names if one_by_one else [",".join(names)]
+    return " ".join(f"{flag} {shlex.quote(value)}" for value in values)

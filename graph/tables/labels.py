@@ -6,7 +6,6 @@ import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +14,12 @@ import pyarrow.compute as pc
 from sagehop.graph.label_forms import MAX_CLASSES
 from sagehop.graph.tables import lists, targets
 from sagehop.graph.tables.cells import MISSING_WORDS, is_few, mask
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.features import odd_among_truths
 from sagehop.graph.tables.names import shown
-from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import ZERO_LED, Notation, are_truth_words, numbers, truths, values_of
-from sagehop.graph.tables.schema import Label
+from sagehop.graph.tables.notation import ZERO_LED, Notation
+from sagehop.graph.tables.numbers import are_truth_words, numbers, truths, values_of
+from sagehop.graph.tables.schema import ClassName, Label
 from sagehop.graph.tables.vocabulary import FEW_VALUES, tally
 from sagehop.runtime import InputError
 
@@ -30,25 +30,27 @@ NON_ANSWERS = {"none", "unknown"}
 
 
 def propose_label(
-    columns: Sequence[Column], notation: Notation, task: str | None, positive: Any, in_numbers: bool
+    columns: Sequence[Column], notation: Notation, task: str | None, positive: object, in_numbers: bool
 ) -> Label:
     """`in_numbers` is whether --numbers names the label, so that 1 and 1.0 are one class."""
     name = shown(columns[0].name)
     if len(columns) > 1:
         names = [column.name for column in columns]
-        label = Label(columns=names, task="multi-label", classes=names)
+        label = Label(columns=names, task="multi-label", classes=list(names))
     else:
         label = LabelColumn(columns[0], notation, task, in_numbers).propose()
     if label.task == "multi-class" and len(label.classes) < 2:
         raise InputError(f"The label {name} has {len(label.classes)} distinct value(s), and training needs two.")
     if label.task == "multi-class" and len(label.classes) == 2:
         label = dataclasses.replace(label, task="binary")
-    if task not in (None, label.task) and (task, label.task) != ("multi-class", "binary"):
+    fits = task in (None, label.task) or (task == "multi-class" and label.task == "binary")
+    if not fits:
         hint = " If a value stands for no label, name it with --unlabelled." if task == "binary" else ""
         raise InputError(f"--task {task} does not fit the label {name}, which is {label.task}.{hint}")
     if label.task == "binary":
         chosen = _positive_class(label, columns, notation, positive)
-        return dataclasses.replace(label, classes=sorted(label.classes, key=lambda value: value == chosen))
+        positive_last = sorted(label.classes, key=lambda value: value == chosen)
+        return dataclasses.replace(label, classes=positive_last)
     if positive is not None:
         raise InputError(f"--positive is for two classes, but the label {name} is {label.task}.")
     return label
@@ -102,7 +104,8 @@ class LabelColumn:
         """Each class has its commonest spelling."""
         words = sorted(values, key=lambda word: (values[word], word))
         spellings = dict(zip(truths(pa.array(words)).tolist(), words, strict=True))
-        return self._label("multi-class", [spellings[truth] for truth in (0, 1) if truth in spellings], truth=True)
+        classes = [spellings[truth] for truth in (0, 1) if truth in spellings]
+        return dataclasses.replace(self._classes(classes), truth=True)
 
     def _from_numbers(self) -> Label:
         values = targets.label_numbers(self._column, self._notation)
@@ -111,22 +114,32 @@ class LabelColumn:
         fractions = int(np.count_nonzero(values != values.round()))
         if self._task is None:
             self._refuse_a_marker(values, distinct, are_amounts=fractions > 0)
-        if self._task is None and not self._column.is_categorical:
-            if fractions and len(distinct) > 2:
-                if is_few(fractions, len(values)) and len(distinct) <= FEW_VALUES:
-                    odd = values[values != values.round()][0]
-                    raise self._doubt(f"holds whole numbers but for a few such as {odd}", "classes or amounts")
+            if not self._column.is_categorical and self._are_amounts(values, distinct, fractions):
                 return self._label("regression")
-            are_codes = len(distinct) and distinct[0] in (0, 1) and distinct[-1] < 1.2 * len(distinct)
-            if len(distinct) > FEW_VALUES and not (are_codes and 3 * len(distinct) < len(self._column.cells)):
-                raise self._doubt(f"has {len(distinct):,} distinct whole numbers", "classes or amounts")
         spellings = [value for value in self._values() if value.lower() not in MISSING_WORDS]
-        are_numbers = self._in_numbers or not self._column.is_text or (self._task, len(distinct)) == ("binary", 2)
+        is_asked_binary = self._task == "binary" and len(distinct) == 2
+        are_numbers = self._in_numbers or not self._column.is_text or is_asked_binary
         if len(spellings) > len(distinct) and not are_numbers:
             return self._text_classes(self._values())  # 1.1 and 1.10 may be two things
         if len(distinct) and np.abs(distinct).max() >= 2**53:
             return self._classes(sorted(spellings))  # exact as text
-        return self._classes((distinct if fractions else distinct.astype(np.int64)).tolist())
+        if not fractions:
+            distinct = distinct.astype(np.int64)
+        return self._classes(distinct.tolist())
+
+    def _are_amounts(self, values: np.ndarray, distinct: np.ndarray, fractions: int) -> bool:
+        """Raises if they could as well be classes. `fractions` counts the values that are not whole."""
+        if fractions and len(distinct) > 2:
+            if is_few(fractions, len(values)) and len(distinct) <= FEW_VALUES:
+                odd = values[values != values.round()][0]
+                raise self._doubt(f"holds whole numbers but for a few such as {odd}", "classes or amounts")
+            return True
+        if len(distinct) > FEW_VALUES:
+            are_codes = distinct[0] in (0, 1) and distinct[-1] < 1.2 * len(distinct)  # numbered with few gaps
+            are_repeated = 3 * len(distinct) < len(self._column.cells)
+            if not (are_codes and are_repeated):
+                raise self._doubt(f"has {len(distinct):,} distinct whole numbers", "classes or amounts")
+        return False
 
     def _refuse_a_marker(self, values: np.ndarray, distinct: np.ndarray, are_amounts: bool) -> None:
         """A single negative number, such as -1 or -999, is how many programs mark a node that has no label."""
@@ -140,8 +153,9 @@ class LabelColumn:
         if self._task is None:
             shape = lists.shape_of(self._column)
             separator = None if self._column.is_categorical else self._list_separator(values, shape)
-            for blank in sorted(values.keys() & BLANKS):
-                raise self._maybe_blank(blank, "multi-label" if shape.bracketed or separator else "multi-class")
+            blanks = values.keys() & BLANKS
+            if blanks:
+                raise self._maybe_blank(min(blanks), "multi-label" if shape.bracketed or separator else "multi-class")
             if shape.bracketed or separator:
                 return self._sets(separator or shape.separator)
             self._refuse_strays(values)
@@ -207,13 +221,13 @@ class LabelColumn:
     def _sets(self, separator: str | None) -> Label:
         width = lists.vector_width(self._column, separator)
         if width:
-            return self._label("multi-label", list(range(width)), separator=separator, indicators=True)
+            return dataclasses.replace(self._label("multi-label", range(width)), separator=separator, indicators=True)
         words = tally(lists.all_items(self._column, separator), MAX_LABELS)
         if not 0 < len(words) <= MAX_LABELS:
             raise InputError(f"The label {shown(self._column.name)} must have 1 to {MAX_LABELS:,} distinct values.")
         are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words)
         classes = sorted(map(int, words)) if are_integers else sorted(words)
-        return self._label("multi-label", classes, separator=separator)
+        return dataclasses.replace(self._label("multi-label", classes), separator=separator)
 
     def _values(self) -> Counter[str]:
         values = tally(self._column.chunks(), MAX_CLASSES)
@@ -221,11 +235,11 @@ class LabelColumn:
             raise InputError(f"The label {shown(self._column.name)} has over {MAX_CLASSES:,} classes, the limit.")
         return values
 
-    def _classes(self, classes: Sequence[Any]) -> Label:
+    def _classes(self, classes: Sequence[ClassName]) -> Label:
         return self._label("multi-class", classes)
 
-    def _label(self, task: str, classes: Sequence[Any] = (), **details: Any) -> Label:
-        return Label(columns=[self._column.name], task=task, classes=list(classes), **details)
+    def _label(self, task: str, classes: Sequence[ClassName] = ()) -> Label:
+        return Label(columns=[self._column.name], task=task, classes=list(classes))
 
     def _doubt(self, fact: str, readings: str) -> InputError:
         other = "regression" if "amounts" in readings else "multi-label"
@@ -241,18 +255,20 @@ class LabelColumn:
         )
 
 
-def _positive_class(label: Label, columns: Sequence[Column], notation: Notation, positive: Any) -> Any:
+def _positive_class(label: Label, columns: Sequence[Column], notation: Notation, positive: object) -> ClassName:
     """The one asked for, else 1 or true, else the rarer."""
     texts = [str(value) for value in label.classes]
     wanted = "1" if positive is None else unicodedata.normalize("NFC", str(positive))
     if wanted in texts:
         return label.classes[texts.index(wanted)]
-    for place in np.flatnonzero(values_of(pa.array(texts)) == values_of(pa.array([wanted]))):
-        return label.classes[place]
+    same_number = np.flatnonzero(values_of(pa.array(texts)) == values_of(pa.array([wanted])))
+    if len(same_number):
+        return label.classes[same_number[0]]
     if positive is not None:
         raise InputError(f"--positive is {shown(positive)}, but the classes are {label.classes}.")
     y = targets.encode_labels(label, columns, notation).y
-    return label.classes[int(np.count_nonzero(y == 1) <= np.count_nonzero(y == 0))]
+    first, second = label.classes
+    return second if np.count_nonzero(y == 1) <= np.count_nonzero(y == 0) else first
 
 
 def _are_combinations(joined: Sequence[str], values: Counter[str], separator: str) -> bool:

@@ -21,7 +21,8 @@ from sagehop.graph.tables.vocabulary import FEW_VALUES
 CLASS_SHARE = 0.93  # that of a column which is right on 98% of two even classes
 AMOUNT_SHARE = 0.99  # of the ranks' variance. Last month's amount may well explain 0.95 of this month's.
 MAX_OUTPUTS = 128  # the commonest classes or labels
-MAX_NODES, MAX_CELLS = 100_000, 1 << 19  # of the sample, and of its outputs or one column's numbers
+MAX_NODES = 100_000  # of the sample
+MAX_CELLS = 1 << 19  # of the sample's outputs, or of one column's numbers
 LEAST_EVIDENCE = 12  # random neighbours that would differ. Chance makes them all agree about once in e^12 times.
 LEAST_EVIDENCE_IN_ORDER = 30  # an honest number often parts a smaller table's classes perfectly
 
@@ -92,7 +93,8 @@ class Outputs:
 def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, hashes: np.ndarray) -> list[Encoder]:
     """Among the nodes `train`, as a model learns from those. `hashes` choose and shuffle a sample of them."""
     sizes = [encoder.size if isinstance(encoder, NumericEncoder) else 1 for encoder in encoders]
-    width = _as_outputs(y[train[:: 1 + len(train) // MAX_NODES]]).shape[1]
+    stride = 1 + len(train) // MAX_NODES
+    width = _as_outputs(y[train[::stride]]).shape[1]
 
     @functools.cache
     def sampled(count: int) -> tuple[np.ndarray, np.ndarray, Outputs]:
@@ -101,7 +103,7 @@ def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, ha
         return sample, shuffled, Outputs(y[sample[shuffled]], sum(sizes))
 
     leaks = _copies(encoders, y, hashes)
-    indicators = {}
+    indicators = {}  # for each class that one column gives away, that column
     for encoder, size in zip(encoders, sizes, strict=True):
         sample, shuffled, outputs = sampled(min(MAX_NODES, max(1000, MAX_CELLS // (width * size))))
         are_ordered = isinstance(encoder, NumericEncoder)
@@ -111,10 +113,13 @@ def find_leaks(encoders: Sequence[Encoder], y: np.ndarray, train: np.ndarray, ha
                 leaks.append(encoder)
                 break
             if outputs.are_classes:
-                indicators.update(dict.fromkeys(np.flatnonzero(outputs.each_given_away(unexplained)), encoder))
+                for output in np.flatnonzero(outputs.each_given_away(unexplained)):
+                    indicators[output] = encoder
     # The label may also be spread over a column or a token for each class, as by pandas' `get_dummies`.
     is_spread = len(indicators) >= max(2, width - 1)
-    found = {*leaks, *(indicators.values() if is_spread else ())}
+    found = set(leaks)
+    if is_spread:
+        found.update(indicators.values())
     return [encoder for encoder in encoders if encoder in found]
 
 
@@ -181,9 +186,13 @@ def _as_outputs(y: np.ndarray) -> np.ndarray:
         ranks = np.unique(y, return_inverse=True)[1]  # of distinct values, so that many zeros do not outweigh the rest
         return (ranks / len(y)).astype(np.float32)[:, None]
     if form_of(y) is LABEL_SETS:
-        return y[:, np.argsort(-y.sum(0), kind="stable")[:MAX_OUTPUTS]].astype(np.float32)
+        return y[:, _commonest(y.sum(0))].astype(np.float32)
     classes, counts = np.unique(y, return_counts=True)
-    return (y[:, None] == classes[np.argsort(-counts, kind="stable")[:MAX_OUTPUTS]]).astype(np.float32)
+    return (y[:, None] == classes[_commonest(counts)]).astype(np.float32)
+
+
+def _commonest(counts: np.ndarray) -> np.ndarray:
+    return np.argsort(-counts, kind="stable")[:MAX_OUTPUTS]
 
 
 def _shares(y: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.tables.cells import INTEGER, has, is_few, mask, normalised, without_nulls
-from sagehop.graph.tables.nodes import Column
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.numbers import is_given, numbers
 
 BRACKETED = r"(?s)^(?:\[.*\]|\{.*\})$"
@@ -47,11 +47,13 @@ class Shape(NamedTuple):
         """For a column that is known to hold lists. None if no cell has any."""
         possible = [mark for mark in (", " if self.bracketed else SEPARATORS) if self.counts[mark]]
         common = [mark for mark in possible if mark in self.separators]
-        return next(iter(common + possible), None)
+        likeliest_first = common or possible
+        return likeliest_first[0] if likeliest_first else None
 
 
 def shape_of(column: Column) -> Shape:
-    given = bracketed = 0
+    given = 0
+    bracketed = 0
     counts = dict.fromkeys(SEPARATORS, 0)
     for cells in column.chunks():
         given += len(cells) - cells.null_count
@@ -59,6 +61,11 @@ def shape_of(column: Column) -> Shape:
         for mark in SEPARATORS:
             counts[mark] += pc.match_substring(cells, mark).true_count
     return Shape(given, 2 * bracketed > given, counts)
+
+
+def separator_of(column: Column) -> str | None:
+    """For a column that is known to hold lists. None unless they are text of several items."""
+    return shape_of(column).separator if column.is_text else None
 
 
 def items(cells: pa.Array, separator: str | None) -> Items:
@@ -70,13 +77,17 @@ def items(cells: pa.Array, separator: str | None) -> Items:
     if pa.types.is_string(values.type):
         values = normalised(pc.utf8_trim_whitespace(values))
         kept = mask(pc.not_equal(values, ""))
-        values, rows = without_nulls(values.filter(kept)), rows[kept]
-    return Items(values, rows, np.where(missing, -1, np.bincount(rows, minlength=len(cells))))
+        values = without_nulls(values.filter(kept))
+        rows = rows[kept]
+    lengths = np.bincount(rows, minlength=len(cells))
+    return Items(values, rows, np.where(missing, -1, lengths))
 
 
 def vector_items(cells: pa.Array, separator: str | None) -> Items:
     """As `items`, but a cell such as NA is a missing vector, and no list of one item."""
-    return items(pc.if_else(is_given(cells), cells, None) if pa.types.is_string(cells.type) else cells, separator)
+    if pa.types.is_string(cells.type):
+        cells = pc.if_else(is_given(cells), cells, None)
+    return items(cells, separator)
 
 
 def count_rows(rows: np.ndarray) -> int:
@@ -103,7 +114,9 @@ def vector_width(column: Column, separator: str | None) -> int | None:
         is_cut = column.map(lambda cells: has(cells, CUT_SHORT))
         column.refuse(is_cut, "was cut short when it was written", "Save such arrays as Parquet.")
     lengths: Counter[int] = Counter()
-    with_fractions = with_words = like_counts = 0
+    with_fractions = 0
+    with_words = 0
+    like_counts = 0
     for cells in column.chunks():
         values, rows, sizes = vector_items(cells, separator)
         parsed = numbers(values)
@@ -132,7 +145,9 @@ def _rows_like_counts(values: np.ndarray, rows: np.ndarray) -> int:
     order = np.lexsort((values, rows))
     is_repeat = (np.diff(values[order]) == 0) & (np.diff(rows[order]) == 0)
     has_other_numbers = np.bincount(rows, (values != 0) & (values != 1)) > 0
-    return count_rows(np.concatenate([rows[order][1:][is_repeat], rows[~has_other_numbers[rows]]]))
+    with_a_repeat = rows[order][1:][is_repeat]
+    with_only_bits = rows[~has_other_numbers[rows]]
+    return count_rows(np.concatenate([with_a_repeat, with_only_bits]))
 
 
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
@@ -153,7 +168,10 @@ def _split(cells: pa.Array, separator: str | None) -> pa.Array:
 def _unquoted(item: str) -> str:
     if item[0] not in "'\"" or item[0] != item[-1]:
         return item
+    if "\\" not in item:
+        return item[1:-1]
     try:
-        return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16") if "\\" in item else item[1:-1]
+        # JSON escapes some characters as a surrogate pair, which going through UTF-16 joins.
+        return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16")
     except (SyntaxError, ValueError):
         return item[1:-1]

@@ -1,13 +1,9 @@
 """The node table, read once and kept on disk, so that each column can be gone over whole."""
 
-import dataclasses
-import functools
 import mmap
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from sagehop.graph import store
@@ -18,10 +14,9 @@ from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.reading import Table
 from sagehop.runtime import InputError
 
-CHUNK_BYTES = 1 << 23  # of one column, which the slowest steps hold ten times over
 TOTALS = ("total", "totals", "grand total", "sum")
-
-Selection = slice | np.ndarray  # consecutive nodes, or rising numbers of nodes
+INT64 = r"^(0|-?[1-9]\d{0,17})$"  # text that is the same again after a cast to int64
+IDS_AT_ONCE = 1 << 20
 
 
 class Nodes:
@@ -51,11 +46,12 @@ class Nodes:
         """New nodes, whose cells are all missing."""
         self._set_ids(pa.concat_arrays([self.index.ids, ids.cast(pa.large_string())]))
 
-    def column(self, column: int) -> "Column":
+    def cells(self, column: int) -> pa.ChunkedArray:
+        """One for each node."""
         cells = self._spilled[str(column)]
-        if self.count > self.listed:
-            cells = pa.chunked_array([*cells.chunks, pa.nulls(self.count - self.listed, cells.type)])
-        return Column(self.table.title(column), self.table.is_categorical(column), cells, self)
+        if self.count == self.listed:
+            return cells
+        return pa.chunked_array([*cells.chunks, pa.nulls(self.count - self.listed, cells.type)])
 
     def place_of(self, node: int) -> str:
         row = node
@@ -76,17 +72,21 @@ class Nodes:
             raise InputError(f"{self.place_of(self.listed - 1)}: {shown(last)} looks like a row of totals. Remove it.")
 
     def write_ids(self, folder: Path) -> None:
-        """Integers stay integers, if the table's format had them so."""
         ids = self.index.ids
-        own = self.table.parts[0].types[self._id_column]
-        own = own.value_type if pa.types.is_dictionary(own) else own
-        kind = pa.string()
-        if pa.types.is_integer(own) or pa.types.is_floating(own):
-            is_alike = len(self.table.parts) == 1 and self.count == self.listed and pa.types.is_integer(own)
-            if is_alike or has(ids, r"^(0|-?[1-9]\d{0,17})$").all():
-                kind = own if is_alike else pa.int64()
-        step = 1 << 20
-        store.write_ids(folder, (ids[start : start + step].cast(kind) for start in range(0, len(ids), step)), kind)
+        kind = self._stored_id_type()
+        chunks = (ids[start : start + IDS_AT_ONCE].cast(kind) for start in range(0, len(ids), IDS_AT_ONCE))
+        store.write_ids(folder, chunks, kind)
+
+    def _stored_id_type(self) -> pa.DataType:
+        """Integers stay integers, if the table's format had them so."""
+        given = self.table.parts[0].types[self._id_column]
+        if pa.types.is_dictionary(given):
+            given = given.value_type
+        all_have_that_type = len(self.table.parts) == 1 and self.count == self.listed
+        if pa.types.is_integer(given) and all_have_that_type:
+            return given
+        were_numbers = pa.types.is_integer(given) or pa.types.is_floating(given)
+        return pa.int64() if were_numbers and has(self.index.ids, INT64).all() else pa.string()
 
     def _spill(self, columns: Sequence[int], path: Path) -> pa.Array:
         """Writes the columns and each row's line or row number, and returns the ids."""
@@ -109,7 +109,8 @@ class Nodes:
         self.index = IdIndex(ids)
 
     def _check_ids(self) -> None:
-        ids, repeats = self.index.ids, self.index.repeats
+        ids = self.index.ids
+        repeats = self.index.repeats
         name = shown(self.table.title(self._id_column))
         if ids.null_count:
             first = ids.is_null().index(True).as_py()
@@ -121,60 +122,4 @@ class Nodes:
                 f"{self.place_of(again)}: the id {shown(ids[again])} is repeated, from "
                 f"{self.place_of(originals.min())}. Rows that repeat an id: {len(repeats):,}. "
                 f"If {name} is not the id, name the column with --id."
-            )
-
-
-@dataclass(frozen=True)
-class Column:
-    """A cell for each node, of a `plain_type`. `is_blank` marks further cells that are read as null."""
-
-    name: str
-    is_categorical: bool
-    cells: pa.ChunkedArray
-    nodes: Nodes
-    is_blank: Callable[[pa.Array], np.ndarray] | None = None
-
-    @property
-    def is_text(self) -> bool:
-        return pa.types.is_string(self.cells.type)
-
-    @property
-    def holds_lists(self) -> bool:
-        return pa.types.is_list(self.cells.type)
-
-    @functools.cached_property
-    def chunk_rows(self) -> int:
-        return 1 + CHUNK_BYTES * len(self.cells) // max(self.cells.nbytes, 8 * len(self.cells))
-
-    def blanking(self, is_blank: Callable[[pa.Array], np.ndarray]) -> "Column":
-        return dataclasses.replace(self, is_blank=is_blank)
-
-    def read(self, nodes: Selection) -> pa.Array:
-        if not isinstance(nodes, slice):
-            starts = range(0, len(self.cells), self.chunk_rows)
-            groups = np.split(nodes, np.searchsorted(nodes, starts[1:]))
-            pieces = zip(self.chunks(), starts, groups, strict=True)
-            return pa.concat_arrays([chunk.take(group - start) for chunk, start, group in pieces])
-        cells = pa.concat_arrays(self.cells[nodes].chunks)
-        self.nodes.release_pages()
-        if self.is_blank is None:
-            return cells
-        return cells.take(pa.array(np.arange(len(cells)), mask=self.is_blank(cells)))
-
-    def chunks(self) -> Iterator[pa.Array]:
-        step = self.chunk_rows
-        return (self.read(slice(start, start + step)) for start in range(0, len(self.cells), step))
-
-    def map(self, function: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
-        """The function's value for every node."""
-        return np.concatenate([function(cells) for cells in self.chunks()])
-
-    def refuse(self, is_faulty: np.ndarray, problem: str, fix: str = "") -> None:
-        """Raise if any node is marked."""
-        if is_faulty.any():
-            node = int(is_faulty.argmax())
-            value = self.cells[node].as_py()
-            raise InputError(
-                f"{self.nodes.place_of(node)}: {shown('' if value is None else value)} in {shown(self.name)} "
-                f"{problem}. Cells like it: {np.count_nonzero(is_faulty):,}. {fix}".strip()
             )

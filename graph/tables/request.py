@@ -1,17 +1,22 @@
 """What the user has asked of an import."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from sagehop.graph.tables.schema import Schema
+from sagehop.runtime.disk.files import PathLike
+
+FeatureSource = PathLike | ArrayLike | Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The arguments of `import_tables`, checked. `like` is a run's schema, which then decides the encoding."""
 
-    edges: list[Any]
-    nodes: list[Any]
+    edges: list[object]
+    nodes: list[object]
     label: list[str]
     id: str | None
     src: str | None
@@ -20,13 +25,13 @@ class Request:
     features: list[str] | None
     exclude: list[str]
     keep: list[str]
-    feature_file: Any
+    feature_file: FeatureSource | None
     categories: list[str]
     lists: list[str]
     numbers: list[str]
     directed: bool
     task: str | None
-    positive: Any
+    positive: object
     unlabelled: list[str]
     decimal: str | None
     hash_lines: str | None

@@ -43,7 +43,9 @@ def open_node_table(request: Request) -> Table:
     lists_of_names = [*request.label, *(request.features or ()), *request.exclude]
     given = [request.id, request.split, *lists_of_names, *",".join(lists_of_names).split(",")]
     like = request.like
-    remembered = [like.names["id"], *like.label.columns, *(own.column for own in like.features)] if like else []
+    remembered = []
+    if like:
+        remembered = [like.names["id"], *like.label.columns, *(feature.column for feature in like.features)]
     expected = Expected(
         conventions=[names.ID],
         given=names.plain_names(given),
@@ -70,8 +72,11 @@ def assign(table: Table, request: Request) -> Roles:
         if plain_type(kind) is None or (column == split_column and pa.types.is_list(kind)):
             raise InputError(f"{shown(table.title(column))} is of the type {kind}, so it is no label or split.")
     chosen = _chosen_features(table, request)
-    for column in excluded.intersection(chosen or ()) if request.like else ():
-        raise InputError(f"--exclude cannot leave out {shown(table.names[column])}: the run needs it.")
+    chosen_yet_excluded = excluded.intersection(chosen or ())
+    if request.like and chosen_yet_excluded:
+        raise InputError(
+            f"--exclude cannot leave out {shown(table.names[min(chosen_yet_excluded)])}: the run needs it."
+        )
     others, left_out = _other_columns(table, chosen, {id_column, *taken}, excluded)
     named = None if chosen is None else frozenset(map(table.title, chosen))
     return Roles(id_column, labels, split_column, others, named, left_out)
@@ -79,9 +84,11 @@ def assign(table: Table, request: Request) -> Roles:
 
 def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Iterable[int] = ()) -> int | None:
     """The one column, if any, whose plain name matches."""
-    found = [at for at, name in enumerate(table.names) if pattern.fullmatch(plain_name(name)) and at not in taken]
+    found = [
+        column for column, name in enumerate(table.names) if pattern.fullmatch(plain_name(name)) and column not in taken
+    ]
     if len(found) > 1:
-        either = " or ".join(shown(table.names[at]) for at in found)
+        either = " or ".join(shown(table.names[column]) for column in found)
         raise InputError(f"In {table.label}, {flag[2:]} could be {either}. Choose with {flag}.")
     return found[0] if found else None
 
@@ -105,7 +112,7 @@ def _label_columns(table: Table, request: Request) -> list[int]:
 def _chosen_features(table: Table, request: Request) -> list[int] | None:
     """In the order in which they are named."""
     if request.like:
-        return [table.named(own.column, "the run") for own in request.like.features if own.column]
+        return [table.named(feature.column, "the run") for feature in request.like.features if feature.column]
     if request.features is None:
         return None
     return table.all_named(request.features, "--features")
@@ -114,11 +121,13 @@ def _chosen_features(table: Table, request: Request) -> list[int] | None:
 def _other_columns(
     table: Table, chosen: list[int] | None, taken: set[int], excluded: set[int]
 ) -> tuple[list[int], dict[str, str]]:
-    for column in taken.intersection(chosen or ()):
-        raise InputError(f"{shown(table.names[column])} is the id, the label or the split, and cannot be a feature.")
-
-    usable, left_out = [], {}
     named = set(chosen or ())
+    if named & taken:
+        name = table.names[min(named & taken)]
+        raise InputError(f"{shown(name)} is the id, the label or the split, and cannot be a feature.")
+
+    usable = []
+    left_out = {}
     for column, name in enumerate(table.names):
         if column in taken:
             continue
@@ -141,8 +150,10 @@ def _other_columns(
 
 def _id_column(table: Table, request: Request, taken: set[int]) -> int:
     """By name, else the first column. A row number is the id only if no other column could be."""
+    given = request.id
     remembered = request.remembered("id")
-    given = request.id or (remembered if remembered and table.matching(remembered) else None)
+    if not given and remembered and table.matching(remembered):
+        given = remembered
     found = table.named(given, "--id") if given else by_convention(table, names.ID, "--id", taken)
     if found is not None:
         return found
@@ -167,9 +178,8 @@ def _id_column(table: Table, request: Request, taken: set[int]) -> int:
 
 def _could_be_ids(table: Table, columns: Sequence[int]) -> dict[int, pa.ChunkedArray]:
     """The cells of those columns that are never empty, repeated, a fraction or a list."""
-    columns = [
-        column for column in columns if table.type_of(column) in (pa.string(), pa.int64(), pa.uint64(), pa.float64())
-    ]
+    id_types = (pa.string(), pa.int64(), pa.uint64(), pa.float64())
+    columns = [column for column in columns if table.type_of(column) in id_types]
     if not columns:
         return {}
     held: dict[int, list[pa.Array]] = {column: [] for column in columns}

@@ -4,7 +4,9 @@ As JSON it is a store's and a run's encoding.
 """
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from sagehop.runtime.disk.manifest import Json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +16,7 @@ class Feature:
     kind: ClassVar[str]
     column: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {"kind": self.kind, **vars(self)}
 
 
@@ -74,6 +76,7 @@ class Degree(Feature):
 
 KINDS = {kind.kind: kind for kind in (Number, Boolean, Embedding, Category, Tokens, File, Degree)}
 TASKS = ("binary", "multi-class", "multi-label", "regression")
+ClassName = str | int | float | bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,12 +93,12 @@ class Label:
 
     columns: list[str]
     task: str
-    classes: list[Any] = field(default_factory=list)
+    classes: list[ClassName] = field(default_factory=list)
     truth: bool = False
     separator: str | None = None
     indicators: bool = False
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         """With only the keys that its task has, as they are part of a store's hash."""
         given = {name: value for name, value in vars(self).items() if value}
         holds_lists = self.task == "multi-label" and len(self.columns) == 1
@@ -137,11 +140,11 @@ class Schema:
     spreads: list[Spread]
 
     @classmethod
-    def from_json(cls, encoding: dict[str, Any]) -> "Schema":
+    def from_json(cls, encoding: Json) -> "Schema":
         return cls(
             directed=encoding["directed"],
             label=Label(**encoding["label"]),
-            features=[_feature(**fields) for fields in encoding["features"]],
+            features=[_feature(fields) for fields in encoding["features"]],
             names=encoding["names"],
             decimal=encoding["decimal"],
             unlabelled=encoding.get("unlabelled", []),
@@ -149,7 +152,7 @@ class Schema:
             spreads=[Spread(**fields) for fields in encoding.get("spreads", [])],
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {
             **vars(self),
             "label": self.label.to_json(),
@@ -158,5 +161,6 @@ class Schema:
         }
 
 
-def _feature(kind: str, **fields: Any) -> Feature:
-    return KINDS[kind](**fields)
+def _feature(fields: Json) -> Feature:
+    others = {name: value for name, value in fields.items() if name != "kind"}
+    return KINDS[fields["kind"]](**others)

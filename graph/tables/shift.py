@@ -12,7 +12,8 @@ from sagehop.graph.tables.encoders import Encoder, NumericEncoder, OneHotEncoder
 from sagehop.graph.tables.sampling import sample_of
 from sagehop.graph.tables.vocabulary import UNSEEN
 
-MAX_NODES, MAX_CELLS = 20_000, 1 << 21  # of the sample
+MAX_NODES = 20_000  # of the sample
+MAX_CELLS = 1 << 21  # of the sample, in one column
 MAX_RANGES = 1024  # a wider vector's numbers are only taken together
 DENSE_SHARE = 0.25  # of nonzeros. Among a vector's many sparser numbers, some would seem shifted by chance.
 LEAST_CELLS = 5  # fewer are outliers, unless they are most of the column
@@ -43,15 +44,20 @@ class Range(NamedTuple):
             return cls(0, 0, 0, 0, 0, 0)
         low, high = np.quantile(nonzero, [0.005, 0.995]).tolist()
         if (values == 0).any():
-            low, high = min(low, 0), max(high, 0)
+            low = min(low, 0)
+            high = max(high, 0)
         share = len(nonzero) / int(np.count_nonzero(~np.isnan(values)))
         return cls(share, low, high, *np.quantile(np.abs(nonzero), [0.05, 0.5, 0.95]).tolist())
 
     def is_far(self, values: np.ndarray) -> np.ndarray:
         """Outside it by more than its width, or on the other side of zero."""
         width = self.high - self.low
-        has_another_sign = values < 0 if self.low >= 0 else (values > 0) & (self.high <= 0)
-        return (values < self.low - width) | (values > self.high + width) | has_another_sign
+        is_far = (values < self.low - width) | (values > self.high + width)
+        if self.low >= 0:
+            is_far |= values < 0
+        elif self.high <= 0:
+            is_far |= values > 0
+        return is_far
 
 
 class ShiftFinder:
@@ -64,7 +70,7 @@ class ShiftFinder:
     def spread_of(self, encoder: Encoder) -> schema.Spread:
         if isinstance(encoder, NumericEncoder):
             variables = self._variables(encoder)
-            return schema.Spread(_given_share(variables[0]), [list(Range.of(own)) for own in variables])
+            return schema.Spread(_given_share(variables[0]), [list(Range.of(values)) for values in variables])
         if isinstance(encoder, OneHotEncoder):
             rows, _ = encoder.places(self._sample)
             return schema.Spread(len(np.unique(rows)) / len(self._sample), [])
@@ -81,10 +87,11 @@ class ShiftFinder:
         assert isinstance(encoder, NumericEncoder)
         variables = self._variables(encoder)
         if isinstance(encoder.feature, schema.Boolean):
-            for odd in self._untruths(encoder):
-                return f"it holds {odd:g}, where the run saw only true and false"
+            untruths = _untruths(encoder)
+            if len(untruths):
+                return f"it holds {untruths[0]:g}, where the run saw only true and false"
         elif seen is not None:
-            shift = _first_shift(variables, [Range(*own) for own in seen.ranges])
+            shift = _first_shift(variables, [Range(*fields) for fields in seen.ranges])
             if shift:
                 return shift
         elif isinstance(encoder.feature, schema.Number):
@@ -94,16 +101,20 @@ class ShiftFinder:
     def _variables(self, encoder: NumericEncoder) -> list[np.ndarray]:
         """All its values, and then those of each of a vector's numbers."""
         values = encoder.values(sample_of(self._sample, self._hashes, max(100, MAX_CELLS // encoder.size)))
-        return [values.ravel(), *(values.T if 1 < encoder.size <= MAX_RANGES else ())]
-
-    def _untruths(self, encoder: NumericEncoder) -> list[float]:
-        values = encoder.values(slice(None))
-        return values[~np.isnan(values) & (values != 0) & (values != 1)][:1].tolist()
+        if 1 < encoder.size <= MAX_RANGES:
+            return [values.ravel(), *values.T]
+        return [values.ravel()]
 
     def _emptied(self, given: float, seen: schema.Spread | None) -> str | None:
         if seen is not None and _has_vanished(given, seen.given, len(self._sample)):
             return f"{given:.1%} of the nodes have a value, where {seen.given:.1%} of the run's had"
         return None
+
+
+def _untruths(encoder: NumericEncoder) -> np.ndarray:
+    """The values of all the nodes that are neither missing, 0 nor 1."""
+    values = encoder.values(slice(None))
+    return values[~np.isnan(values) & (values != 0) & (values != 1)]
 
 
 def _first_shift(variables: list[np.ndarray], ranges: list[Range]) -> str | None:

@@ -9,21 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.label_forms import AMOUNTS, CLASSES, form_of, is_labelled
+from sagehop.graph.store import SPLITS
 from sagehop.graph.tables.cells import is_few, mask
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.ids import IdIndex
-from sagehop.graph.tables.names import listed, plain_name
-from sagehop.graph.tables.nodes import Column
+from sagehop.graph.tables.names import listed, plain_name, shown
 from sagehop.graph.tables.numbers import is_given, values_of
+from sagehop.graph.tables.schema import Label
 from sagehop.runtime import InputError
 
-NONE, TRAIN, VALID, TEST = -1, 0, 1, 2
-NAMES = ("train", "valid", "test")
+NONE, TRAIN, VALID, TEST = -1, 0, 1, 2  # the last three are places in SPLITS
 WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
     **dict.fromkeys(("test", "testing"), TEST),
 }
-MASK_NAME = re.compile(rf"(is|in|mask|split|set)?({'|'.join(WORDS)})(masks?\d*|set|node)?(:bool(ean)?)?")
+MASK_NAME = re.compile(
+    rf"(?P<prefix>is|in|mask|split|set)?(?P<part>{'|'.join(WORDS)})(?P<suffix>masks?\d*|set|node)?(:bool(ean)?)?"
+)
+# Where `_places` puts a cell that is not in WORDS.
+MISSING_CELL = len(WORDS)
+OTHER_TEXT = len(WORDS) + 1
 COLUMN_NAME = re.compile(r"(data)?(split|set|subset|partition|fold)")
 HELD_OUT = 0.1  # for each of valid and test
 STRATA = 10  # of a regression's values
@@ -34,6 +40,9 @@ class Split(NamedTuple):
 
     parts: np.ndarray
     method: str
+
+    def members(self) -> dict[str, np.ndarray]:
+        return {name: np.flatnonzero(self.parts == part) for part, name in enumerate(SPLITS)}
 
 
 class Given(NamedTuple):
@@ -51,7 +60,7 @@ def is_named_as_one(name: str) -> bool:
 def from_words(column: Column) -> Given:
     places = column.map(_places)
     column.refuse(
-        places > len(WORDS), "is none of train, valid, val, validation, dev and test", "An empty cell is in no split."
+        places == OTHER_TEXT, "is none of train, valid, val, validation, dev and test", "An empty cell is in no split."
     )
     return Given(np.array([*WORDS.values(), NONE], np.int8)[places], [column.name])
 
@@ -60,7 +69,7 @@ def named(column: Column, others: Sequence[Column]) -> Given:
     """The split that this column holds, or of which it is one mask."""
     if MASK_NAME.fullmatch(plain_name(column.name)):
         for masks in _mask_groups([column, *others]):
-            if any(own is column for own in masks.values()):
+            if any(member is column for member in masks.values()):
                 return _from_masks(masks)
     return from_words(column)
 
@@ -98,20 +107,36 @@ def settle(given: Given | None, y: np.ndarray, ids: IdIndex, seed: int, needs_va
     return Split(parts, method)
 
 
+def require_trainable(split: Split, label: Label, y: np.ndarray) -> None:
+    sizes = {name: len(nodes) for name, nodes in split.members().items()}
+    if not (sizes["train"] and sizes["valid"]):
+        raise InputError(f"Training needs labelled nodes to train and to validate on, but the split has {sizes}.")
+    trained = y[split.parts == TRAIN]
+    if (trained == trained[0]).all():
+        fact = "the same label, and training needs at least two values"
+        if label.task in ("binary", "multi-class"):
+            fact = f"the class {shown(label.classes[trained[0]])}, and training needs at least two classes"
+        raise InputError(
+            f"All the training nodes have {fact}. Mend the split, name another column with --split, or leave it out "
+            "with --exclude so that one is drawn."
+        )
+
+
 def _places(cells: pa.Array) -> np.ndarray:
-    """Each cell's place in WORDS. One past the last is a missing cell, and two past it any other text."""
+    """Each cell's place in WORDS, or MISSING_CELL or OTHER_TEXT."""
     text = cells.cast(pa.string())
     places = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(list(WORDS)))
-    return np.where(mask(places.is_valid()), places.fill_null(0).to_numpy(), len(WORDS) + is_given(text))
+    otherwise = np.where(is_given(text), OTHER_TEXT, MISSING_CELL)
+    return np.where(mask(places.is_valid()), places.fill_null(0).to_numpy(), otherwise)
 
 
 def _holds_split_words(column: Column) -> bool:
     """Train, and another part. One odd cell does not make it a feature: `from_words` refuses that."""
-    if not column.is_text or not np.any(_places(column.read(slice(1000))) <= len(WORDS)):
+    if not column.is_text or not np.any(_places(column.read(slice(1000))) != OTHER_TEXT):
         return False
-    counts = np.bincount(column.map(_places), minlength=len(WORDS) + 2)
+    counts = np.bincount(column.map(_places), minlength=OTHER_TEXT + 1)
     parts = {part for part, count in zip(WORDS.values(), counts, strict=False) if count}
-    return TRAIN in parts and len(parts) > 1 and is_few(counts[-1], counts.sum())
+    return TRAIN in parts and len(parts) > 1 and is_few(counts[OTHER_TEXT], counts.sum())
 
 
 def _mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
@@ -123,9 +148,16 @@ def _mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
             is_truth = column.map(lambda cells: np.isin(_truths(cells), (0, 1)))
             if "mask" in name[0] or is_few(int(np.sum(~is_truth)), len(is_truth)):
                 column.refuse(~is_truth, "is neither true nor false")
-                groups.setdefault(f"{name[1] or ''}{name[3] or ''}", {})[WORDS[name[2]]] = column
-    # Alone, `train` may be a way to travel, and `is_valid` says nothing of training.
-    return [masks for form, masks in groups.items() if "mask" in form or (TRAIN in masks and (form or len(masks) > 1))]
+                affixes = (name["prefix"] or "") + (name["suffix"] or "")
+                groups.setdefault(affixes, {})[WORDS[name["part"]]] = column
+    return [masks for affixes, masks in groups.items() if _is_a_split(affixes, masks)]
+
+
+def _is_a_split(affixes: str, masks: dict[int, Column]) -> bool:
+    """Alone, `train` may be a way to travel, and `is_valid` says nothing of training."""
+    if "mask" in affixes:
+        return True
+    return TRAIN in masks and (affixes != "" or len(masks) > 1)
 
 
 def _from_masks(masks: dict[int, Column]) -> Given:
@@ -154,10 +186,12 @@ def _hold_out(parts: np.ndarray, y: np.ndarray, ids: IdIndex, seed: int, held: t
     strata = _strata(y[nodes])
     order = np.lexsort((ids.seeded_hashes(nodes, seed), strata))
     _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
-    rank = np.arange(len(nodes)) - np.repeat(starts, sizes)
-    share = np.repeat(np.maximum(np.round(HELD_OUT * sizes), sizes > len(held)), sizes)
+    rank = np.arange(len(nodes)) - np.repeat(starts, sizes)  # within its stratum
+    least = np.where(sizes > len(held), 1, 0)
+    quota = np.repeat(np.maximum(np.round(HELD_OUT * sizes), least), sizes)
     for number, part in enumerate(held):
-        parts[nodes[order[(number * share <= rank) & (rank < (number + 1) * share)]]] = part
+        is_moved = (number * quota <= rank) & (rank < (number + 1) * quota)
+        parts[nodes[order[is_moved]]] = part
 
 
 def _strata(y: np.ndarray) -> np.ndarray:

@@ -9,9 +9,10 @@ import pyarrow as pa
 from sagehop.graph.checks import UNLABELLED
 from sagehop.graph.label_forms import MAX_CLASSES
 from sagehop.graph.tables import lists
+from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.names import shown
-from sagehop.graph.tables.nodes import Column
-from sagehop.graph.tables.numbers import Notation, are_truth_words, numbers, truths, values_of
+from sagehop.graph.tables.notation import Notation
+from sagehop.graph.tables.numbers import are_truth_words, numbers, truths, values_of
 from sagehop.graph.tables.schema import Label
 from sagehop.graph.tables.vocabulary import UNSEEN, Vocabulary, tally
 from sagehop.runtime import InputError
@@ -35,7 +36,8 @@ def encode_labels(label: Label, columns: Sequence[Column], notation: Notation) -
     if label.truth or not isinstance(label.classes[0], str):
         places = _places_by_number(label, columns[0], notation)
     else:
-        places = columns[0].map(Vocabulary(label.classes, tally(columns[0].chunks(), MAX_CLASSES)).find)
+        classes = Vocabulary(list(map(str, label.classes)), tally(columns[0].chunks(), MAX_CLASSES))
+        places = columns[0].map(classes.find)
     return Targets(np.where(places < 0, UNLABELLED, places), int(np.count_nonzero(places == UNSEEN)))
 
 
@@ -50,7 +52,7 @@ def label_numbers(column: Column, notation: Notation) -> np.ndarray:
     _refuse_lists(column)
     if column.is_text and not notation.survey(column).numbers and are_truth_words(tally(column.chunks(), 100)):
         return column.map(truths)
-    mark = notation.mark(column, MEND) if column.is_text else "point"
+    mark = notation.mark(column, MEND)
     values = column.map(lambda cells: numbers(cells, mark))
     column.refuse(np.isinf(values), "is infinite")
     return values
@@ -82,25 +84,28 @@ def _indicator_columns(columns: Sequence[Column], notation: Notation) -> Targets
 
 
 def _sets(label: Label, column: Column) -> Targets:
-    separator, width = label.separator, len(label.classes)
-    if separator is None and column.is_text:  # a class may have spaces in it
-        separator = (lists.shape_of(column).separator or "").strip() or None
+    width = len(label.classes)
+    separator = label.separator
+    if separator is None:
+        found = lists.separator_of(column)
+        separator = None if found == " " else found  # a class may have spaces in it
     if label.indicators:
         misshapen = column.map(lambda cells: _are_not_indicators(lists.items(cells, separator), width))
         column.refuse(misshapen, f"is not a list of {width} zeros and ones")
     classes = Vocabulary(list(map(str, label.classes)), tally(lists.all_items(column, separator), MAX_CLASSES))
     y = np.zeros((len(column.cells), width), np.int8)
-    start = unseen = 0
+    start = 0
+    unseen = 0
     for cells in column.chunks():
         values, rows, lengths = lists.items(cells, separator)
-        own = y[start : start + len(cells)]
+        chunk = y[start : start + len(cells)]
         if label.indicators:
-            own[lengths >= 0] = numbers(values).reshape(-1, width)
+            chunk[lengths >= 0] = numbers(values).reshape(-1, width)
         else:
             places = classes.find(values)
-            own[rows[places >= 0], places[places >= 0]] = 1
+            chunk[rows[places >= 0], places[places >= 0]] = 1
             unseen += int(np.count_nonzero(places == UNSEEN))
-        own[lengths < 0] = UNLABELLED
+        chunk[lengths < 0] = UNLABELLED
         start += len(cells)
     return Targets(y, unseen)
 

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagehop.graph.tables.cells import normalised
+from sagehop.graph.tables.cells import mask, normalised
 from sagehop.graph.tables.numbers import numbers
 
 MAX_CATEGORIES = 50_000  # in one column, for tokens too
 FEW_VALUES = 20  # so few distinct values are categories, even if each is in one row
-MISSING, UNSEEN = -1, -2
+MISSING = -1
+UNSEEN = -2
 
 
 def tally(chunks: Iterable[pa.Array], limit: int) -> Counter[str]:
@@ -50,7 +51,7 @@ class Vocabulary:
     def find(self, cells: pa.Array) -> np.ndarray:
         """Each cell's place, or MISSING or UNSEEN."""
         found = pc.index_in(cells.cast(pa.string()), self._values).fill_null(len(self._values))
-        is_missing = cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        is_missing = mask(cells.is_null(nan_is_null=True))
         return np.where(is_missing, MISSING, self._places[found.to_numpy()])
 
 

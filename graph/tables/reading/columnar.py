@@ -1,8 +1,9 @@
 """Parquet and Arrow files, and data frames: parts whose columns have types of their own."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,9 @@ import pyarrow.parquet as pq
 from sagehop.graph.tables.reading import files
 from sagehop.graph.tables.reading.part import Part, Rows, block_size
 from sagehop.runtime import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_BATCH_ROWS = 1 << 18
 
@@ -32,14 +36,18 @@ class ColumnarPart(Part):
         ]
         names = [*self._stored, *(str(index["name"]) for index in self._ranges)]
         super().__init__(label, names, [*schema.types, *[pa.int64()] * len(self._ranges)])
-        declared = {own["field_name"] for own in metadata.get("columns", ()) if own["pandas_type"] == "categorical"}
+        declared = {
+            column["field_name"] for column in metadata.get("columns", ()) if column["pandas_type"] == "categorical"
+        }
         self.categorical = frozenset(
-            at for at, field in enumerate(schema) if pa.types.is_dictionary(field.type) or field.name in declared
+            column
+            for column, field in enumerate(schema)
+            if pa.types.is_dictionary(field.type) or field.name in declared
         )
 
     def read(self, columns: Sequence[int]) -> Iterator[Rows]:
         self.counts.lines = self._height
-        stored = [column for column in columns if column < len(self._stored)] or [0]
+        stored = [column for column in columns if column < len(self._stored)] or [0]  # one is needed to count the rows
         done = 0
         for arrays in self._arrays(stored):
             positions = done + np.arange(len(arrays[0]))
@@ -49,9 +57,9 @@ class ColumnarPart(Part):
             yield Rows(self, [cells[column] for column in columns], positions + 1)
             done += len(positions)
 
+    @abstractmethod
     def _arrays(self, columns: list[int]) -> Iterable[list[pa.Array]]:
         """These columns of each batch of rows."""
-        raise NotImplementedError
 
 
 class ParquetPart(ColumnarPart):
@@ -89,7 +97,7 @@ class ArrowPart(ColumnarPart):
 
 
 class FramePart(ColumnarPart):
-    def __init__(self, frame: Any, what: str) -> None:
+    def __init__(self, frame: object, what: str) -> None:
         is_pandas = hasattr(frame, "reset_index") and hasattr(frame, "columns")
         try:
             self._table = _from_pandas(frame) if is_pandas else pa.table(frame)
@@ -103,7 +111,7 @@ class FramePart(ColumnarPart):
         return (batch.columns for batch in self._table.select(columns).to_batches(self._batch_rows))
 
 
-def _from_pandas(frame: Any) -> pa.Table:
+def _from_pandas(frame: "pd.DataFrame") -> pa.Table:
     """Its index goes first, as in `to_csv`."""
     index = [str(name or "") for name in frame.index.names if name not in frame.columns or name is None]
     flat = frame.reset_index(drop=not index, allow_duplicates=True)
@@ -111,9 +119,10 @@ def _from_pandas(frame: Any) -> pa.Table:
     return pa.table(columns, [*index, *map(str, frame.columns)])
 
 
-def _from_series(series: Any) -> pa.Array:
+def _from_series(series: "pd.Series") -> pa.Array:
     """A column of mixed types becomes the text that a CSV file would have."""
-    series = series.sparse.to_dense() if hasattr(series, "sparse") else series
+    if hasattr(series, "sparse"):
+        series = series.sparse.to_dense()
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):

@@ -14,6 +14,7 @@ from sagehop.runtime import InputError
 INITIALS = " #"
 HASHED = r"^ *#"
 REMARK = r"^ *#+\s"  # as in `# a remark`, where a tag is `#word`
+NO_POSITIONS = np.empty(0, np.int64)
 CHOOSE = "Say what lines that start with # are, with --hash-lines comments or --hash-lines rows."
 
 
@@ -37,12 +38,14 @@ class CommentFinder:
 
     def find(self, block: Block) -> np.ndarray:
         """The positions of the comments."""
+        if self._expected.hash_lines == "rows":
+            return NO_POSITIONS
         hashed = block.matching(HASHED, INITIALS)
-        if self._expected.hash_lines or not len(hashed):
-            return hashed if self._expected.hash_lines == "comments" else hashed[:0]
+        if self._expected.hash_lines == "comments" or not len(hashed):
+            return hashed
         remarks = block.matching(REMARK, INITIALS)
         tags = np.setdiff1d(hashed, remarks, assume_unique=True)
-        lone = block.matching(rf"^ *#[^{self._layout.separator}]*$", INITIALS) if self._width > 1 else tags[:0]
+        lone = block.matching(rf"^ *#[^{self._layout.separator}]*$", INITIALS) if self._width > 1 else NO_POSITIONS
         remark_comments = np.array([at for at in remarks if self._is_comment(block, at)], np.int64)
         tag_comments = tags if self._name_no_node(block, tags) else np.intersect1d(tags, lone, assume_unique=True)
         self._note("remark", block, remarks, remark_comments)
@@ -60,7 +63,7 @@ class CommentFinder:
         if expected.ids is not None:
             has_its_ids = self._layout.separator != SPACES and expected.count_ids(cells) >= expected.ids_in_a_row
             return not (expected.count_ids(cells[:1]) or has_its_ids)
-        if any(_is_prose(cells[at]) for at in self._number_columns if at > 0):
+        if any(_is_prose(cells[column]) for column in self._number_columns if column > 0):
             return True
         if not self._layout.first_rows:  # every line starts so, and a table of comments alone would have no rows
             return False
@@ -75,10 +78,12 @@ class CommentFinder:
         return not any(expected.count_ids(split_cells(text, self._layout.separator)) for text in texts)
 
     def _note(self, form: str, block: Block, candidates: np.ndarray, comments: np.ndarray) -> None:
-        for at in comments[:1]:
-            self._first_comments.setdefault(form, block.lines[at])
-        for at in np.setdiff1d(candidates, comments, assume_unique=True)[:1]:
-            self._first_rows.setdefault(form, block.lines[at])
+        """Refuse a file in which lines of this form are both comments and rows."""
+        rows = np.setdiff1d(candidates, comments, assume_unique=True)
+        if len(comments):
+            self._first_comments.setdefault(form, block.lines[comments[0]])
+        if len(rows):
+            self._first_rows.setdefault(form, block.lines[rows[0]])
         if form in self._first_comments and form in self._first_rows:
             raise self._doubt(self._first_comments[form], f"a faulty row, as line {self._first_rows[form]} is a row")
 

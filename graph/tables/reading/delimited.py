@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sagehop.graph.tables.cells import NULLS, without_nulls
+from sagehop.graph.tables.cells import NULLS, mask, without_nulls
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.reading import comments, files, records
 from sagehop.graph.tables.reading.expected import Expected
@@ -35,17 +35,20 @@ class DelimitedPart(Part):
             except pa.ArrowInvalid as error:
                 raise self._ragged_error(texts, lines, blocks) from error
             for padding in cells[len(columns) :]:
-                for row in pc.indices_nonzero(padding.is_valid()).to_pylist():
+                if padding.null_count < len(padding):
+                    row = padding.is_valid().index(True).as_py()
                     raise InputError(f"{self.place(lines[row])}: {shown(padding[row])} is beyond the header's columns.")
             yield Rows(self, cells[: len(columns)], lines)
 
     def _row_blocks(self) -> Iterator[tuple[pa.Array, np.ndarray]]:
         """The text and the line of each record that must be a row. The others are counted."""
-        layout, counts = self._layout, self.counts
+        layout = self._layout
+        counts = self.counts
         finder = comments.CommentFinder(self.label, layout, self._expected)
         with files.open_text(self._path) as text:
             for _ in range(layout.first_line - 1):
-                counts.lines += bool(text.readline())
+                if text.readline():
+                    counts.lines += 1
             counts.header = layout.header_lines
             counts.skipped = layout.first_line - 1 - layout.header_lines
             for block in records.read_blocks(
@@ -56,7 +59,7 @@ class DelimitedPart(Part):
                 width=self._width,
                 hashes_quote=self._expected.hash_lines != "comments",
             ):
-                is_row = pc.not_equal(block.records, layout.repeated_header).to_numpy(zero_copy_only=False)
+                is_row = mask(pc.not_equal(block.records, layout.repeated_header))
                 is_row[self._empty(block)] = False
                 is_row[finder.find(block)] = False
                 self._refuse_misquoted(block, is_row)
@@ -76,10 +79,12 @@ class DelimitedPart(Part):
         return block.matching(f"^{cell}(?:[{self.separator}]{cell})*\n", nothing + '"')
 
     def _refuse_misquoted(self, block: Block, is_row: np.ndarray) -> None:
-        for at in block.misquoted[is_row[block.misquoted]]:
-            text = block.records[at].as_py().strip()
+        misquoted = block.misquoted[is_row[block.misquoted]]
+        if len(misquoted):
+            first = misquoted[0]
+            text = block.records[first].as_py().strip()
             raise InputError(
-                f"{self.place(block.lines[at])}: {shown(text)} has a quote that is not closed where a cell ends. "
+                f"{self.place(block.lines[first])}: {shown(text)} has a quote that is not closed where a cell ends. "
                 f"Inside a cell in quotes, write a quote twice.{_comment_hint(text)}"
             )
 
@@ -97,7 +102,7 @@ class DelimitedPart(Part):
                 column_names=list(map(str, range(self._width))), block_size=len(data) + 1, use_threads=False
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=separator != SPACES and '"', newlines_in_values=True
+                delimiter=separator, quote_char=False if separator == SPACES else '"', newlines_in_values=True
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=keys,

@@ -32,7 +32,7 @@ class Expected:
         """How many of the names that a header would have are among these cells."""
         plain = names.plain_names(cells)
         usual = {name for name in plain if any(pattern.fullmatch(name) for pattern in self.conventions)}
-        return len(usual | plain & self.given | plain & self.remembered)
+        return len(usual | (plain & self.given) | (plain & self.remembered))
 
     def count_ids(self, cells: Sequence[str]) -> int:
         return 0 if self.ids is None else self.ids.count_among(cells)

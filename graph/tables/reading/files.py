@@ -1,4 +1,4 @@
-"""Which files make up a table, which format each is in, and their text."""
+"""Which format a file is in, and its text."""
 
 import bz2
 import gzip
@@ -21,14 +21,6 @@ from sagehop.runtime import InputError
 HEAD_BYTES = 1 << 16
 SAVE_AS = "Save the table as CSV in UTF-8, or as Parquet."
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-SPARK_PART = re.compile(r"part-\d{5}-.*[-.]c\d{3}\..*")
-# A folder with one of these also holds the files of deleted and replaced rows. Only its log tells them apart.
-LOGS = {
-    "_delta_log": "a Delta Lake table",
-    ".hoodie": "a Hudi table",
-    "metadata/*.metadata.json": "an Iceberg table",
-    "_spark_metadata": "the output of a Spark stream",
-}
 # By a file's first bytes.
 UNREAD_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an Excel workbook (xls)",
@@ -69,29 +61,6 @@ class Format(Enum):
     ARROW = auto()
 
 
-def files_of(path: Path) -> list[Path]:
-    """The file itself, or a folder's parts."""
-    if not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is not a file or a folder." if path.exists() else f"{path} does not exist.")
-    _refuse_a_logged_table(path)
-    if path.is_file():
-        if path.name.startswith("part-"):
-            _refuse_an_unfinished_job(path.parent, [])
-        return [path]
-    with reporting(path):
-        # Spark and Hadoop put markers and checksums beside the parts.
-        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "_")))
-        _refuse_an_unfinished_job(path, entries)
-        for folder in filter(Path.is_dir, entries):
-            raise InputError(
-                f"{path} holds the folder {folder.name}. Parts must lie side by side, each with every column."
-            )
-        files = [file for file in entries if file.stat().st_size]
-    if not files:
-        raise InputError(f"{path} holds no parts.")
-    return files
-
-
 def format_of(path: Path) -> Format:
     with reporting(path):
         signature = _signature(path)
@@ -108,7 +77,8 @@ def format_of(path: Path) -> Format:
         return Format.MATRIX_MARKET
     lines = [line for line in head.splitlines() if line.strip()]
     are_objects = all(re.match(rb'\s*\{\s*"', line) for line in lines[:2])  # one alone may be a title
-    if lines and (are_objects or JSON_SUFFIXES.intersection(map(str.lower, path.suffixes[-2:]))):
+    is_named_json = any(suffix.lower() in JSON_SUFFIXES for suffix in path.suffixes[-2:])
+    if lines and (are_objects or is_named_json):
         return Format.JSON_LINES
     return Format.DELIMITED
 
@@ -165,29 +135,3 @@ def _only_member(path: Path) -> IO[bytes]:
             return archive.open(members[0])
         except RuntimeError as error:  # a password, or a rare method of compression
             raise InputError(f"Cannot read {path}: {error}. Unpack it first.") from error
-
-
-def _refuse_a_logged_table(path: Path) -> None:
-    """Also where `path` is one part or one partition of it."""
-    folder = path.absolute() if path.is_dir() else path.absolute().parent
-    while "=" in folder.name:
-        folder = folder.parent
-    for root in (folder, folder.parent) if folder.name == "data" else (folder,):
-        for log, name in LOGS.items():
-            if any(root.glob(log)):
-                raise InputError(
-                    f"{root} is {name}, whose files may hold rows that were deleted or replaced. Export its current "
-                    "rows to Parquet or CSV, in another folder."
-                )
-
-
-def _refuse_an_unfinished_job(folder: Path, parts: list[Path]) -> None:
-    for leftover in [*folder.glob("_temporary"), *folder.glob(".spark-staging*")]:
-        raise InputError(
-            f"{folder} is the output of an unfinished Spark job: it still has {leftover.name}. Run the job to its end."
-        )
-    if any(SPARK_PART.fullmatch(part.name) for part in parts) and not (folder / "_SUCCESS").exists():
-        raise InputError(
-            f"{folder} may be the output of an unfinished Spark job: it has no _SUCCESS. If all its parts are there, "
-            f"name them one by one, as in {folder}/part-*."
-        )

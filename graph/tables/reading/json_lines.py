@@ -56,7 +56,8 @@ class JsonLinesPart(Part):
             )
         except pa.ArrowException as error:
             faulty = (line for line, text in zip(lines, texts.to_pylist(), strict=True) if not _is_an_object(text))
-            place = next(map(self.place, faulty), self.label)
+            first = next(faulty, None)
+            place = self.label if first is None else self.place(first)
             raise InputError(
                 f"Cannot read {place} as JSON Lines, with an object on each line and one type for each key. {error}"
             ) from error

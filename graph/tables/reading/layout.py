@@ -52,7 +52,7 @@ def layout_of(path: Path, expected: Expected) -> Layout:
     cells = header.cells
     if rows and not any(cells[sample.width :]):
         cells = cells[: sample.width]
-    is_padded = rows and sample.width > len(cells) and not any(any(row[len(cells) :]) for row in rows)
+    is_padded = bool(rows) and sample.width > len(cells) and not any(any(row[len(cells) :]) for row in rows)
     padding = sample.width - len(cells) if is_padded else 0
     repeated = "" if header.ids else header.text
     return Layout(sample.separator, cells, header.line_count, first_line, rows, padding, repeated)
@@ -79,9 +79,11 @@ def _header_by_names(sample: Sample) -> Record:
 
 def _header_above_ids(sample: Sample) -> Record | None:
     """Of a table that refers to nodes, and may have none."""
-    if short_header := _header_one_cell_short(sample):
+    short_header = _header_one_cell_short(sample)
+    if short_header:
         return short_header
-    given, needed = sample.expected.given, sample.expected.ids_in_a_row
+    given = sample.expected.given
+    needed = sample.expected.ids_in_a_row
     for row in sample.rows[:MAX_TITLES]:
         if len(given) >= needed and given <= names.plain_names(row.cells):
             return _uncommented(sample, row)

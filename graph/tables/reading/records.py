@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from sagehop.graph.tables.cells import has
 from sagehop.graph.tables.reading.part import block_size
 from sagehop.runtime import InputError
 
@@ -43,8 +43,7 @@ class Block:
         possible[[character.encode()[0] for character in initials]] = True
         first_bytes = np.frombuffer(self.records.buffers()[2], np.uint8)[_offsets(self.records)[:-1]]
         candidates = np.flatnonzero(possible[first_bytes])
-        found = pc.match_substring_regex(self.records.take(candidates), pattern)
-        return candidates[found.to_numpy(zero_copy_only=False)]
+        return candidates[has(self.records.take(candidates), pattern)]
 
 
 def read_blocks(
@@ -64,8 +63,9 @@ def read_blocks(
         if not data:
             return
         block = _cut(data, separator, line, hashes_quote, more_follows=bool(fresh))
-        for record in np.flatnonzero(np.diff(_offsets(block.records)) > MAX_RECORD):
-            raise InputError(f"{label}, line {block.lines[record]}: a line may have at most {MAX_RECORD:,} bytes.")
+        too_long = np.flatnonzero(np.diff(_offsets(block.records)) > MAX_RECORD)
+        if len(too_long):
+            raise InputError(f"{label}, line {block.lines[too_long[0]]}: a line may have at most {MAX_RECORD:,} bytes.")
         undecided = data[_offsets(block.records)[-1] :]
         line = int(block.lines[-1])
         if len(block.records):
@@ -115,8 +115,8 @@ def _unbalanced_lines(data: bytes, offsets: np.ndarray, separator: str) -> list[
     """The lines that are no whole record by themselves."""
     if separator in (SPACES, LINES) or b'"' not in data:
         return []
-    whole = pc.match_substring_regex(_slices(data, offsets), f"^{_record_pattern(separator).pattern.decode()}")
-    return np.flatnonzero(~whole.to_numpy(zero_copy_only=False)).tolist()
+    is_whole = has(_slices(data, offsets), f"^{_record_pattern(separator).pattern.decode()}")
+    return np.flatnonzero(~is_whole).tolist()
 
 
 @functools.cache

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from sagehop.graph.tables.ids import UNKNOWN
 from sagehop.graph.tables.reading import files, records
 from sagehop.graph.tables.reading.expected import Expected
 from sagehop.graph.tables.reading.records import SPACES
+from sagehop.graph.tables.text_table import UNKNOWN
 
 MAX_TITLES = 30  # rows above a header, besides comments
 SAMPLE_ROWS = 100
@@ -113,7 +113,8 @@ class Sample:
         return rows
 
     def _looks_like_a_comment(self, record: Record) -> bool:
-        first, expected = record.cells[0], self.expected
+        first = record.cells[0]
+        expected = self.expected
         if not record.text.lstrip(" ").startswith(COMMENT_MARKS) or record.is_id[0]:
             return False
         if first.startswith("#") and expected.hash_lines:
@@ -159,7 +160,8 @@ def _shape(cell: str) -> str:
 def top_of(path: Path) -> str:
     """Enough lines for the comments, the titles, a header and some rows."""
     lines = []
-    rows = characters = 0
+    rows = 0
+    characters = 0
     with files.open_text(path) as text:
         while rows < SAMPLE_ROWS and (characters < SAMPLE_CHARACTERS or rows < 2 * MAX_TITLES):
             line = text.readline(records.MAX_RECORD + 1)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
 import pyarrow as pa
 
@@ -16,29 +16,30 @@ from sagehop.graph.tables.reading.columnar import ArrowPart, FramePart, ParquetP
 from sagehop.graph.tables.reading.delimited import DelimitedPart
 from sagehop.graph.tables.reading.expected import Expected
 from sagehop.graph.tables.reading.files import Format
+from sagehop.graph.tables.reading.folders import files_of
 from sagehop.graph.tables.reading.json_lines import JsonLinesPart
 from sagehop.graph.tables.reading.layout import layout_of
 from sagehop.graph.tables.reading.matrix_market import MatrixMarketPart
 from sagehop.graph.tables.reading.part import LineCounts, Part, Rows
 from sagehop.runtime import InputError
-from sagehop.runtime.disk.files import as_path
+from sagehop.runtime.disk.files import PathLike, as_path
 
 
 class Table:
     """`sources` are paths and frames with the same columns, in any order. `what` names a frame in messages."""
 
-    def __init__(self, sources: Sequence[Any], what: str, expected: Expected) -> None:
+    def __init__(self, sources: Sequence[object], what: str, expected: Expected) -> None:
         self.parts = [part for source in sources for part in _parts(source, what, expected)]
         self.label = ", ".join(os.fspath(source) if _is_path(source) else what for source in sources)
         self.names = self.parts[0].names
         for name, count in Counter(map(folded_name, self.names)).items():
             if name and count > 1:
                 raise InputError(f"{self.label} has two columns named {shown(name)}. Rename one.")
-        self._by_folded_name = {folded_name(name): at for at, name in enumerate(self.names) if name}
+        self._by_folded_name = {folded_name(name): column for column, name in enumerate(self.names) if name}
         self._by_plain_name = defaultdict(list)
-        for at, name in enumerate(self.names):
+        for column, name in enumerate(self.names):
             if name:
-                self._by_plain_name[plain_name(name)].append(at)
+                self._by_plain_name[plain_name(name)].append(column)
         self._orders = [self._order(part) for part in self.parts]
 
     def read(self, columns: Sequence[int]) -> Iterator[Rows]:
@@ -53,17 +54,13 @@ class Table:
                     yield rows
             part.counts.require_balance(part.label)
 
-    def counts(self) -> dict[str, int]:
-        """What became of the lines in the last reading, for the audit."""
-        return {name: sum(vars(part.counts)[name] for part in self.parts) for name in ("lines", "rows", "skipped")}
-
     def type_of(self, column: int) -> pa.DataType:
         """The type that all the parts must share. It is a `plain_type` if it can be."""
         labels = {}
         for part, order in zip(self.parts, self._orders, strict=True):
-            own = part.types[order[column]]
-            if own != pa.null():
-                labels[plain_type(own) or own] = part.label
+            kind = part.types[order[column]]
+            if kind != pa.null():
+                labels[plain_type(kind) or kind] = part.label
         kinds = list(labels) or [pa.string()]
         if len(kinds) == 1:
             return kinds[0]
@@ -102,7 +99,9 @@ class Table:
 
     def all_named(self, texts: Iterable[str], flag: str) -> list[int]:
         """Each text is one column's name, or else several between commas."""
-        names = [name for text in texts for name in ([text] if self.matching(text) else text.split(","))]
+        names = []
+        for text in texts:
+            names += [text] if self.matching(text) else text.split(",")
         return list(dict.fromkeys(self.named(name, flag) for name in names if name.strip()))
 
     def _order(self, part: Part) -> Sequence[int]:
@@ -118,7 +117,7 @@ class Table:
                 f"{part.label} has the columns {listed(part.names)}, but {self.parts[0].label} has "
                 f"{listed(self.names)}."
             )
-        places = {name: at for at, name in enumerate(theirs)}
+        places = {name: column for column, name in enumerate(theirs)}
         return [places[name] for name in ours]
 
 
@@ -131,14 +130,14 @@ def _ahead(blocks: Iterator[Rows]) -> Iterator[Rows]:
             yield rows
 
 
-def _is_path(source: Any) -> bool:
+def _is_path(source: object) -> TypeGuard[PathLike]:
     return isinstance(source, str | os.PathLike)
 
 
-def _parts(source: Any, what: str, expected: Expected) -> list[Part]:
+def _parts(source: object, what: str, expected: Expected) -> list[Part]:
     if not _is_path(source):
         return [FramePart(source, what)]
-    return [_file_part(path, expected) for path in files.files_of(as_path(source))]
+    return [_file_part(path, expected) for path in files_of(as_path(source))]
 
 
 def _file_part(path: Path, expected: Expected) -> Part:
