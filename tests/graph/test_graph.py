@@ -26,7 +26,7 @@ def test_rows_list_the_sources_of_in_edges():
     assert graph.indices.tolist() == [2, 1, 2, 0, 3]
 
 
-def test_round_trip_through_pyg(awkward):
+def test_a_graph_comes_back_from_pyg_unchanged(awkward):
     back = Graph.from_pyg(awkward.to_pyg())
     for name in ("indptr", "indices", "x", "y"):
         assert torch.equal(getattr(back, name), getattr(awkward, name))
@@ -81,6 +81,9 @@ def test_other_spellings_give_the_same_graph(change):
         ({"valid": [1, 0]}, "train and valid splits overlap: each holds node 0"),
         ({"train": [0, 0]}, "repeats node 0"),
         ({"train": [3]}, "train split has 1 unlabelled"),
+        ({"y": [[-1, -1], [1, 0], [1, 1], [0, 0]]}, "train split has 1 unlabelled"),
+        ({"y": [np.nan, -1, 2, 3], "regression": True}, "train split has 1 unlabelled"),
+        ({"y": [np.inf, -1, 2, 3], "regression": True}, "a target must be finite"),
         ({"test": [4]}, "out of range"),
         ({"test": [-1]}, "negative"),
     ],
@@ -103,6 +106,21 @@ def test_bad_input_is_named(change, message):
 def test_bad_pyg_data_is_named(data, message):
     with pytest.raises(InputError, match=message):
         Graph.from_pyg(data)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "num_classes", "num_outputs"),
+    [
+        ({"y": [0, 1, 1, -1]}, "binary", 2, 2),
+        ({"y": [False, True, True, False]}, "binary", 2, 2),
+        ({"y": [0, 4, 1, np.nan]}, "multi-class", 5, 5),
+        ({"y": [[0, 1], [1, 1], [0, 0], [np.nan, np.nan]]}, "multi-label", 2, 2),
+        ({"y": [0, 1, -1, np.nan], "regression": True}, "regression", 0, 1),
+    ],
+)
+def test_the_labels_form_gives_the_task(labels, task, num_classes, num_outputs):
+    graph = Graph.from_csr(**GOOD | labels)
+    assert (graph.task, graph.num_classes, graph.num_outputs) == (task, num_classes, num_outputs)
 
 
 def test_an_edit_in_place_is_checked_before_the_next_batch(awkward):

@@ -95,7 +95,8 @@ def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
         assert torch.equal(sort_edge_index(directed.to_pyg().edge_index), sort_edge_index(edge_index))
         edge_index = to_undirected(edge_index)
     assert torch.equal(sort_edge_index(graph.to_pyg().edge_index), sort_edge_index(edge_index))
-    assert np.array_equal(graph.x, theirs["node_feat"]) and np.array_equal(graph.y, y[:, 0])
+    assert np.array_equal(graph.x, theirs["node_feat"])
+    assert np.array_equal(graph.y, y[:, 0])
     assert all(np.array_equal(getattr(graph, part), ids) for part, ids in oracle.get_idx_split().items())
     assert snapshot("root") == before
 
@@ -123,13 +124,15 @@ def edges_of(graph):
 
 def test_proteins_comes_in_through_the_ogb_package(real_ogb):
     random = np.random.default_rng(0)
-    edges, labels = random.integers(50, size=(90, 2)), random.integers(2, size=(50, 112))
+    edges = random.integers(50, size=(90, 2))
+    labels = random.integers(2, size=(50, 112))
     tables = {"edge": edges, "edge-feat": random.random((90, 8)), "node-label": labels, "node_species": [1] * 50}
     folder = write_other("ogbn-proteins", "species", tables | {"num-node-list": [50], "num-edge-list": [90]})
     dataset = pyg_dataset("ogbn-proteins", "root")
     graph = Graph.from_pyg(dataset[0], **dataset.get_idx_split())
     assert edges_of(graph) == sorted(map(tuple, [*edges.tolist(), *edges[:, ::-1].tolist()]))
-    assert np.array_equal(graph.y, labels) and graph.valid.tolist() == list(range(20, 30))
+    assert np.array_equal(graph.y, labels)
+    assert graph.valid.tolist() == list(range(20, 30))
 
     torch.save(Path("not data"), folder / "processed/geometric_data_processed.pt")
     with pytest.raises(pickle.UnpicklingError, match="PosixPath"):
@@ -138,7 +141,8 @@ def test_proteins_comes_in_through_the_ogb_package(real_ogb):
 
 def test_papers100m_comes_in_through_the_ogb_package(real_ogb):
     random = np.random.default_rng(0)
-    edges, x = random.integers(50, size=(90, 2)), random.random((50, 4), np.float32)
+    edges = random.integers(50, size=(90, 2))
+    x = random.random((50, 4), np.float32)
     labels = np.append(np.arange(40) % 5, [np.nan] * 10).astype(np.float32)
     raw = write_other("ogbn-papers100M", "time", {}) / "raw"
     raw.mkdir()
@@ -150,7 +154,8 @@ def test_papers100m_comes_in_through_the_ogb_package(real_ogb):
         dataset = pyg_dataset("ogbn-papers100M", "root")
         graph = Graph.from_pyg(dataset[0], **dataset.get_idx_split())
         assert edges_of(graph) == sorted(map(tuple, edges.tolist()))
-        assert np.array_equal(graph.x, x) and graph.y.tolist() == [0, 1, 2, 3, 4] * 8 + [-1] * 10
+        assert np.array_equal(graph.x, x)
+        assert graph.y.tolist() == [0, 1, 2, 3, 4] * 8 + [-1] * 10
     assert set(torch.serialization.get_safe_globals()) == allowed
 
 

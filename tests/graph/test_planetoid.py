@@ -18,7 +18,8 @@ from sagehop.runtime import InputError
 def write_planetoid(raw, name):
     """520 nodes in Planetoid's layout: a path, with 10 nodes to train on and 10 to test."""
     raw.mkdir(parents=True)
-    x, y = scipy.sparse.csr_matrix(np.arange(1040.0).reshape(520, 2)), np.eye(3)[np.arange(520) % 3]
+    x = scipy.sparse.csr_matrix(np.arange(1040.0).reshape(520, 2))
+    y = np.eye(3)[np.arange(520) % 3]
     parts = {"x": x[:10], "allx": x[:510], "tx": x[510:], "y": y[:10], "ally": y[:510], "ty": y[510:]}
     parts["graph"] = defaultdict(list, {node: [node + 1] for node in range(519)})
     for part, value in parts.items():
@@ -41,7 +42,8 @@ def files_in(folder):
 
 def test_cora_is_pygs_cora(cora, data_root):
     shutil.copytree(data_root / "Cora/raw", "Cora/raw")
-    theirs, ours = Planetoid(".", "Cora")[0], cora.to_pyg()
+    theirs = Planetoid(".", "Cora")[0]
+    ours = cora.to_pyg()
     for key in ("x", "y", "train_mask", "val_mask", "test_mask"):
         assert torch.equal(ours[key], theirs[key])
     assert torch.equal(sort_edge_index(ours.edge_index), sort_edge_index(theirs.edge_index))

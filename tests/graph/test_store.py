@@ -17,11 +17,12 @@ def store(awkward, tmp_path):
 
 
 @pytest.mark.parametrize("mmap", [True, False])
-def test_round_trip_and_edits_stay_off_the_disk(awkward, store, mmap):
+def test_a_saved_graph_opens_the_same_and_edits_stay_off_the_disk(awkward, store, mmap):
     graph = Graph.open(store, mmap=mmap)
     assert graph.digest() == awkward.digest()
     graph.x.zero_()
-    assert graph.digest() != Graph.open(store).digest() == awkward.digest()
+    assert graph.digest() != awkward.digest()
+    assert Graph.open(store).digest() == awkward.digest()
 
 
 def test_a_graph_with_no_edges_or_features_round_trips():

@@ -37,13 +37,15 @@ def load():
 
 
 def content(graph):
+    """The ids and the arrays, as lists that can be compared."""
     names = ("indptr", "indices", "x", "y", "train", "valid", "test")
     return graph.ids.to_pylist(), [getattr(graph, name).tolist() for name in names]
 
 
 def pairs(graph):
+    """The edges, sorted, by the user's ids of their source and target."""
     ids = graph.ids.to_pylist()
-    return sorted((ids[s], ids[t]) for s, t in graph.to_pyg().edge_index.T.tolist())
+    return sorted((ids[source], ids[target]) for source, target in graph.to_pyg().edge_index.T.tolist())
 
 
 def frame(text):

@@ -49,7 +49,7 @@ def flags(case):
         "float-ids": RING,
     }.items(),
 )
-def test_edges(command, case, edges):
+def test_each_case_gives_its_edges(command, case, edges):
     assert command(*flags(case), "--directed") == (0, "")
     assert pairs(Graph.open("store")) == sorted(edges)
 
@@ -69,9 +69,12 @@ def test_edges(command, case, edges):
 )
 def test_refusals_name_a_cure_that_works(command, case, message, cure):
     code, error = command(*flags(case))
-    assert code == 2 and re.search(message, error) and not Path("store").exists()
+    assert code == 2
+    assert re.search(message, error)
+    assert not Path("store").exists()
     if cure:
-        assert cure.split()[0] in error and command(*flags(case), *cure.split()) == (0, "")
+        assert cure.split()[0] in error
+        assert command(*flags(case), *cure.split()) == (0, "")
 
 
 def test_labels_stay_apart(command):
@@ -97,4 +100,5 @@ def test_every_value_of_a_repeated_flag_counts(command):
     edges = "--edges", "1", "2", "--edges", "3"
     assert command(*edges, "--nodes", nodes, "--label", "y", "--exclude", "x", "--exclude", "sex") == (0, "")
     graph = Graph.open("store")
-    assert graph.num_edges == 6 and graph.audit["left_out"].keys() == {"x", "sex"}
+    assert graph.num_edges == 6
+    assert graph.audit["left_out"].keys() == {"x", "sex"}

@@ -25,7 +25,7 @@ def test_numbers_are_standardised_on_the_training_nodes(table):
     assert kinds(graph) == [("number", 2, 1)]
 
 
-def test_booleans_categories_and_what_is_left_out(table):
+def test_booleans_and_categories_are_encoded_and_useless_columns_left_out(table):
     graph = table(
         flag=[True, False, None],
         word=["Yes", "no"],
@@ -48,16 +48,19 @@ def test_booleans_categories_and_what_is_left_out(table):
         table(same=[1], options={"features": ["same"]})
 
 
-@pytest.mark.parametrize("write", [list, "|".join, np.array], ids=["lists", "joined", "arrays"])
+@pytest.mark.parametrize(
+    "write", [list, lambda row: "|".join(map(str, row)), np.array], ids=["lists", "joined", "arrays"]
+)
 @pytest.mark.parametrize("tokens", [[["b", "a c"], ["a c"], ["it's", "b", "b"]], [[30, 1], [2], [1, 30, 2]]], ids=str)
 def test_tokens_are_multi_hot(table, write, tokens):
-    cells = [write(map(str, row) if write.__name__ == "join" else row) for row in tokens]
+    cells = [write(row) for row in tokens]
     graph = table(words=[*cells, None])
     expected = MultiLabelBinarizer().fit_transform([*([str(token) for token in row] for row in tokens), []])
-    assert graph.x[:4].tolist() == expected.tolist() and kinds(graph) == [("tokens", 3, 15)]
+    assert graph.x[:4].tolist() == expected.tolist()
+    assert kinds(graph) == [("tokens", 3, 15)]
 
 
-def test_words_and_numbers_between_spaces(table):
+def test_words_and_numbers_between_spaces_are_lists(table):
     words = [" ".join(RANDOM.choice(list("abcdefgh"), 5)) for _ in range(COUNT)]
     graph = table(
         words=words,
@@ -78,7 +81,7 @@ def test_embeddings_are_kept_as_given(table, write):
         table(e=[*map(write, rows), write([1.5])])
 
 
-def test_a_feature_file_and_no_features_at_all(table):
+def test_a_feature_file_is_kept_as_given_and_a_faulty_one_is_refused(table):
     x = RANDOM.normal(size=(COUNT, 3))
     x[4, 1] = np.nan
     np.save("x.npy", x)
@@ -89,8 +92,12 @@ def test_a_feature_file_and_no_features_at_all(table):
     for source, message in ((x[1:], "each of the 60 nodes"), ("objects.npy", "Cannot read"), (x * 1e39, "too large")):
         with pytest.raises(InputError, match=message):
             table({"feature_file": source})
+
+
+def test_with_no_feature_column_the_degree_is_the_feature(table):
     graph = table()
-    assert kinds(graph) == [("degree", 17, 0)] and graph.x[0, 0] > graph.x[1, 0] > graph.x[3, 0]
+    assert kinds(graph) == [("degree", 17, 0)]
+    assert graph.x[0, 0] > graph.x[1, 0] > graph.x[3, 0]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +116,7 @@ def test_a_feature_file_and_no_features_at_all(table):
         (["$5", "$6"], "1", {}, "line 2: '\\$5' in 'n' is not a number"),
     ],
 )
-def test_decimal_marks(load, cells, other, options, expected):
+def test_a_decimal_mark_is_inferred_only_where_it_has_one_reading(load, cells, other, options, expected):
     nodes = "id;n;m;label\n" + "".join(f"{i};{cells[i % len(cells)]};{other};{i // 6}\n" for i in range(12))
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
@@ -120,7 +127,7 @@ def test_decimal_marks(load, cells, other, options, expected):
     assert (graph.x[:2, 0] * encoding["scale"] + encoding["mean"]).tolist() == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_limit_on_categories(table, monkeypatch):
+def test_too_many_categories_are_refused_unless_they_are_names(table, monkeypatch):
     monkeypatch.setattr("sagehop.graph.tables.vocabulary.MAX_CATEGORIES", 10)
     with pytest.raises(InputError, match="'c' has over 10 distinct values"):
         table(c=[f"k{i}" for i in range(11)])
@@ -177,10 +184,13 @@ SENTENCES = [" ".join(RANDOM.choice(list("abcdefgh"), 5)) for _ in range(COUNT)]
 )
 def test_one_odd_cell_does_not_change_a_columns_kind(table, cells, odd, expected):
     def kind(graph):
-        return graph.audit["features"][0]["column"] and graph.audit["features"][0]["kind"]
+        """None if the column was left out."""
+        feature = graph.audit["features"][0]
+        return feature["kind"] if feature["column"] else None
 
     spoiled = [*(cells * COUNT)[: COUNT - 1], odd]
-    if expected and " " in expected:
+    is_refused = expected not in (None, "category", "tokens", "number", "embedding")
+    if is_refused:
         with pytest.raises(InputError, match=f"(row 60|line 61): .* in 'c' {expected}"):
             table(c=spoiled)
     else:
@@ -196,6 +206,7 @@ def test_a_name_with_a_comma_can_be_given(table):
     assert table({"exclude": "a,b"}, a=[1, 2, 3], **{"a,b": [1, 5]}).num_features == 1
 
 
-def test_leading_zeros_in_numbers(table):
+def test_digits_with_leading_zeros_are_numbers_on_request(table):
     graph = table({"numbers": "c"}, c=["007", "012"])
-    assert graph.encoding["features"][0]["kind"] == "number" and 7 < graph.encoding["features"][0]["mean"] < 12
+    assert graph.encoding["features"][0]["kind"] == "number"
+    assert 7 < graph.encoding["features"][0]["mean"] < 12

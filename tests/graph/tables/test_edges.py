@@ -25,7 +25,7 @@ from tests.graph.tables.conftest import EDGES, NODES, NUMBERED, pairs
         ",0,1\n0,a,b\n1,b,007\n7,7,a\n3,e,f\n",
     ],
 )
-def test_edge_lists(load, edges):
+def test_every_spelling_of_an_edge_list_gives_the_same_edges(load, edges):
     assert pairs(load(edges=edges, directed=True)) == [("7", "a"), ("a", "b"), ("b", "007"), ("e", "f")]
 
 
@@ -41,14 +41,14 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         drop_dangling=True,
     )
     edges = [*edges, ("a", "a")]
-    assert pairs(graph) == sorted({*edges, *([] if directed else [edge[::-1] for edge in edges])})
-    audit, kept = graph.audit["edges"], len(set(edges if directed else map(frozenset, edges)))
-    assert [audit[key] for key in ("rows", "kept", "repeated", "dangling")] == [
-        len(edges) + 1,
-        kept,
-        len(edges) - kept,
-        1,
-    ]
+    reverses = [] if directed else [edge[::-1] for edge in edges]
+    assert pairs(graph) == sorted({*edges, *reverses})
+    audit = graph.audit["edges"]
+    distinct = set(edges) if directed else set(map(frozenset, edges))
+    assert audit["rows"] == len(edges) + 1
+    assert audit["kept"] == len(distinct)
+    assert audit["repeated"] == len(edges) - len(distinct)
+    assert audit["dangling"] == 1
     assert audit["self_loops"] == len({s for s, t in edges if s == t})
     assert audit["isolated_nodes"] == 7 - len({node for edge in edges for node in edge})
 
@@ -88,7 +88,7 @@ def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, dire
         ("index,u,v\n" + "".join(f"{i},{5 + i % 2 * 2},{6 + i % 2 * 2}\n" for i in range(50)), {}),
     ],
 )
-def test_edge_lists_whose_other_columns_look_like_ids(load, edges, options):
+def test_the_ends_are_found_among_other_columns_that_look_like_ids(load, edges, options):
     assert pairs(load(NUMBERED, edges, directed=True, **options)) == [(5, 6), (7, 8)]
 
 
@@ -117,20 +117,29 @@ def test_nodes_that_only_the_edges_have_are_added_on_request(load):
     edges = EDGES + "zz,a\nyy,zz\n"
     with pytest.raises(InputError, match="--add-missing-nodes"):
         load(edges=edges)
-    graph, clean = load(edges=edges, add_missing_nodes=True, directed=True), load(directed=True)
+    graph = load(edges=edges, add_missing_nodes=True, directed=True)
+    clean = load(directed=True)
     assert graph.ids.to_pylist() == [*clean.ids.to_pylist(), "yy", "zz"]
     assert pairs(graph) == sorted([*pairs(clean), ("zz", "a"), ("yy", "zz")])
-    assert graph.y.tolist() == [*clean.y.tolist(), -1, -1] and torch.equal(graph.train, clean.train)
-    assert torch.equal(graph.x[:7], clean.x) and graph.x[7:].tolist() == [[0, 1, 0, 0, 0]] * 2
+    assert graph.y.tolist() == [*clean.y.tolist(), -1, -1]
+    assert torch.equal(graph.train, clean.train)
+    assert torch.equal(graph.x[:7], clean.x)
+    assert graph.x[7:].tolist() == [[0, 1, 0, 0, 0]] * 2
 
+
+def test_added_nodes_keep_integer_ids_and_have_no_row_in_the_feature_file(load):
     numbered = load(NUMBERED, "5.0,20.0\n20,21\n", add_missing_nodes=True, feature_file=np.arange(20.0) % 3)
-    assert numbered.ids.to_pylist() == list(range(22)) and numbered.x[19:, -1].tolist() == [1, 0, 0]
+    assert numbered.ids.to_pylist() == list(range(22))
+    assert numbered.x[19:, -1].tolist() == [1, 0, 0]
+
+
+def test_nodes_are_not_added_from_a_doubtful_header_or_unrelated_edges(load):
     for edges, message in (("yy,zz\na,b\n", "or an edge between new nodes"), ("src,dst\nyy,zz\n", "Check --id")):
         with pytest.raises(InputError, match=message):
             load(edges=edges, add_missing_nodes=True)
 
 
-def test_ids_that_another_program_has_respelled(load):
+def test_respelled_ids_match_unless_they_may_have_been_rounded(load):
     floats = "id,label\n" + "".join(f"{i}.0,{i % 2}\n" for i in range(8))
     assert pairs(load(floats, "1,2\n", directed=True)) == [("1.0", "2.0")]
     assert torch.equal(load(floats, "1,2\n").valid, load(floats.replace(".0", ""), "1,2\n").valid)

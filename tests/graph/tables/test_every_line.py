@@ -28,12 +28,14 @@ DOUBTS = "could be a comment or|a quote is opened"
 
 
 def zipped(data):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("table.csv", data)
         archive.writestr("__MACOSX/._table.csv", "")
     return buffer.getvalue()
 
 
+COLUMNAR_WRITERS = {"parquet": pq.write_table, "arrow": pyarrow.feather.write_feather}
 PACKERS = [bytes] * 4 + [gzip.compress, bz2.compress, lzma.compress, zipped, lambda d: pa.compress(d, "zstd", True)]
 
 
@@ -49,36 +51,48 @@ def cell(rng, tag, spaced):
 
 def as_text(rng, header, rows, separator):
     """The text, and how many of its lines are neither the header nor of a row."""
-    quoting, line_ends = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice([["\n"], ["\r\n"], ["\n", "\r\n"]])
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    line_ends = rng.choice([["\n"], ["\r\n"], ["\n", "\r\n"]])
 
     def written(row):
         if separator == " ":
             return rng.choice([" ", "  "]).join(row)
-        csv.writer(buffer := io.StringIO(), delimiter=separator, quoting=quoting, lineterminator="\n").writerow(row)
+        buffer = io.StringIO()
+        csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerow(row)
         return buffer.getvalue()[:-1]
 
     def filler():
         return rng.choice(["", "  ", separator * (len(rows[0]) - 1), f"# {noise(rng)}", f"# a {noise(rng)} remark"])
 
-    lines = [rng.choice([filler(), f"My {noise(rng)} title"]) for _ in range(rng.choice([0, 0, 1, 3]) if header else 0)]
-    lines += [written(header)] if header else []
+    lines = []
+    if header:
+        titles = rng.choice([0, 0, 1, 3])
+        lines += [rng.choice([filler(), f"My {noise(rng)} title"]) for _ in range(titles)]
+    skipped = len(lines)
+    if header:
+        lines.append(written(header))
     for row in rows:
-        lines += [filler() for _ in range(rng.choice([0, 0, 0, 0, 1, 2]))] + [written(row)]
+        fillers = rng.choice([0, 0, 0, 0, 1, 2])
+        lines += [filler() for _ in range(fillers)]
+        skipped += fillers
+        lines.append(written(row))
     text = "".join(line + rng.choice(line_ends) for line in lines)
-    return rng.choice([text, "\ufeff" + text, text.rstrip("\r\n")]), len(lines) - len(rows) - bool(header)
+    return rng.choice([text, "\ufeff" + text, text.rstrip("\r\n")]), skipped
 
 
 def write(rng, path, header, rows, separator, needs_header):
     """Returns the count of lines to be skipped."""
     form = "text" if separator == " " else rng.choice(["text"] * 7 + ["json", "parquet", "arrow"])
     table = pa.table(list(zip(*rows, strict=True)), header)
-    if form in ("parquet", "arrow"):
-        (pq.write_table if form == "parquet" else pyarrow.feather.write_feather)(table, path)
+    if form in COLUMNAR_WRITERS:
+        COLUMNAR_WRITERS[form](table, path)
         return 0
     if form == "json":
-        text, skipped = "".join(json.dumps(row) + "\n\n" for row in table.to_pylist()), len(rows)
+        text = "".join(json.dumps(row) + "\n\n" for row in table.to_pylist())
+        skipped = len(rows)
     else:
-        text, skipped = as_text(rng, header if needs_header or rng.random() < 0.7 else None, rows, separator)
+        has_header = needs_header or rng.random() < 0.7
+        text, skipped = as_text(rng, header if has_header else None, rows, separator)
     Path(path).write_bytes(rng.choice(PACKERS)(text.encode()))
     return skipped
 

@@ -57,7 +57,7 @@ def test_each_form_gives_the_clean_store(load, form):
     assert content(load(FORMS[form](NODES), FORMS[form](EDGES))) == content(load())
 
 
-def test_gzip_parquet_and_folders_of_parts(load):
+def test_gzip_parquet_and_folders_of_parts_give_the_clean_store(load):
     Path("n.TSV.gz").write_bytes(gzip.compress(NODES.replace(",", "\t").encode()))
     frame(EDGES).to_parquet("e.parquet")
     clean = content(load())
@@ -67,12 +67,8 @@ def test_gzip_parquet_and_folders_of_parts(load):
         Path(folder, "_SUCCESS").touch()
     frame(NODES)[:3].to_parquet("n/0.parquet", index=False)
     frame(NODES)[3:].iloc[:, ::-1].to_parquet("n/1.parquet", index=False)
-    for name, part in {
-        "0": "src,dst\na,b\nb,007\n",
-        "1": "src,dst\n",
-        "2": "DST;SRC\na;7\n",
-        "3": "src,dst\ne,f\n",
-    }.items():
+    parts = ["src,dst\na,b\nb,007\n", "src,dst\n", "DST;SRC\na;7\n", "src,dst\ne,f\n"]
+    for name, part in enumerate(parts):
         Path(f"e/part-{name}.csv").write_text(part)
     assert content(load("n", "e")) == clean
     Path("e/part-4.csv").write_text("src,dst\n\nzz,a\n")
@@ -82,19 +78,23 @@ def test_gzip_parquet_and_folders_of_parts(load):
 
 def test_paths_and_column_names_stay_text(tmp_path):
     name = "x\"); DROP TABLE t; --'"
-    (folder := tmp_path / "it's [a]*?=b").mkdir()
+    folder = tmp_path / "it's [a]*?=b"
+    folder.mkdir()
     (folder / "e1.csv").write_text("src,dst\nzz,zz\n")
     (folder / "e[1].csv").write_text(EDGES)
     frame(NODES).rename(columns={"age": name}).to_csv(folder / "n'*.csv", index=False)
     graph = import_tables(folder / "e[1].csv", folder / "n'*.csv", folder / "o'ut[1]", label="label")
-    assert graph.num_edges == 8 and graph.audit["features"][0]["column"] == name
+    assert graph.num_edges == 8
+    assert graph.audit["features"][0]["column"] == name
 
 
 def test_ids_are_exact(load):
     ids = ["007", "7", "7.0", "1e3", "NA", "null", "#tag", "-0", "é 😀", "source", "18446744073709551615", 'a,"b"\nc']
-    nodes, edges = pd.DataFrame({"id": ids, "label": [0, 1] * 6}), pd.DataFrame({"u": ids, "v": ids[::-1]})
+    nodes = pd.DataFrame({"id": ids, "label": [0, 1] * 6})
+    edges = pd.DataFrame({"u": ids, "v": ids[::-1]})
     graph = load(nodes.to_csv(index=False), edges.to_csv(index=False, header=False), directed=True)
-    assert graph.ids.to_pylist() == ids and pairs(graph) == sorted(zip(ids, ids[::-1], strict=True))
+    assert graph.ids.to_pylist() == ids
+    assert pairs(graph) == sorted(zip(ids, ids[::-1], strict=True))
     big = pd.DataFrame({"id": [2**63 - 1, 2**63 - 2, -5, 0, 1, 2], "label": [0, 1] * 3})
     assert pairs(load(big, f"{2**63 - 2} -5\n", directed=True)) == [(2**63 - 2, -5)]
 
@@ -121,7 +121,7 @@ def test_types_come_from_whole_columns(load):
         ("id,node_id,label", lambda i: f"{i},k{i},{i % 2}", None),
     ],
 )
-def test_finding_the_id(load, header, rows, expected):
+def test_the_id_is_found_by_name_or_place_unless_it_has_a_rival(load, header, rows, expected):
     nodes = "\n".join([header, *map(rows, range(8))])
     edges = "k0 k1\n" if "k0" in nodes else "0 1\n"
     if expected is None:
@@ -129,7 +129,8 @@ def test_finding_the_id(load, header, rows, expected):
             load(nodes, edges)
         return
     audit = load(nodes, edges).audit
-    assert audit["nodes"]["id"] == expected and {item["column"] for item in audit["features"]} <= {"n", "m"}
+    assert audit["nodes"]["id"] == expected
+    assert {item["column"] for item in audit["features"]} <= {"n", "m"}
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_a_fault_is_placed_and_leaves_no_store(load, tables, message):
     assert set(os.listdir()) <= {"nodes.csv", "edges.csv"}
 
 
-def test_files_that_are_cut_off_or_not_text(load):
+def test_files_that_are_cut_off_or_not_text_are_refused(load):
     long = EDGES + "a,b\n" * 100_000
     for name, data, message in [
         ("cut.csv.gz", gzip.compress(long.encode(), 0)[:-30_000], "Cannot read"),
@@ -225,7 +226,7 @@ def test_an_existing_store_is_not_harmed_and_a_saved_copy_is_whole(load):
         Graph.open("copy", mmap=False)
 
 
-def test_an_index_that_pandas_keeps_in_parquets_metadata(load):
+def test_an_index_that_pandas_keeps_in_parquets_metadata_is_a_column(load):
     nodes = NUMBERED.drop(columns="id").set_axis(pd.RangeIndex(5, 45, 2, name="id"))
     nodes.to_parquet("n.parquet")
     assert load("n.parquet", "5 7\n").ids.to_pylist() == list(range(5, 45, 2))
@@ -234,8 +235,11 @@ def test_an_index_that_pandas_keeps_in_parquets_metadata(load):
         load("n.parquet", "5 7\n")
 
 
-def test_free_text_that_looks_like_a_comment_and_frames_of_rare_types(load):
+def test_free_text_that_looks_like_a_comment_is_a_row(load):
     assert load(NUMBERED.assign(text="# Intro").iloc[:, ::-1].to_csv(index=False), "5 6\n").num_nodes == 20
+
+
+def test_a_frames_rare_types_are_read(load):
     nodes = NUMBERED.assign(
         f=NUMBERED.f.astype("float16"), code=pd.Categorical([10, 500] * 10), mixed=[1, "x", "y", "z"] * 5
     )
@@ -254,7 +258,8 @@ def test_several_tables_are_all_read(load):
     Path("follows.csv").write_text("src,dst\na,b\nb,007\n")
     likes = pd.DataFrame({"weight": [1, 2], "to": ["a", "f"], "from": ["7", "e"]})
     graph = load([frame(NODES)[:3], frame(NODES)[3:]], ["follows.csv", likes], directed=True)
-    assert content(graph) == content(load(directed=True)) and graph.audit["edges"]["rows"] == 4
+    assert content(graph) == content(load(directed=True))
+    assert graph.audit["edges"]["rows"] == 4
 
 
 def test_a_frames_first_column_of_whole_floats_is_its_id(load):
@@ -262,14 +267,18 @@ def test_a_frames_first_column_of_whole_floats_is_its_id(load):
     assert load(nodes, "5 6\n").ids.to_pylist() == list(range(20))[::-1]
 
 
-def test_names_and_values_that_resemble_comments_and_headers(load):
+def test_names_and_values_that_resemble_comments_and_headers_are_kept(load):
     rows = "".join(f"{i}.5,n{i},{'ID' if i == 1 else 'NO'},{'YN'[i % 2 == 0]}\n" for i in range(12))
     graph = load("%female,name,country,y\n" + rows, "n1,n2\n", label="y", id="name")
-    assert graph.num_nodes == 12 and [own["column"] for own in graph.audit["features"]] == ["%female", "country"]
+    assert graph.num_nodes == 12
+    assert [own["column"] for own in graph.audit["features"]] == ["%female", "country"]
     graph = load(
         "name,country,y\n" + "".join(row.split(",", 1)[1] + "\n" for row in rows.split()), "n1,n2\n", label="y"
     )
     assert graph.num_nodes == 12
+
+
+def test_a_last_line_that_could_be_a_comment_or_a_row_is_asked_about(load):
     ranked = "rank,id,label\n" + "".join(f"{i},{i},{i % 2}\n" for i in range(12)) + "# top,12,0\n"
     with pytest.raises(InputError, match="line 14 could be a comment or a row"):
         load(ranked, "1,2\n", exclude="rank")

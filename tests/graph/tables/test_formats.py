@@ -26,7 +26,8 @@ SPARK_PART = "part-00000-5d1e0c9a-c000.snappy.parquet"
 
 
 def archive(*names):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as file:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as file:
         for name in names:
             file.writestr(name, EDGES)
     return buffer.getvalue()
@@ -76,7 +77,7 @@ def test_files_that_other_libraries_write_are_named(load):
         ("t/.part.crc", f"t/{SPARK_PART}", None),
     ],
 )
-def test_folders_whose_files_are_not_their_rows(load, beside, named, message):
+def test_a_folder_is_refused_if_its_files_may_not_be_its_rows(load, beside, named, message):
     Path(beside).parent.mkdir(parents=True)
     Path(beside).touch()
     frame(EDGES).to_parquet(f"t/{SPARK_PART}")
@@ -89,7 +90,7 @@ def test_folders_whose_files_are_not_their_rows(load, beside, named, message):
 
 @pytest.mark.parametrize("first_id", [0, 1])
 @pytest.mark.parametrize("symmetry", ["general", "symmetric"])
-def test_matrix_market_as_scipy_writes_it(load, first_id, symmetry):
+def test_matrix_market_is_read_as_scipy_writes_it(load, first_id, symmetry):
     matrix = scipy.sparse.random_array((20, 20), density=0.1, random_state=0)
     matrix = (matrix + matrix.T).tocoo() if symmetry == "symmetric" else matrix
     scipy.io.mmwrite("edges.mtx", matrix, comment="one\ntwo", symmetry=symmetry)
@@ -121,13 +122,14 @@ UUIDS = [uuid.UUID(int=node << 100) for node in range(20)]
     ],
     ids=["bytes of a UUID", "UUID", "decimal", "long decimal", "bytes"],
 )
-def test_ids_of_other_types(load, ids, texts):
+def test_ids_of_other_types_become_text(load, ids, texts):
     texts = list(map(str, texts))
     pq.write_table(pa.table({"id": ids, "label": NUMBERED.label}), "nodes.parquet")
     pq.write_table(pa.table({"src": ids[:1], "dst": ids[1:2]}), "edges.parquet")
     for edges in ("edges.parquet", f"{texts[0]},{texts[1]}\n"):
         graph = load("nodes.parquet", edges, directed=True)
-        assert graph.ids.to_pylist() == texts and pairs(graph) == [(texts[0], texts[1])]
+        assert graph.ids.to_pylist() == texts
+        assert pairs(graph) == [(texts[0], texts[1])]
 
 
 @pytest.mark.parametrize(
@@ -138,15 +140,16 @@ def test_a_categorical_stays_one_in_a_file(load, codes, save):
     nodes = NUMBERED.assign(f=pd.Categorical(codes * 5))
     getattr(nodes, save)("nodes")
     graph = load("nodes", "5 6\n")
-    assert graph.audit["features"][0]["kind"] == "category" and graph.x.sum(0).sort().values.tolist() == [5, 5, 10]
+    assert graph.audit["features"][0]["kind"] == "category"
+    assert graph.x.sum(0).sort().values.tolist() == [5, 5, 10]
 
 
-def test_a_matrix_whose_first_and_last_nodes_are_not_listed(load):
+def test_a_matrix_whose_first_and_last_nodes_are_not_listed_is_refused(load):
     with pytest.raises(InputError, match="neither the id 0 nor 20"):
         load(NUMBERED[1:], "%%MatrixMarket matrix coordinate pattern general\n20 20 1\n2 3\n", add_missing_nodes=True)
 
 
-def test_types_that_polars_writes(load):
+def test_types_that_polars_writes_are_read(load):
     columns = {
         "vector": pa.array([[0.5, 1], None, [2, 3], [4, 5]] * 5, pa.list_(pa.float32(), 2)),
         "kind": pa.DictionaryArray.from_arrays([0, 1] * 10, pa.array(["x", "y"], pa.string_view())),
@@ -158,7 +161,8 @@ def test_types_that_polars_writes(load):
 def test_pythons_nan_in_json_is_missing(load):
     rows = [{"id": f"NaN{node}", "label": node % 2, "n": node or float("nan")} for node in range(12)]
     graph = load("".join(json.dumps(row) + "\n" for row in rows), "NaN0,NaN1\n")
-    assert graph.ids[0].as_py() == "NaN0" and graph.x[0].tolist() == [0, 1]
+    assert graph.ids[0].as_py() == "NaN0"
+    assert graph.x[0].tolist() == [0, 1]
 
 
 def test_a_json_columns_type_follows_from_all_its_cells(load, monkeypatch):
@@ -170,7 +174,7 @@ def test_a_json_columns_type_follows_from_all_its_cells(load, monkeypatch):
     assert [own["kind"] for own in graph.encoding["features"]] == ["number", "tokens", "boolean"]
 
 
-def test_in_a_notebooks_kernel_without_widgets():
+def test_an_import_runs_in_a_notebooks_kernel_without_widgets():
     Path("nodes.csv").write_text(NODES)
     Path("edges.csv").write_text(EDGES)
     code = (
@@ -180,7 +184,8 @@ def test_in_a_notebooks_kernel_without_widgets():
     manager = KernelManager(transport="ipc", connection_file="kernel.json")
     manager.kernel_spec.argv[0] = sys.executable
     manager.start_kernel()
-    client, messages = manager.client(), []
+    client = manager.client()
+    messages = []
     try:
         client.start_channels()
         client.wait_for_ready(120)

@@ -52,7 +52,7 @@ RANDOM = np.random.default_rng(0)
         ([1, 0], {"label": "label,n"}, "multi-label", ["label", "n"], [[1, 0], [0, 0], [1, 1], [0, 0]]),
     ],
 )
-def test_labels(table, cells, options, task, classes, y):
+def test_a_labels_values_give_its_task_and_classes(table, cells, options, task, classes, y):
     graph = table({"keep": "n", **options}, label=cells, n=[0, 0, 1])
     graph.check()
     assert (graph.task, graph.encoding["label"].get("classes")) == (task, classes)
@@ -105,7 +105,9 @@ def test_doubtful_labels_and_splits_are_refused(table, columns, options, message
         table(options, **columns)
 
 
-@pytest.mark.parametrize("labels", [(np.arange(1000) < 30) * 1, RANDOM.normal(size=1000)], ids=["rare", "regression"])
+@pytest.mark.parametrize(
+    "labels", [(np.arange(1000) < 30).astype(int), RANDOM.normal(size=1000)], ids=["rare", "regression"]
+)
 def test_a_drawn_split_is_stratified_and_independent_of_row_order(load, labels):
     def parts(nodes, **options):
         graph = load(nodes, "0 1\n", **options)
@@ -113,7 +115,8 @@ def test_a_drawn_split_is_stratified_and_independent_of_row_order(load, labels):
 
     nodes = pd.DataFrame({"id": range(1000), "label": labels})
     drawn = parts(nodes)
-    assert drawn == parts(nodes.sample(frac=1, random_state=0)) != parts(nodes, seed=1)
+    assert parts(nodes.sample(frac=1, random_state=0)) == drawn
+    assert parts(nodes, seed=1) != drawn
     assert list(map(len, drawn)) == [800, 100, 100]
     top = labels >= np.quantile(labels, 0.9 if labels.dtype.kind == "f" else 0.98)
     assert [int(top[list(part)].sum()) for part in drawn] == [top.sum() * tenths // 10 for tenths in (8, 1, 1)]
@@ -121,7 +124,8 @@ def test_a_drawn_split_is_stratified_and_independent_of_row_order(load, labels):
 
 def test_a_split_with_no_validation_nodes_gets_some(table):
     graph = table(split=["train", "train", "test"])
-    assert (len(graph.train), len(graph.valid)) == (36, 4) and torch.equal(graph.test, torch.arange(2, COUNT, 3))
+    assert (len(graph.train), len(graph.valid)) == (36, 4)
+    assert torch.equal(graph.test, torch.arange(2, COUNT, 3))
 
 
 @pytest.mark.parametrize(
@@ -151,7 +155,8 @@ def test_a_split_is_found_in_any_usual_form_and_is_no_feature(table, columns, op
 
 def test_columns_that_only_sound_like_a_split_are_features(table):
     graph = table(train=[0, 1, 1], is_valid=[1, 0], mode=["train", "bus", "car"])
-    assert graph.num_features == 5 and "drawn" in graph.audit["split"]["method"]
+    assert graph.num_features == 5
+    assert "drawn" in graph.audit["split"]["method"]
 
 
 def test_the_drawn_split_is_that_of_earlier_releases(table):
@@ -159,7 +164,9 @@ def test_the_drawn_split_is_that_of_earlier_releases(table):
         return int.from_bytes(hashlib.md5(f"0:{node}".encode()).digest()[8:], "little")
 
     graph = table(label=[0, 1])
-    assert set(graph.valid.tolist()) == {node for first in (0, 1) for node in sorted(range(first, 60, 2), key=rank)[:3]}
+    evens = sorted(range(0, COUNT, 2), key=rank)
+    odds = sorted(range(1, COUNT, 2), key=rank)
+    assert set(graph.valid.tolist()) == {*evens[:3], *odds[:3]}
 
 
 def test_columns_that_are_named_as_features_are_no_split(table):
@@ -168,7 +175,8 @@ def test_columns_that_are_named_as_features_are_no_split(table):
 
 def test_the_audit_gives_each_label_its_share_of_the_nodes(table):
     text = audit.render(table(label=[["x", "y"], ["y"], None]).audit)
-    assert "'x': 20 (50.0%)" in text and "'y': 40 (100.0%)" in text
+    assert "'x': 20 (50.0%)" in text
+    assert "'y': 40 (100.0%)" in text
 
 
 def test_huge_amounts_have_a_finite_audit(table):

@@ -9,15 +9,18 @@ from sagehop.runtime import InputError
 
 COUNT = 4000
 RANDOM = np.random.default_rng(0)
-NOISE, UNIFORM = RANDOM.normal(size=COUNT), RANDOM.random(COUNT)
-RARE, EVEN = np.arange(COUNT) % 100 == 0, RANDOM.integers(2, size=COUNT)
-CLASSES, MANY = RANDOM.integers(4, size=COUNT), RANDOM.integers(300, size=COUNT)
+NOISE = RANDOM.normal(size=COUNT)
+UNIFORM = RANDOM.random(COUNT)
+RARE = np.arange(COUNT) % 100 == 0
+EVEN = RANDOM.integers(2, size=COUNT)
+CLASSES = RANDOM.integers(4, size=COUNT)
+MANY = RANDOM.integers(300, size=COUNT)
 AMOUNTS = np.exp(3 * RANDOM.normal(size=COUNT))
-SPEND = AMOUNTS * (UNIFORM < 0.1)
+SPEND = np.where(UNIFORM < 0.1, AMOUNTS, 0)
 TAGS = [["p"] * a + ["q"] * int(b > 1) for a, b in zip(EVEN, CLASSES, strict=True)]
 
 LEAKS = {
-    "an amount that only positives have": (RARE, RARE * (5 + UNIFORM)),
+    "an amount that only positives have": (RARE, np.where(RARE, 5 + UNIFORM, 0)),
     "a status": (RARE, np.where(RARE, "closed", "open")),
     "whether it is missing": (RARE, np.where(RARE, NOISE, np.nan)),
     "a copy with a few faults": (EVEN, EVEN ^ (UNIFORM < 0.005)),
@@ -77,13 +80,13 @@ def test_an_exact_copy_shows_in_few_nodes(load, label):
         load(table, "0 1\n")
 
 
-def test_a_copy_on_the_training_nodes_alone(load):
+def test_a_copy_on_the_training_nodes_alone_is_refused(load):
     split = np.where(UNIFORM < 0.6, "train", "valid")
     with pytest.raises(InputError, match="given away by 'c'"):
         load(nodes(EVEN, c=np.where(split == "train", EVEN, 0), split=split), "0 1\n")
 
 
-def test_a_label_that_is_spread_over_columns(load):
+def test_a_label_that_is_spread_over_columns_is_refused(load):
     dummies = pd.get_dummies(CLASSES, prefix="is", drop_first=True)
     with pytest.raises(InputError, match="--exclude is_1,is_2,is_3"):
         load(nodes(CLASSES, **dummies), "0 1\n")
@@ -94,7 +97,8 @@ def test_a_leak_is_left_out_or_kept_by_name(load):
     assert load(table, "0 1\n", exclude="Copy").num_features == 1
     for options in ({"keep": "copy"}, {"features": ["noise", "copy"]}):
         graph = load(table, "0 1\n", **options)
-        assert graph.x[:, 1].tolist() == EVEN.tolist() and "WARNING: 'copy' predicts" in audit.render(graph.audit)
+        assert graph.x[:, 1].tolist() == EVEN.tolist()
+        assert "WARNING: 'copy' predicts" in audit.render(graph.audit)
     with pytest.raises(InputError, match="--keep feature-file"):
         load(nodes(EVEN), "0 1\n", feature_file=np.c_[NOISE, EVEN])
     assert load(nodes(EVEN), "0 1\n", feature_file=np.c_[NOISE, EVEN], keep="feature-file").num_features == 3
