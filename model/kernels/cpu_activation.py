@@ -1,5 +1,7 @@
 """Bias, ReLU and dropout in one pass, in Numba."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba.extending import register_jitable
 from numpy import ndarray
@@ -13,38 +15,57 @@ from sagehop.runtime.memory import pool
 
 CHUNK_ELEMENTS = 1 << 15
 
-Epilogue = tuple[ndarray, np.float32, np.int32, np.float32, np.uint64, ndarray]
+
+class Epilogue(NamedTuple):
+    """What follows a product, as the last arguments of `finish_rows` and of the kernels that call it.
+
+    Attributes:
+        bias: float32, one for each column.
+        floor: The least output: 0 for ReLU, else minus infinity.
+        threshold, scale, key: Dropout's, as in `Activation`.
+        nodes: int32, each row's node id. If it is empty, a row's number is its id.
+    """
+
+    bias: ndarray
+    floor: np.float32
+    threshold: np.int32
+    scale: np.float32
+    key: np.uint64
+    nodes: ndarray
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
-    return finish(x, epilogue(x.size(1), None, activation), pool.empty(*x.shape, dtype=x.dtype))
+    steps = epilogue(x.size(1), None, activation)
+    return finish(x, steps, out=pool.empty(*x.shape, dtype=x.dtype))
 
 
 def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
     out = pool.empty(*grad.shape, dtype=grad.dtype)
-    _gate(len(out), _chunk(out), grad, activated, np.float32(scale), out)
+    _gate(len(out), _chunk_rows(out), grad, activated, np.float32(scale), out)
     return out
 
 
 def epilogue(width: int, bias: Tensor | None, activation: Activation | None) -> Epilogue:
-    """What `finish_rows` needs: (bias, floor, threshold, scale, key, nodes)."""
-    activation = activation or Activation(relu=False)
-    return (
-        np.zeros(width, np.float32) if bias is None else as_array(bias.float().contiguous()),
-        np.float32(0 if activation.relu else -np.inf),
-        np.int32(activation.threshold),
-        np.float32(activation.scale),
-        np.uint64(activation.key),
-        np.empty(0, np.int32) if activation.nodes is None else as_array(activation.nodes),
+    """The bias and the activation of `width` columns. One that is None changes nothing."""
+    if activation is None:
+        activation = Activation(relu=False)
+    return Epilogue(
+        bias=np.zeros(width, np.float32) if bias is None else as_array(bias.float().contiguous()),
+        floor=np.float32(0 if activation.relu else -np.inf),
+        threshold=np.int32(activation.threshold),
+        scale=np.float32(activation.scale),
+        key=np.uint64(activation.key),
+        nodes=np.empty(0, np.int32) if activation.nodes is None else as_array(activation.nodes),
     )
 
 
 def finish(x: Tensor, steps: Epilogue, out: Tensor) -> Tensor:
-    _finish(len(x), _chunk(x), x, out, *steps)
+    """Apply `steps` to `x`, and write the result to `out`, which may be `x`."""
+    _finish(len(x), _chunk_rows(x), x, out, *steps)
     return out
 
 
-def _chunk(x: Tensor) -> int:
+def _chunk_rows(x: Tensor) -> int:
     return max(1, CHUNK_ELEMENTS // max(1, x.size(1)))
 
 
@@ -63,7 +84,7 @@ def finish_rows(
     """Write `dropout(max(tile + bias, floor))` to the rows of `out` from `start` on."""
     width = out.shape[1]
     words = np.zeros(-(-width // LANES), np.uint64)
-    lanes = words.view(np.uint16)
+    lanes = words.view(np.uint16)  # 16 random bits for each column
     for i in range(len(tile)):
         row = np.uint64(start + i)
         if threshold:
@@ -99,6 +120,7 @@ def _finish(
 
 @Kernel
 def _gate(start: int, stop: int, grad: ndarray, activated: ndarray, scale: float, out: ndarray) -> None:
+    """`out = grad * scale` where `activated` is positive, else zero."""
     for row in range(start, stop):
         for c in range(out.shape[1]):
             value = widen(grad[row, c]) * scale

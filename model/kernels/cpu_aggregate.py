@@ -1,4 +1,10 @@
-"""Aggregation over a block's edges, forward and backward, in Numba."""
+"""Aggregation over a block's edges, forward and backward, in Numba.
+
+A reference step takes 1.17 times as long with `embedding_bag` in place of the forward kernel, and 3 times as long with
+`index_put_` in place of the backward one.
+
+An index is cast to an unsigned type where Numba would otherwise test it for being negative.
+"""
 
 import numpy as np
 import torch
@@ -13,17 +19,22 @@ from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
 CHUNK_ELEMENTS = 1 << 18  # read by one chunk; enough to hide the prefetcher's cold start
-AHEAD = 12  # edges
+AHEAD = 12  # edges between asking for a source's row and reading it
 # The cache lines of a row that are asked for. Zen 2 keeps few loads in flight, and fetches the rest sooner by itself.
 LINES = 16 if simd.AVX512 else 1
 GROUP = 8  # source rows read side by side
 STRIP = 32  # columns summed in registers
-# A narrower row takes a narrower strip, as a masked load waits for the lines past the row's end too. It is another
-# compilation, which few edges do not repay.
-NARROW_STRIP, NARROW_EDGES = 8, 50_000
+# A row of fewer columns takes a narrower strip, as a masked load waits for the lines past the row's end too. Without
+# it a step takes 1.12 times as long at 7 features, and 1.4 times with a hidden width of 16 as well.
+NARROW_STRIP = 8
+NARROW_EDGES = 50_000  # the narrow strip is another compilation, which fewer edges do not repay
 SUM, MEAN, MAX = range(3)
 MODES = {"sum": SUM, "mean": MEAN, "max": MAX}
+
+# A kernel is given an empty array for one that is absent. None has another type, and would mean another compilation.
+NO_ROWS = np.empty(0, np.int32)
 NO_SCALES = np.empty(0, np.float32)
+NO_WINNERS = np.empty((0, 0), np.float32)
 
 
 def aggregate(
@@ -35,16 +46,28 @@ def aggregate(
     dtype: torch.dtype,
     for_backward: bool,
 ) -> tuple[Tensor, Tensor | None]:
-    count, width = block.num_dst, x_src.size(1)
+    width = x_src.size(1)
     root = x_src[:, :0].contiguous() if x_dst is None else x_dst
-    rows = block.indices[:0] if rows is None else rows
-    out = pool.empty(count, width + root.size(1), dtype=dtype)
-    winners = pool.empty(count * (for_backward and reduce == "max"), width, dtype=torch.int32)
-    graph, bits = (block.indptr, block.indices), winners.numpy().view(np.float32)
-    scales = block.scale if reduce == "sum" and block.scale is not None else NO_SCALES
-    chunk, lanes = _chunk(block, width), _lanes(block, width)
-    _reduce(count, chunk, x_src, *graph, root, rows, MODES[reduce], scales, out, bits, lanes)
-    return out, winners if for_backward and reduce == "max" else None
+    out = pool.empty(block.num_dst, width + root.size(1), dtype=dtype)
+    winners = None
+    if for_backward and reduce == "max":
+        winners = pool.empty(block.num_dst, width, dtype=torch.int32)
+    is_scaled = reduce == "sum" and block.scale is not None
+    _reduce(
+        block.num_dst,
+        _chunk_targets(block, width),
+        x_src,
+        block.indptr,
+        block.indices,
+        root,
+        NO_ROWS if rows is None else rows,
+        MODES[reduce],
+        block.scale if is_scaled else NO_SCALES,
+        out,
+        _as_float_bits(winners),
+        _lanes(block, width),
+    )
+    return out, winners
 
 
 def aggregate_backward(
@@ -52,12 +75,24 @@ def aggregate_backward(
 ) -> Tensor:
     reverse = block.transposed()
     out = pool.empty(block.num_src, width, dtype=grad.dtype)
-    shares = _shares(block, reduce)
-    bits = np.empty((0, 0), np.float32) if winners is None else winners.numpy().view(np.float32)
-    roots = block.num_dst if with_root else 0
-    graph = reverse.indptr, reverse.indices
-    _pull_back(len(out), _chunk(reverse, width), grad, *graph, shares, bits, roots, out, _lanes(block, width))
+    _pull_back(
+        block.num_src,
+        _chunk_targets(reverse, width),
+        grad,
+        reverse.indptr,
+        reverse.indices,
+        _shares(block, reduce),
+        _as_float_bits(winners),
+        block.num_dst if with_root else 0,
+        out,
+        _lanes(block, width),
+    )
     return out
+
+
+def _as_float_bits(winners: Tensor | None) -> ndarray:
+    """The int32 winners viewed as float32, as the kernels' vectors hold no other type."""
+    return NO_WINNERS if winners is None else winners.numpy().view(np.float32)
 
 
 def _shares(block: Block, reduce: str) -> Tensor:
@@ -70,16 +105,20 @@ def _shares(block: Block, reduce: str) -> Tensor:
 
 
 def _lanes(block: Block, width: int) -> ndarray:
-    return simd.lanes(NARROW_STRIP if width < STRIP and block.num_edges >= NARROW_EDGES else STRIP)
+    """The width of a strip, in the form that compiles a kernel for it."""
+    is_narrow = width < STRIP and block.num_edges >= NARROW_EDGES
+    return simd.lanes(NARROW_STRIP if is_narrow else STRIP)
 
 
-def _chunk(block: Block, width: int) -> int:
-    return max(1, CHUNK_ELEMENTS * block.num_dst // max(1, (block.num_edges + block.num_dst) * width))
+def _chunk_targets(block: Block, width: int) -> int:
+    """How many targets read about `CHUNK_ELEMENTS`, on average."""
+    elements = (block.num_edges + block.num_dst) * width
+    return max(1, CHUNK_ELEMENTS * block.num_dst // max(1, elements))
 
 
 @register_jitable(_nrt=False)
 def _fetch(table: ndarray, row: int, width: int, lines: int) -> None:
-    """Start loading the first `width` columns of a row, or `lines` of them."""
+    """Start loading the first `width` columns of a row, but at most `lines` cache lines."""
     first = row * table.shape[1]
     fetch(table, first, first + min(width, (lines - 1) * per_line(table) + 1))
 
@@ -99,60 +138,79 @@ def _reduce(
     winners: ndarray,
     lanes: ndarray,
 ) -> None:
-    """Two strips of columns at a time, of which those at the end overlap the ones before.
+    """Write `[aggregate | root]` for the targets from `start` to `stop`, and max's winners if there is room for them.
 
-    A winner is an int32's bits, and `held` keeps a target's strips from one group of its edges to the next.
+    A target's edges are read in groups, and each group two strips of columns at a time: a left and a right one. The
+    strips at the end of a row overlap those before them. From one group to the next, `held` keeps four vectors for each
+    pair of strips: the two totals, then the two winners. A target with no edges goes through one empty group.
     """
-    width, own, pitch, strip = x.shape[1], root.shape[1], out.shape[1], 1 << lanes.ndim
-    held, last, zero = np.empty(2 * width + 4 * strip, np.float32), indptr[stop] - 1, simd.zeros(lanes)
+    width = x.shape[1]
+    root_width = root.shape[1]
+    pitch = out.shape[1]
+    strip = 1 << lanes.ndim
+    held = np.empty(2 * width + 4 * strip, np.float32)
+    last_edge = indptr[stop] - 1
+    zero = simd.zeros(lanes)
     for target in range(start, stop):
-        first, end = indptr[target], indptr[target + 1]
+        first = indptr[target]
+        end = indptr[target + 1]
         scale = np.float32(1) / np.float32(max(1, end - first) if mode == MEAN else 1)
         if len(scales):
             scale = scales[target]
-        _fetch(root, rows[min(target + 3, len(rows) - 1)] if len(rows) else target + 3, own, LINES)
+        _fetch(root, rows[min(target + 3, len(rows) - 1)] if len(rows) else target + 3, root_width, LINES)
         _fetch(out, target + 2, pitch, LINES - 1)
         for low in range(first, max(end, first + 1), GROUP):
-            high = min(low + GROUP, end)
-            for e in range(low, high):
-                _fetch(x, indices[np.uint64(min(e + AHEAD, last))], width, LINES)
+            high = min(low + GROUP, end)  # the group is the edges from `low` to `high`
+            for edge in range(low, high):
+                _fetch(x, indices[np.uint64(min(edge + AHEAD, last_edge))], width, LINES)
             for slot in range(0, width, 2 * strip):
-                left, right = max(0, min(slot, width - strip)), max(0, min(slot + strip, width - strip))
-                a = b = simd.filled(lanes, np.float32(-np.inf if mode == MAX and end > first else 0))
-                p = q = simd.filled(lanes, indices[first] if end > first else np.int32(-1))
+                left = max(0, min(slot, width - strip))
+                right = max(0, min(slot + strip, width - strip))
+                left_total = right_total = simd.filled(lanes, np.float32(-np.inf if mode == MAX and end > first else 0))
+                left_winner = right_winner = simd.filled(lanes, indices[first] if end > first else np.int32(-1))
                 if low > first:
-                    a, b = simd.load(held, 2 * slot, lanes), simd.load(held, 2 * slot + strip, lanes)
+                    left_total = simd.load(held, 2 * slot, lanes)
+                    right_total = simd.load(held, 2 * slot + strip, lanes)
                 if mode == MAX:
                     if low > first:
-                        p, q = (
-                            simd.load(held, 2 * slot + 2 * strip, lanes),
-                            simd.load(held, 2 * slot + 3 * strip, lanes),
-                        )
-                    for e in range(low, high):
-                        row, source = indices[np.uint64(e)] * width, simd.filled(lanes, indices[np.uint64(e)])
-                        u, v = simd.load_some(x, row + left, lanes, width), simd.load_some(x, row + right, lanes, width)
-                        p, q = simd.where_larger(u, a, source, p), simd.where_larger(v, b, source, q)
-                        a, b = simd.where_larger(u, a, u, a), simd.where_larger(v, b, v, b)
-                    simd.store(held, 2 * slot + 2 * strip, p)
-                    simd.store(held, 2 * slot + 3 * strip, q)
+                        left_winner = simd.load(held, 2 * slot + 2 * strip, lanes)
+                        right_winner = simd.load(held, 2 * slot + 3 * strip, lanes)
+                    for edge in range(low, high):
+                        row = indices[np.uint64(edge)] * width
+                        source = simd.filled(lanes, indices[np.uint64(edge)])
+                        left_value = simd.load_some(x, row + left, lanes, width)
+                        right_value = simd.load_some(x, row + right, lanes, width)
+                        left_winner = simd.where_larger(left_value, left_total, source, left_winner)
+                        right_winner = simd.where_larger(right_value, right_total, source, right_winner)
+                        left_total = simd.where_larger(left_value, left_total, left_value, left_total)
+                        right_total = simd.where_larger(right_value, right_total, right_value, right_total)
+                    simd.store(held, 2 * slot + 2 * strip, left_winner)
+                    simd.store(held, 2 * slot + 3 * strip, right_winner)
                     if len(winners) and high == end:
-                        simd.store_some(winners, target * width + left, p, width)
-                        simd.store_some(winners, target * width + right, q, width)
+                        simd.store_some(winners, target * width + left, left_winner, width)
+                        simd.store_some(winners, target * width + right, right_winner, width)
                 else:
-                    for e in range(low, high):
-                        row = indices[np.uint64(e)] * width
-                        a = simd.add_scaled(a, 1, simd.load_some(x, row + left, lanes, width))
-                        b = simd.add_scaled(b, 1, simd.load_some(x, row + right, lanes, width))
+                    for edge in range(low, high):
+                        row = indices[np.uint64(edge)] * width
+                        left_total = simd.add_scaled(left_total, 1, simd.load_some(x, row + left, lanes, width))
+                        right_total = simd.add_scaled(right_total, 1, simd.load_some(x, row + right, lanes, width))
                 if high < end:
-                    simd.store(held, 2 * slot, a)
-                    simd.store(held, 2 * slot + strip, b)
+                    simd.store(held, 2 * slot, left_total)
+                    simd.store(held, 2 * slot + strip, right_total)
                 else:
-                    simd.store_some(out, target * pitch + left, simd.add_scaled(zero, scale, a), width)
-                    simd.store_some(out, target * pitch + right, simd.add_scaled(zero, scale, b), width)
+                    simd.store_some(out, target * pitch + left, simd.add_scaled(zero, scale, left_total), width)
+                    simd.store_some(out, target * pitch + right, simd.add_scaled(zero, scale, right_total), width)
+
+        # Copy the target's own features beside its aggregate.
         row = rows[target] if len(rows) else target
-        for slot in range(0, own, strip):
-            left = max(0, min(slot, own - strip))
-            simd.store_some(out, target * pitch + width + left, simd.load_some(root, row * own + left, lanes, own), own)
+        for slot in range(0, root_width, strip):
+            left = max(0, min(slot, root_width - strip))
+            simd.store_some(
+                out,
+                target * pitch + width + left,
+                simd.load_some(root, row * root_width + left, lanes, root_width),
+                root_width,
+            )
 
 
 @Kernel
@@ -168,33 +226,45 @@ def _pull_back(
     out: ndarray,
     lanes: ndarray,
 ) -> None:
-    """Each source gathers from its targets, so no two threads write one row and sums keep their order."""
-    width, pitch, last, strip = out.shape[1], grad.shape[1], indptr[stop] - 1, 1 << lanes.ndim
+    """The gradient of the sources from `start` to `stop`, along the transposed block.
+
+    Each source gathers from its targets, so no two threads write one row and sums keep their order. The first `roots`
+    sources are targets too, and start from the root's columns of `grad`. Groups, strips and `held` are as in
+    `_reduce`, with one strip at a time.
+    """
+    width = out.shape[1]
+    pitch = grad.shape[1]
+    last_edge = indptr[stop] - 1
+    strip = 1 << lanes.ndim
     held = np.empty(width + strip, np.float32)
     for source in range(start, stop):
-        first, end, mark = indptr[source], indptr[source + 1], simd.filled(lanes, np.int32(source))
+        first = indptr[source]
+        end = indptr[source + 1]
+        source_bits = simd.filled(lanes, np.int32(source))
         _fetch(out, source + 4, width, LINES - 1)
         for low in range(first, max(end, first + 1), GROUP):
             high = min(low + GROUP, end)
-            for e in range(low, high):
-                soon = targets[np.uint64(min(e + AHEAD, last))]
-                prefetch(shares, soon)
-                _fetch(grad, soon, width, max(8, LINES))  # half of each row is read, which the hardware does not expect
-                _fetch(winners, soon, winners.shape[1], LINES)
+            for edge in range(low, high):
+                coming = targets[np.uint64(min(edge + AHEAD, last_edge))]
+                prefetch(shares, coming)
+                # More lines than elsewhere: half of each row is read, which the hardware does not expect.
+                _fetch(grad, coming, width, max(8, LINES))
+                _fetch(winners, coming, winners.shape[1], LINES)
             for slot in range(0, width, strip):
-                left, total = max(0, min(slot, width - strip)), simd.zeros(lanes)
+                left = max(0, min(slot, width - strip))
+                total = simd.zeros(lanes)
                 if low > first:
                     total = simd.load(held, slot, lanes)
                 elif source < roots:
                     total = simd.load_some(grad, source * pitch + width + left, lanes, width)
-                for e in range(low, high):
-                    target = targets[np.uint64(e)]
+                for edge in range(low, high):
+                    target = targets[np.uint64(edge)]
                     value = simd.load_some(grad, target * pitch + left, lanes, width)
                     if len(winners):
-                        if e > first and targets[np.uint64(e - 1)] == target:  # a repeated edge wins only once
+                        if edge > first and targets[np.uint64(edge - 1)] == target:  # a repeated edge wins only once
                             continue
                         value = simd.where_same(
-                            simd.load_some(winners, target * width + left, lanes, width), mark, value
+                            simd.load_some(winners, target * width + left, lanes, width), source_bits, value
                         )
                     total = simd.add_scaled(total, shares[np.uint32(target)], value)
                 if high < end:

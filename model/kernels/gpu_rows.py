@@ -1,5 +1,7 @@
 """What treats each row alone, in Triton: gathering, and bias, ReLU and dropout around cuBLAS's products."""
 
+from typing import NamedTuple
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -11,6 +13,13 @@ from sagehop.runtime.cuda.triton_hashing import draw, on_device
 from sagehop.runtime.cuda.triton_jit import Kernel, columns, empty, items, tiling
 
 LANES = tl.constexpr(dropout.LANES)
+
+
+class Gated(NamedTuple):
+    """The gradient before the activation, and each tile's column sums of it, which spare the bias a pass."""
+
+    grad: Tensor
+    tile_sums: Tensor
 
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
@@ -25,16 +34,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activatio
     out = torch.mm(x, weight.to(x.dtype).T, out=empty(x, len(x), len(weight)))  # `out` keeps autocast away
     if bias is None and activation is None:
         return out
-    return _activated(out, None if bias is None else bias.contiguous(), activation or Activation(relu=False), out)
+    if bias is not None:
+        bias = bias.contiguous()
+    if activation is None:
+        activation = Activation(relu=False)
+    return _activated(out, bias, activation, out)
 
 
 def linear_backward(
     grad: Tensor, x: Tensor, weight: Tensor, activated: Tensor | None, scale: float, for_x: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
-    sums = grad
+    bias_terms = grad
     if activated is not None:
-        grad, sums = _gated(grad, activated, scale)
-    return grad @ weight.to(x.dtype) if for_x else None, grad.T @ x, sums.sum(0, dtype=torch.float32)
+        grad, bias_terms = _gated(grad, activated, scale)
+    grad_x = grad @ weight.to(x.dtype) if for_x else None
+    return grad_x, grad.T @ x, bias_terms.sum(0, dtype=torch.float32)
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
@@ -42,23 +56,37 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 
 def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
-    return _gated(grad, activated, scale)[0]
+    return _gated(grad, activated, scale).grad
 
 
 def _activated(x: Tensor, bias: Tensor | None, activation: Activation, out: Tensor) -> Tensor:
+    count, width = x.shape
     key = on_device(activation.key, x) if activation.threshold else None
-    grid, tile = tiling(*x.shape, 2 * triton_jit.TILE)  # type: ignore[call-arg]
-    numbers = len(x), activation.threshold, activation.scale
-    _finish(grid, x, bias, key, activation.nodes, out, *numbers, relu=activation.relu, width=x.size(1), **tile)
+    grid, tile = tiling(count, width, 2 * triton_jit.TILE)
+    _finish(
+        grid,
+        x,
+        bias,
+        key,
+        activation.nodes,
+        out,
+        count,
+        activation.threshold,
+        activation.scale,
+        relu=activation.relu,
+        width=width,
+        **tile,
+    )
     return out
 
 
-def _gated(grad: Tensor, activated: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """The gradient before the activation, and each tile's column sums, which spare the bias a pass."""
-    grid, tile = tiling(*grad.shape, 8 * triton_jit.TILE)  # type: ignore[call-arg]
-    out, sums = empty(grad, *grad.shape), empty(grad, grid[0], grad.size(1), dtype=torch.float32)
-    _gate(grid, grad, activated, out, sums, len(grad), scale, width=grad.size(1), num_warps=8, **tile)
-    return out, sums
+def _gated(grad: Tensor, activated: Tensor, scale: float) -> Gated:
+    count, width = grad.shape
+    grid, tile = tiling(count, width, 8 * triton_jit.TILE)
+    out = empty(grad, count, width)
+    tile_sums = empty(grad, grid[0], width, dtype=torch.float32)
+    _gate(grid, grad, activated, out, tile_sums, count, scale, width=width, num_warps=8, **tile)
+    return Gated(out, tile_sums)
 
 
 @Kernel
@@ -71,7 +99,9 @@ def _take(
     height: tl.constexpr,
     breadth: tl.constexpr,
 ) -> None:
-    row, column = items(height)[:, None], columns(breadth)
+    """`out = x[rows]`, where a row number of -1 gives zeros."""
+    row = items(height)[:, None]
+    column = columns(breadth)
     source = tl.load(rows + row, mask=row < count, other=-1).to(tl.int64)
     values = tl.load(x + source * width + column, mask=(source >= 0) & (column < width), other=0)
     tl.store(out + row * width + column, values, mask=(row < count) & (column < width))
@@ -92,8 +122,12 @@ def _finish(
     height: tl.constexpr,
     breadth: tl.constexpr,
 ) -> None:
-    """`out` may be `x`: each element is read and written by one thread."""
-    row, column = items(height)[:, None], columns(breadth)
+    """Bias, ReLU and dropout. A row whose node is -1 is padding, and comes out as zeros.
+
+    `out` may be `x`: each element is read and written by one thread.
+    """
+    row = items(height)[:, None]
+    column = columns(breadth)
     inside = (row < count) & (column < width)
     node = row if nodes is None else tl.load(nodes + row, mask=row < count, other=-1).to(tl.int64)
     value = tl.load(x + row * width + column, mask=inside & (node >= 0), other=0).to(tl.float32)
@@ -121,8 +155,11 @@ def _gate(
     height: tl.constexpr,
     breadth: tl.constexpr,
 ) -> None:
-    row, column = items(height)[:, None], columns(breadth)
-    at, inside = row * width + column, (row < count) & (column < width)
+    """`out = grad * scale` where `activated` is positive, else zero. `sums` gets a row for each tile of rows."""
+    row = items(height)[:, None]
+    column = columns(breadth)
+    at = row * width + column
+    inside = (row < count) & (column < width)
     passed = tl.load(activated + at, mask=inside, other=0).to(tl.float32) > 0
     value = tl.where(passed, tl.load(grad + at, mask=inside, other=0).to(tl.float32) * scale, 0.0)
     tl.store(out + at, value, mask=inside)
