@@ -5,22 +5,32 @@ from torch_geometric.data import Data
 
 from sagehop.graph import Graph
 
-NODES, UNDIRECTED_EDGES, VOCABULARY, CLASSES, WORDS = 2708, 5278, 1433, 7, 18
-HOMOPHILY, TOPICAL = 0.78, 0.2  # shares of edges and of words that follow a node's class
+NODES = 2708
+UNDIRECTED_EDGES = 5278
+VOCABULARY = 1433
+CLASSES = 7
+WORDS = 18  # of each node
+SPLIT_ENDS = [140, 640, 1640]  # of the training, validation and test nodes, in a shuffled order
+HOMOPHILY = 0.78  # the share of edges that stay within a class
+TOPICAL = 0.2  # the share of a node's words that follow its class
 
 
 def cora_like() -> Graph:
     generator = torch.Generator().manual_seed(0)
 
-    def near(classes: torch.Tensor, count: int, share: float) -> torch.Tensor:
+    def draw(classes: torch.Tensor, count: int, share: float) -> torch.Tensor:
         """Numbers below `count`, of which `share` are in the given class modulo `CLASSES`. Low ones are commoner."""
-        anywhere, coin = torch.rand(2, *classes.shape, generator=generator)
-        drawn = (anywhere.square() * (count - CLASSES)).long()
-        return torch.where(coin < share, drawn - drawn % CLASSES + classes, drawn)
+        uniform, coin = torch.rand(2, *classes.shape, generator=generator)
+        anywhere = (uniform.square() * (count - CLASSES)).long()
+        in_class = anywhere - anywhere % CLASSES + classes
+        return torch.where(coin < share, in_class, anywhere)
 
-    y, sources = torch.arange(NODES) % CLASSES, torch.arange(UNDIRECTED_EDGES) % NODES
-    edges = torch.stack([sources, near(y[sources], NODES, HOMOPHILY)])
-    x = torch.zeros(NODES, VOCABULARY).scatter_(1, near(y[:, None].expand(-1, WORDS), VOCABULARY, TOPICAL), 1)
-    train, valid, test, _ = torch.randperm(NODES, generator=generator).tensor_split([140, 640, 1640])
+    y = torch.arange(NODES) % CLASSES
+    sources = torch.arange(UNDIRECTED_EDGES) % NODES
+    targets = draw(y[sources], NODES, HOMOPHILY)
+    edges = torch.stack([sources, targets])
+    words = draw(y[:, None].expand(-1, WORDS), VOCABULARY, TOPICAL)
+    x = torch.zeros(NODES, VOCABULARY).scatter_(1, words, 1)
+    train, valid, test, _ = torch.randperm(NODES, generator=generator).tensor_split(SPLIT_ENDS)
     data = Data(x=x, y=y, edge_index=torch.cat([edges, edges.flip(0)], 1))
     return Graph.from_pyg(data, train=train, valid=valid, test=test)

@@ -11,9 +11,10 @@ import typer
 
 import sagehop
 from sagehop.cli.bench import bench
-from sagehop.cli.data import ImportCommand, import_, predict
 from sagehop.cli.graphs import generate, info
+from sagehop.cli.importing import ImportCommand, import_
 from sagehop.cli.machine import doctor, gpu_check
+from sagehop.cli.predict import predict
 from sagehop.cli.scaling import diff, scaling
 from sagehop.cli.train import train
 from sagehop.runtime.errors import RankLostError, SagehopError
@@ -29,9 +30,10 @@ app = typer.Typer(
 app.command("import", cls=ImportCommand)(import_)
 for command in (train, predict, generate, info, doctor, gpu_check):
     app.command()(command)
+
 benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)
-for benchmark in (scaling, diff):
-    benchmarks.command()(benchmark)
+benchmarks.command()(scaling)
+benchmarks.command()(diff)
 app.add_typer(benchmarks, name="bench")
 
 
@@ -50,20 +52,23 @@ def _root(
 
 @contextmanager
 def _exiting_on_signals() -> Iterator[None]:
-    """SIGTERM and SIGHUP become an exit, which removes half-written files. A container's first process ignores both."""
+    """Turn SIGTERM and SIGHUP into an exit, so that half-written files are removed on the way out.
+
+    With no handler they would end the process at once, or be ignored if it is a container's first process.
+    """
 
     def terminate(number: int, _: FrameType | None) -> None:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # one may follow, and must not cut the removal short
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a hang-up may follow, and must not cut the removal short
         sys.exit(128 + number)
 
     def hang_up(number: int, frame: FrameType | None) -> None:
-        on_sigterm = signal.getsignal(signal.SIGTERM)  # `train` puts its own there, which saves first
+        on_sigterm = signal.getsignal(signal.SIGTERM)  # `train` puts its own handler there, which saves first
         if callable(on_sigterm):
             on_sigterm(number, frame)
 
     before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     signal.signal(signal.SIGTERM, terminate)
-    if before[signal.SIGHUP] != signal.SIG_IGN:  # as under nohup
+    if before[signal.SIGHUP] != signal.SIG_IGN:  # nohup ignores it, and it stays ignored
         signal.signal(signal.SIGHUP, hang_up)
     try:
         yield

@@ -2,15 +2,15 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sagehop.bench.tasks import DEFAULT_TASKS, TASKS
+from sagehop.cli.options import AsJson, DataRoot, Dgl, Pyg
 from sagehop.cli.progress import log_lines
-from sagehop.cli.scaling import Dgl, Pyg
-from sagehop.cli.settings import HELP
 from sagehop.runtime import InputError
 
 if TYPE_CHECKING:
@@ -28,13 +28,12 @@ def bench(
     pyg: Pyg = None,
     rounds: Annotated[int, typer.Option(help="Turns that each entrant gets.")] = 5,
     epochs: Annotated[int, typer.Option(help="Epochs of the accuracy task.")] = 20,
-    data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    data_root: DataRoot = None,
+    as_json: AsJson = False,
 ) -> None:
     """Time sagehop beside DGL and PyG on the CPU, in interleaved rounds."""
     if context.invoked_subcommand:
-        if any(getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in context.params):
-            raise InputError(f"Put the options after '{context.invoked_subcommand}'.")
+        _refuse_options_before_subcommand(context)
         return
     import torch
 
@@ -44,31 +43,60 @@ def bench(
 
     peers = find_peers(dgl, pyg)
     names = [name.strip() for name in tasks.split(",")]
-    graph, machine = str(store or f"generated, scale {scale}"), hardware(torch.device("cpu"))
-    rows: list[Row] = []
+    graph = str(store) if store else f"generated, scale {scale}"
+    machine = hardware(torch.device("cpu"))
+    rows = compare(names, store=store, scale=scale, peers=peers, rounds=rounds, epochs=epochs, data_root=data_root)
     with log_lines():
-        for row in compare(
-            names, store=store, scale=scale, peers=peers, rounds=rounds, epochs=epochs, data_root=data_root
-        ):
-            if not as_json:
-                if not rows:
-                    print(f"{machine['cpu']}, {machine['threads']} threads. Graph, but for Cora's tasks: {graph}.")
-                    print(COLUMNS.format("task", "entrant", "median", "spread of the rounds", "peak GB", "ratio"))
-                print(_line(row), flush=True)
-            rows.append(row)
-    if as_json:
-        report = {"graph": graph, "hardware": machine, "versions": versions()}
-        print(json.dumps(report | {"rows": [dataclasses.asdict(row) for row in rows]}, indent=2))
-    if any(row.error for row in rows):
+        if as_json:
+            finished = list(rows)
+            report = {"graph": graph, "hardware": machine, "versions": versions()}
+            print(json.dumps(report | {"rows": [dataclasses.asdict(row) for row in finished]}, indent=2))
+        else:
+            title = f"{machine['cpu']}, {machine['threads']} threads. Graph, but for Cora's tasks: {graph}."
+            finished = _print_table(title, rows)
+    if any(row.error for row in finished):
         raise typer.Exit(1)
+
+
+def _refuse_options_before_subcommand(context: typer.Context) -> None:
+    """They are this command's own, so the subcommand would silently run without them."""
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if source is not None and source.name == "COMMANDLINE":
+            raise InputError(f"Put the options after '{context.invoked_subcommand}'.")
+
+
+def _print_table(title: str, rows: Iterator["Row"]) -> list["Row"]:
+    """Print each row as soon as it is measured. The title waits for the first, so that bad input prints nothing."""
+    printed: list[Row] = []
+    for row in rows:
+        if not printed:
+            print(title)
+            print(COLUMNS.format("task", "entrant", "median", "spread of the rounds", "peak GB", "ratio"))
+        print(_line(row), flush=True)
+        printed.append(row)
+    return printed
 
 
 def _line(row: "Row") -> str:
     if row.median is None:
         return COLUMNS.format(row.task, row.entrant, f"failed: {row.error}", "", "", "").rstrip()
-    factor, unit = (100, "%") if row.unit == "score" else (1, "s") if row.median >= 10 else (1000, "ms")
-    digits = 3 if row.median * factor < 1 else 2 if row.median * factor < 10 else 1
-    median, low, high = (f"{value * factor:,.{digits}f}" for value in (row.median, min(row.rounds), max(row.rounds)))
+    if row.unit == "score":
+        factor, unit = 100, "%"
+    elif row.median >= 10:
+        factor, unit = 1, "s"
+    else:
+        factor, unit = 1000, "ms"
+    style = f",.{_decimals(row.median * factor)}f"
+    median = f"{row.median * factor:{style}} {unit}"
+    spread = f"{min(row.rounds) * factor:{style}} - {max(row.rounds) * factor:{style}}"
+    # The work of `help` is done in a child of the worker, so the worker's own peak says nothing of it.
     peak = f"{row.peak_bytes / 1e9:.2f}" if row.peak_bytes and row.task != "help" else ""
     ratio = f"{row.ratio:.2f}x" if row.ratio else ""
-    return COLUMNS.format(row.task, row.entrant, f"{median} {unit}", f"{low} - {high}", peak, ratio)
+    return COLUMNS.format(row.task, row.entrant, median, spread, peak, ratio)
+
+
+def _decimals(value: float) -> int:
+    if value < 1:
+        return 3
+    return 2 if value < 10 else 1

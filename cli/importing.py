@@ -1,42 +1,47 @@
-"""`sagehop import` and `sagehop predict`."""
+"""`sagehop import`."""
 
+from collections.abc import Set
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer.core import TyperCommand
+from typer.models import OptionInfo
 
-from sagehop.cli.progress import is_first_rank, log_lines
-from sagehop.cli.settings import HELP
+from sagehop.cli.options import DataRoot, NewStore
+from sagehop.cli.progress import log_lines
 from sagehop.runtime import InputError
 
 TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all read."
 SEVERAL_FILES = ("--edges", "--nodes")
+DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "memory"}  # all that a named dataset takes
 
 
 class ImportCommand(TyperCommand):
-    """Reads `--edges a b`, as a shell makes it of a pattern, as `--edges a --edges b`."""
+    """Reads `--edges a b`, which a shell makes of `--edges *.csv`, as `--edges a --edges b`."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        repeated: list[str] = []
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        expanded: list[str] = []
         for argument in args:
-            follows_a_file = len(repeated) > 1 and repeated[-2] in SEVERAL_FILES
+            follows_a_file = len(expanded) > 1 and expanded[-2] in SEVERAL_FILES
             if follows_a_file and not argument.startswith("-"):
-                repeated.append(repeated[-2])
-            repeated.append(argument)
-        return super().parse_args(ctx, repeated)
+                expanded.append(expanded[-2])  # the option again
+            expanded.append(argument)
+        return super().parse_args(ctx, expanded)
 
 
-def _text(help: str, metavar: str = "COLUMN") -> Any:
+def _text(help: str, metavar: str = "COLUMN") -> OptionInfo:
+    """An option that takes a value."""
     return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
-def _switch(name: str, help: str) -> Any:
+def _switch(name: str, help: str) -> OptionInfo:
+    """A flag that has no `--no-` form."""
     return typer.Option(name, help=help)
 
 
 def import_(
-    out: Annotated[Path, typer.Option(help="The store to write. It must not exist.")],
+    out: NewStore,
     dataset: Annotated[str | None, typer.Argument(help="A dataset's name, in place of tables.")] = None,
     edges: Annotated[list[Path] | None, _text(f"The edges: {TABLE} Or Matrix Market.", "FILE...")] = None,
     nodes: Annotated[list[Path] | None, _text(f"The nodes: {TABLE}", "FILE...")] = None,
@@ -64,18 +69,12 @@ def import_(
     accept_shift: Annotated[bool, _switch("--accept-shift", "Take columns that are far from the run's.")] = False,
     seed: Annotated[int | None, _text("Fixes a drawn split.  [default: 0]", "N")] = None,
     memory: Annotated[str | None, _text("Beyond this, the work spills to disk.  [default: 2GB]", "SIZE")] = None,
-    data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
+    data_root: DataRoot = None,
 ) -> None:
     """Make a store from your tables of edges and nodes, or from a named dataset, and print its audit."""
-    given = {name: value for name, value in locals().items() if value is not None and value is not False}
-    misplaced = (
-        given.keys() - {"dataset", "out", "data_root", "directed", "memory"}
-        if dataset
-        else given.keys() & {"data_root"}
-    )
-    if misplaced or not (dataset or (edges and nodes)):
-        extra = f" --{min(misplaced).replace('_', '-')} belongs to the other form." if misplaced else ""
-        raise InputError(f"Give either a dataset's name, or --edges and --nodes.{extra}")
+    arguments = dict(locals())  # the parameters, which have the names of the Python functions' own
+    given = {name: value for name, value in arguments.items() if value is not None and value is not False}
+    _check_form(given.keys(), is_dataset=bool(dataset))
     if feature_file:
         if len(feature_file) > 1:
             raise InputError("--feature-file takes one file. Join the arrays' columns into one.")
@@ -89,22 +88,12 @@ def import_(
     print(f"Wrote {graph.num_nodes:,} nodes and {graph.num_edges:,} directed edges to {out}")
 
 
-def predict(
-    run: Annotated[Path, typer.Argument(help="A run's folder.")],
-    out: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
-    dataset: Annotated[str | None, typer.Argument(help="The graph; else the one that the run trained on.")] = None,
-    nodes: Annotated[list[Path] | None, _text("A table or a plain list of the ids wanted; else all.", "FILE")] = None,
-    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
-    device: Annotated[str, typer.Option(help=HELP["device"], metavar="auto|cpu|cuda")] = "auto",
-    data_root: Annotated[Path | None, typer.Option(help=HELP["data_root"])] = None,
-    scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
-    distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
-) -> None:
-    """Write a trained model's exact prediction for each node, by your own ids."""
-    import sagehop.train
-
-    options: dict[str, Any] = {"device": device, "data_root": data_root, "scratch": scratch, "distributed": distributed}
-    with log_lines(leads := is_first_rank(distributed)):
-        sagehop.train.predict(run, dataset, out, nodes=nodes, embeddings=embeddings, **options)
-    if leads:
-        print(f"Wrote {out}")
+def _check_form(given: Set[str], is_dataset: bool) -> None:
+    """The command imports either a named dataset or tables. Refuse the arguments of both, or of neither."""
+    advice = "Give either a dataset's name, or --edges and --nodes."
+    misplaced = given - DATASET_ARGUMENTS if is_dataset else given & {"data_root"}
+    if misplaced:
+        flag = "--" + min(misplaced).replace("_", "-")
+        raise InputError(f"{advice} {flag} belongs to the other form.")
+    if not is_dataset and not given >= {"edges", "nodes"}:
+        raise InputError(advice)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sagehop.cli.scaling import Dgl, Pyg
+from sagehop.cli.options import Dgl, Pyg
 
 
 def doctor() -> None:
@@ -13,9 +13,11 @@ def doctor() -> None:
     from sagehop.train.health.doctor import examine
 
     healthy = True
-    for topic, fact, fix in examine():
-        print(f"{topic:<20}{fact}" + (f"\n{'':<20}FIX: {fix}" if fix else ""), flush=True)
-        healthy &= fix is None
+    for finding in examine():
+        print(f"{finding.topic:<20}{finding.fact}", flush=True)
+        if finding.fix is not None:
+            print(f"{'':<20}FIX: {finding.fix}", flush=True)
+            healthy = False
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -34,6 +36,14 @@ def gpu_check(
     from sagehop.bench.gpu_check import check
     from sagehop.bench.process import find_peers
 
-    peers = find_peers(dgl, pyg)
-    failures = check(out, tests, data_root, scale, 60 * minutes, only, peers, "cpu" if rehearse else "cuda")
+    failures = check(
+        out,
+        tests=tests,
+        data_root=data_root,
+        scale=scale,
+        seconds=60 * minutes,
+        only=only,
+        peers=find_peers(dgl, pyg),
+        device="cpu" if rehearse else "cuda",
+    )
     raise typer.Exit(1 if failures else 0)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 
-class _Lines(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Looks `sys.stderr` up for each line, as a live bar redirects it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -15,25 +15,28 @@ class _Lines(logging.Handler):
 
 
 def is_first_rank(distributed: bool) -> bool:
-    """Whether this process speaks for its job."""
+    """Whether this process is rank 0 or runs alone, and so is the one that prints."""
     from sagehop.runtime.distributed.launch import find_launch
 
-    return not (distributed and (launch := find_launch()) and launch.rank)
+    launch = find_launch() if distributed else None
+    return launch is None or launch.rank == 0
 
 
 @contextmanager
 def log_lines(progress: bool = True) -> Iterator[None]:
-    logger, handler = logging.getLogger("sagehop"), _Lines()
+    """Print sagehop's log while the block runs. Without `progress`, only its warnings."""
+    logger = logging.getLogger("sagehop")
+    handler = _StderrHandler()
     if not sys.stderr.isatty():
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    level = logger.level
+    level_before = logger.level
     logger.setLevel(logging.INFO if progress else logging.WARNING)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(level_before)
 
 
 @contextmanager

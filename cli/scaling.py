@@ -1,6 +1,5 @@
 """`sagehop bench scaling` and `sagehop bench diff`."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -8,15 +7,16 @@ from typing import Annotated
 import typer
 
 from sagehop.bench.scaling.sweeps import SWEEPS
+from sagehop.cli.options import Device, Dgl, Pyg
 from sagehop.cli.progress import log_lines
-from sagehop.cli.settings import HELP
 
-Dgl = Annotated[str | None, typer.Option(help="A Python interpreter that has DGL; else this one, if so.")]
-Pyg = Annotated[str | None, typer.Option(help="The same, for PyG with pyg-lib and torch_sparse.")]
-
-WIDTHS = (-10, -9, -19, 8, 12, 23, 8, 8, 8, 11, 11, 10)
-CHANGE_WIDTHS = (-10, -9, 9, 8, 9, 9, 8, 9, 8)
-SCALE, QUICK_SCALE = 0.2, 0.01
+# Each column's alignment and width, as a format spec. The last column is a remark of any length.
+RESULT_COLUMNS = ("<10", "<9", "<19", ">8", ">12", ">23", ">8", ">8", ">8", ">11", ">11", ">10", "")
+CHANGE_COLUMNS = ("<10", "<9", ">9", ">8", ">9", ">9", ">8", ">9", ">8", "")
+SCALE = 0.2
+QUICK_SCALE = 0.01
+ROUNDS = 5
+QUICK_ROUNDS = 3
 
 
 def scaling(
@@ -30,25 +30,35 @@ def scaling(
     dgl: Dgl = None,
     pyg: Pyg = None,
     interfaces: Annotated[bool, typer.Option("--interfaces", help="Also your own loop, and a PyG script.")] = False,
-    rounds: Annotated[int | None, typer.Option(help="Turns that each entrant gets.  [default: 5]")] = None,
+    rounds: Annotated[int | None, typer.Option(help=f"Turns that each entrant gets.  [default: {ROUNDS}]")] = None,
     seconds: Annotated[float, typer.Option(help="An entrant's time limit at one point.", min=0)] = 900,
-    device: Annotated[str, typer.Option(help=HELP["device"], metavar="auto|cpu|cuda")] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Sweep one thing at a time, beside the installed peers. The same command resumes a stopped sweep."""
     from sagehop.bench.process import find_peers
     from sagehop.bench.scaling import report, results
     from sagehop.bench.scaling.running import Request, Sweeper
 
-    scale = (QUICK_SCALE if quick else SCALE) if scale is None else scale
-    rounds = (3 if quick else 5) if rounds is None else rounds
-    path = str(store.absolute()) if store else None
-    request = Request(path, scale, find_peers(dgl, pyg), interfaces, rounds, device)
+    if scale is None:
+        scale = QUICK_SCALE if quick else SCALE
+    if rounds is None:
+        rounds = QUICK_ROUNDS if quick else ROUNDS
+    request = Request(
+        store=str(store.absolute()) if store else None,
+        scale=scale,
+        peers=find_peers(dgl, pyg),
+        interfaces=interfaces,
+        rounds=rounds,
+        device=device,
+    )
     sweeper = Sweeper(request, out, seconds)
     with log_lines(progress=False):
         for number, point in enumerate(sweeper.run(sweeps or [], quick)):
-            if number == 0:
-                print(f"{results.machine(sweeper.saved)}\n{_line(results.HEADINGS, WIDTHS)}")
-            print(*(_line(row, WIDTHS) for row in results.rows(point)), sep="\n", flush=True)
+            if number == 0:  # only now, so that bad input prints nothing
+                print(results.machine(sweeper.saved))
+                _print_row(results.HEADINGS, RESULT_COLUMNS)
+            for row in results.rows(point):
+                _print_row(row, RESULT_COLUMNS)
     print(f"Wrote {out / results.MANIFEST.file} and {out / report.FILE}")
 
 
@@ -59,12 +69,15 @@ def diff(
     """Compare the results of two scaling sweeps."""
     from sagehop.bench.scaling import results
 
-    both = results.read(old), results.read(new)
-    print(f"First: {results.machine(both[0])}\nThen:  {results.machine(both[1])}")
-    print(*(_line(row, CHANGE_WIDTHS) for row in (results.CHANGES, *results.changes(*both))), sep="\n")
+    before = results.read(old)
+    after = results.read(new)
+    print(f"First: {results.machine(before)}")
+    print(f"Then:  {results.machine(after)}")
+    _print_row(results.CHANGE_HEADINGS, CHANGE_COLUMNS)
+    for row in results.changes(before, after):
+        _print_row(row, CHANGE_COLUMNS)
 
 
-def _line(cells: Sequence[str], widths: Sequence[int]) -> str:
-    """A negative width aligns to the left."""
-    pairs = itertools.zip_longest(cells, widths, fillvalue=0)
-    return " ".join(f"{cell:{'>' if width > 0 else '<'}{abs(width) or ''}}" for cell, width in pairs).rstrip()  # type: ignore[operator,arg-type]
+def _print_row(cells: Sequence[str], columns: Sequence[str]) -> None:
+    padded = [format(cell, column) for cell, column in zip(cells, columns, strict=True)]
+    print(" ".join(padded).rstrip(), flush=True)

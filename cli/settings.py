@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,7 +15,8 @@ HELP = {field.name: field.metadata["help"] for field in dataclasses.fields(Confi
 
 def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `**flags` by a flag for each setting that it lacks. One not given arrives as None."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    declared = inspect.signature(command).parameters.values()
+    own = [parameter for parameter in declared if parameter.kind != parameter.VAR_KEYWORD]
     taken = {parameter.name for parameter in own}
     parameters = own + [_flag(field) for field in dataclasses.fields(Config) if field.name not in taken]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -23,38 +24,60 @@ def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _typed(value: Any) -> str:
-    """A value as one would type it."""
-    return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value).lower()
-
-
-def _flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    kind: Any = field.type if field.type in (int, float, bool) else str
-    shapes = {int: "N", float: "X", bool: None, str: "N,N,..." if field.name == "fanouts" else "PATH"}
-    default = f"  [default: {_typed(field.default)}]" if field.default is not None else ""
-    option = typer.Option(
-        help=HELP[field.name] + default, metavar="|".join(field.metadata["choices"]) or shapes[kind], show_default=False
-    )
-    return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-    )
-
-
 def reference_table() -> str:
-    """The first table in docs/settings.md."""
-    lines = ["| Setting | Default | OutputSpec |", "| --- | --- | --- |"]
+    """The table of settings in docs/settings.md."""
+    lines = ["| Setting | Default | Meaning |", "| --- | --- | --- |"]
     for field in dataclasses.fields(Config):
-        choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-        lines.append(f"| `{field.name}` | {_typed(field.default)} | {HELP[field.name]}{choices} |".replace("<", r"\<"))
+        meaning = HELP[field.name].replace("<", r"\<")  # or Markdown would take it for a tag
+        if field.metadata["choices"]:
+            meaning += f" One of {', '.join(field.metadata['choices'])}."
+        lines.append(f"| `{field.name}` | {_as_typed(field.default)} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
 def recipe_table() -> str:
-    """The second."""
+    """The table of recipes in docs/settings.md."""
     lines = ["| Dataset | What differs from the defaults |", "| --- | --- |"]
-    for name, recipe in RECIPES.items():
-        flags = " ".join(f"--{key.replace('_', '-')} {_typed(value)}" for key, value in recipe.items()).replace(
-            " true", ""
-        )
-        lines.append(f"| `{name}` | {f'`{flags}`' if flags else 'Nothing'} |")
+    for dataset, recipe in RECIPES.items():
+        flags = " ".join(_as_flag(name, value) for name, value in recipe.items())
+        differences = f"`{flags}`" if flags else "Nothing"
+        lines.append(f"| `{dataset}` | {differences} |")
     return "\n".join(lines) + "\n"
+
+
+def _flag(field: dataclasses.Field[object]) -> inspect.Parameter:
+    """The parameter from which Typer makes a setting's flag. All but numbers and switches reach `Config` as text."""
+    kind = field.type if field.type in (int, float, bool) else str
+    help_text = HELP[field.name]
+    if field.default is not None:
+        help_text += f"  [default: {_as_typed(field.default)}]"
+    option = typer.Option(help=help_text, metavar=_metavar(field), show_default=False)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _metavar(field: dataclasses.Field[object]) -> str | None:
+    """What stands for a flag's value in the help."""
+    if field.metadata["choices"]:
+        return "|".join(field.metadata["choices"])
+    if field.name == "fanouts":
+        return "N,N,..."
+    if field.type is bool:
+        return None
+    if field.type is int:
+        return "N"
+    return "X" if field.type is float else "PATH"
+
+
+def _as_flag(name: str, value: object) -> str:
+    flag = "--" + name.replace("_", "-")
+    return flag if value is True else f"{flag} {_as_typed(value)}"
+
+
+def _as_typed(value: object) -> str:
+    """A value as one would type it on the command line."""
+    if value is None:
+        return ""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower()

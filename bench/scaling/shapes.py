@@ -16,28 +16,47 @@ VOCABULARY = 50_000
 
 
 def make(shape: str, scale: float, features: int) -> Graph:
-    graph, rng = generate(scale, vocabulary=VOCABULARY * (shape == "words")), np.random.default_rng(0)
-    if features != FEATURES and shape != "words":
-        if (size := 4 * features * graph.num_nodes) > free_memory():
-            raise InputError(f"The features need {size / 1e9:.1f} GB of memory.")
-        graph = dataclasses.replace(graph, x=torch.from_numpy(rng.standard_normal((len(graph.x), features), "f")))
-    if shape in ("road", "hub"):
-        pairs = _road(graph.num_nodes, rng) if shape == "road" else _hub(graph, rng)
-        kept = [] if shape == "road" else [graph.to_pyg().edge_index]
-        edges = torch.cat([*kept, pairs, pairs.flip(0)], 1)
-        indptr, indices, _ = csr.from_edges(edges, graph.num_nodes, graph.num_nodes)
-        graph = dataclasses.replace(graph, indptr=indptr, indices=indices)
+    """A graph of one of `sweeps.SHAPES`. Bags of words have their own width, whatever `features` is."""
+    if shape == "words":
+        return generate(scale, vocabulary=VOCABULARY)
+    graph = generate(scale)
+    rng = np.random.default_rng(0)
+    if features != FEATURES:
+        graph = dataclasses.replace(graph, x=_random_features(graph.num_nodes, features, rng))
+    if shape == "road":
+        road = _road(graph.num_nodes, rng)
+        return _with_edges(graph, [road, road.flip(0)])
+    if shape == "hub":
+        hub = _hub(graph, rng)
+        return _with_edges(graph, [graph.to_pyg().edge_index, hub, hub.flip(0)])
     return graph
 
 
+def _random_features(count: int, width: int, rng: np.random.Generator) -> torch.Tensor:
+    size = 4 * count * width
+    if size > free_memory():
+        raise InputError(f"The features need {size / 1e9:.1f} GB of memory.")
+    return torch.from_numpy(rng.standard_normal((count, width), np.float32))
+
+
+def _with_edges(graph: Graph, edge_indexes: list[torch.Tensor]) -> Graph:
+    """The graph with these edges in place of its own."""
+    indptr, indices, _ = csr.from_edges(torch.cat(edge_indexes, 1), graph.num_nodes, graph.num_nodes)
+    return dataclasses.replace(graph, indptr=indptr, indices=indices)
+
+
 def _road(count: int, rng: np.random.Generator) -> torch.Tensor:
-    """A brick wall, whose corners have three neighbours, with its ids shuffled."""
-    places, side = np.arange(count), math.isqrt(count) | 1
-    pairs = np.concatenate([[places[:-1], places[1:]], [places[:-side:2], places[side::2]]], 1)
-    return torch.from_numpy(rng.permutation(count)[pairs])
+    """The joints of a brick wall, where three edges meet at a node, in one direction and with shuffled ids."""
+    places = np.arange(count)
+    side = math.isqrt(count) | 1  # odd, so that no node has both an edge up and an edge down
+    along = np.stack([places[:-1], places[1:]])
+    down = np.stack([places[:-side:2], places[side::2]])
+    ids = rng.permutation(count)
+    return torch.from_numpy(ids[np.concatenate([along, down], 1)])
 
 
 def _hub(graph: Graph, rng: np.random.Generator) -> torch.Tensor:
-    """From the first training node. In a graph with fewer nodes than that, its edges repeat."""
+    """`HUB_EDGES` edges from the first training node. In a graph with fewer nodes than that, they repeat."""
+    hub = np.full(HUB_EDGES, int(graph.train[0]))
     others = np.resize(rng.permutation(graph.num_nodes), HUB_EDGES)
-    return torch.from_numpy(np.stack([np.full(HUB_EDGES, int(graph.train[0])), others]))
+    return torch.from_numpy(np.stack([hub, others]))

@@ -14,16 +14,16 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
 class Job:
     """What to run. The defaults are the reference job."""
 
-    work: str
+    work: str = ""  # the name of one of the worker's functions
     store: str = ""
     fanouts: tuple[int, ...] = (15, 10, 5)
     hidden: int = 256
@@ -45,47 +45,70 @@ class Job:
     inputs: str = ""  # a folder with the store's graph in another form
 
 
-Work = Callable[[Job], Iterator[Any]]
+@dataclass(frozen=True)
+class Answer:
+    """A worker's answer to one request.
+
+    Attributes:
+        values: For each unit, its seconds, or else whatever JSON the work gave for it.
+        peak_bytes: The worker's peak resident memory so far, where the system tells it.
+        gpu_bytes: The most that torch has reserved on the GPU so far, if the job has one.
+    """
+
+    values: list[Any]
+    peak_bytes: int | None = None
+    gpu_bytes: int | None = None
+
+
+Work = Callable[[Job], Iterator[object]]
 """Sets up, then yields once to say so, then yields after each unit: a value of its own, or None to be timed."""
 
+Item = TypeVar("Item")
 
-def forever(loader: Iterable[Any]) -> Iterator[Any]:
+
+def forever(loader: Iterable[Item]) -> Iterator[Item]:
+    """A loader's batches, epoch after epoch."""
     while True:
         yield from loader
 
 
 def serve(*works: Work) -> None:
+    """Answer requests until standard input ends. This takes over the process's standard output."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever a library prints stays out of the protocol
+    os.dup2(2, 1)  # whatever a library prints goes to standard error, and stays out of the protocol
     job = Job(**json.loads(sys.argv[1]))
     with contextlib.suppress(OSError):  # if memory runs out, it is this process that the kernel should end
         Path("/proc/self/oom_score_adj").write_text("1000")
-    named = {work.__name__: work for work in works}
-    units = named[job.work](job)
+    by_name = {work.__name__: work for work in works}
+    units = by_name[job.work](job)
     cuda = importlib.import_module("torch.cuda") if job.device == "cuda" else None
 
-    def advance() -> Any:
+    def advance() -> object:
         value = next(units)
         if cuda:
             cuda.synchronize()  # so that a unit's time includes all that it queued
         return value
 
-    advance()
+    advance()  # the set-up
     for line in sys.stdin:
-        values, (count, *other) = [], line.split()
-        if other:
-            units = named[other[0]](job)
-            gc.collect()
+        count, _, other_work = line.strip().partition(" ")
+        if other_work:
+            units = by_name[other_work](job)
+            gc.collect()  # frees what the last work held, before this one is set up
             advance()
-        for _ in range(int(count)):
+        values = []
+        for _unit in range(int(count)):
             started = time.perf_counter()
-            score = advance()
-            values.append(time.perf_counter() - started if score is None else score)
-        gpu_bytes = cuda.max_memory_reserved() if cuda else None
-        print(json.dumps({"values": values, "peak_bytes": _peak_bytes(), "gpu_bytes": gpu_bytes}), file=answers)
+            value = advance()
+            seconds = time.perf_counter() - started
+            values.append(seconds if value is None else value)
+        answer = Answer(values, _peak_bytes(), gpu_bytes=cuda.max_memory_reserved() if cuda else None)
+        print(json.dumps(asdict(answer)), file=answers)
 
 
 def _peak_bytes() -> int | None:
     status = Path("/proc/self/status")  # getrusage would count the parent's peak too
-    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    if not status.exists():
+        return None
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text())
     return int(peak[1]) * 1024 if peak else None

@@ -1,8 +1,8 @@
 """The plain torch that a user of any of the libraries writes."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,11 @@ from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job
 from sagehop.train import Config
+
+NORMS = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+
+LayerGraph = TypeVar("LayerGraph")  # what one layer runs on, in a library's own form
+Apply = Callable[[nn.Module, Tensor, LayerGraph], Tensor]  # calls a layer on its input and its graph
 
 
 def read(job: Job, name: str) -> Tensor:
@@ -26,46 +31,55 @@ class Learner:
         self, job: Job, x: Tensor, y: Tensor, layer: Callable[[int, int], nn.Module], seed: int | None = None
     ) -> None:
         torch.manual_seed(job.seed if seed is None else seed)
-        self.job, self.y = job, y
-        x = nn.functional.normalize(x, p=1) if job.normalize_features else x
+        if job.normalize_features:
+            x = nn.functional.normalize(x, p=1)
+        self.job = job
         self.x = x.bfloat16() if job.precision == "bf16" else x
-        widths = [x.size(1), *[job.hidden] * (len(job.fanouts) - 1), int(y.max()) + 1]
-        self.layers = nn.ModuleList(itertools.starmap(layer, itertools.pairwise(widths))).to(job.device)
-        norm = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}[job.norm]
-        self.norms = nn.ModuleList(map(norm, widths[1:-1])).to(job.device)
+        self.y = y
+        hidden_widths = [job.hidden] * (len(job.fanouts) - 1)
+        widths = [x.size(1), *hidden_widths, count_classes(y)]
+        layers = [layer(inputs, outputs) for inputs, outputs in itertools.pairwise(widths)]
+        self.layers = nn.ModuleList(layers).to(job.device)
+        self.norms = nn.ModuleList([NORMS[job.norm](width) for width in hidden_widths]).to(job.device)
         self.optimizer = adam(job, nn.ModuleList([self.layers, self.norms]))
 
-    def forward(self, h: Tensor, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any) -> Tensor:
+    def forward(self, h: Tensor, apply: Apply[LayerGraph], graphs: Iterable[LayerGraph]) -> Tensor:
         """`apply(layer, h, graph)` for each layer, with ReLU between, and dropout if gradients are on."""
+        training = torch.is_grad_enabled()
         if self.job.input_dropout:
-            h = self.dropout(h, self.job.input_dropout, torch.is_grad_enabled())
+            h = self.dropout(h, self.job.input_dropout, training)
         with autocast(self.job):
             for index, (layer, graph) in enumerate(zip(self.layers, graphs, strict=False)):
                 h = apply(layer, h, graph)
                 if index < len(self.layers) - 1:
-                    h = self.dropout(self.norms[index](h).relu_(), self.job.dropout, torch.is_grad_enabled())
+                    h = self.dropout(self.norms[index](h).relu_(), self.job.dropout, training)
         return h
 
     def learn(self, logits: Tensor, nodes: Tensor) -> None:
         descend(self.optimizer, logits, self.y[nodes])
 
-    def full_batch_epoch(self, apply: Callable[[Any, Tensor, Any], Tensor], graphs: Any, train: Tensor) -> Tensor:
+    def full_batch_epoch(self, apply: Apply[LayerGraph], graphs: Iterable[LayerGraph], train: Tensor) -> Tensor:
         """One step on the whole graph, then every node's output."""
         self.learn(self.forward(self.x, apply, graphs)[train], train)
         with torch.no_grad():
             return self.forward(self.x, apply, graphs)
 
     def accuracy(self, logits: Tensor, nodes: Tensor) -> float:
-        return float((logits.argmax(1)[nodes] == self.y[nodes]).double().mean())
+        right = logits.argmax(1)[nodes] == self.y[nodes]
+        return float(right.double().mean())
 
 
-def aggregator(job: Job) -> dict[str, Any]:
+def count_classes(y: Tensor) -> int:
+    return int(y.max()) + 1
+
+
+def aggregator(job: Job) -> Mapping[str, object]:
     """The arguments of PyG's `SAGEConv`, and of ours."""
     return Config(aggr=job.aggr).aggregator()
 
 
-def new_model(kind: Any, job: Job, inputs: int, outputs: int) -> nn.Module:
-    """PyG's `GraphSAGE`, or ours."""
+def new_model(kind: Callable[..., nn.Module], job: Job, inputs: int, outputs: int) -> nn.Module:
+    """A model of the class `kind`, which is PyG's `GraphSAGE` or ours."""
     options = {"norm": None if job.norm == "none" else f"{job.norm}_norm", **aggregator(job)}
     if job.norm == "layer":
         options["norm_kwargs"] = {"mode": "node"}

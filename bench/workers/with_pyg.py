@@ -7,10 +7,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch_geometric
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader, NeighborSampler
 from torch_geometric.nn import GraphSAGE, SAGEConv
@@ -29,7 +28,8 @@ def sample(job: Job) -> Iterator[None]:
 
 
 def step(job: Job) -> Iterator[None]:
-    learner, loader = _learner(job), _loader(job)
+    learner = _learner(job)
+    loader = _loader(job)
     yield None
     for batch in forever(loader):
         _learn(learner, batch)
@@ -39,7 +39,8 @@ def step(job: Job) -> Iterator[None]:
 def train_epoch(job: Job) -> Iterator[None]:
     """pyg-lib samples on the CPU alone, so beside a GPU it gets the other cores as workers."""
     workers = min(12, len(os.sched_getaffinity(0)) - 1) if job.device == "cuda" else 0
-    learner, loader = _learner(job), _loader(replace(job, device="cpu"), workers)
+    learner = _learner(job)
+    loader = _loader(replace(job, device="cpu"), workers)
     while True:
         yield None
         for batch in loader:
@@ -47,11 +48,14 @@ def train_epoch(job: Job) -> Iterator[None]:
 
 
 def epoch(job: Job) -> Iterator[None]:
-    learner, graphs = _learner(job), itertools.repeat(_adjacency(job))
-    train, valid = read(job, "train"), read(job, "valid")
+    learner = _learner(job)
+    graphs = itertools.repeat(_adjacency(job))
+    train = read(job, "train")
+    valid = read(job, "valid")
     while True:
         yield None
-        learner.accuracy(learner.full_batch_epoch(_apply, graphs, train), valid)
+        logits = learner.full_batch_epoch(_apply, graphs, train)
+        learner.accuracy(logits, valid)
 
 
 def from_ogb(job: Job) -> Iterator[None]:
@@ -63,36 +67,43 @@ def from_ogb(job: Job) -> Iterator[None]:
     shutil.rmtree(f"{job.inputs}/ogbn_products/processed", ignore_errors=True)
     yield None
     dataset = PygNodePropPredDataset("ogbn-products", job.inputs)
-    next(
-        iter(NeighborLoader(dataset[0], list(job.fanouts), dataset.get_idx_split()["train"], batch_size=job.batch_size))
-    )
+    train = dataset.get_idx_split()["train"]
+    loader = NeighborLoader(dataset[0], list(job.fanouts), train, batch_size=job.batch_size)
+    next(iter(loader))
     yield None
 
 
-def _learn(learner: Learner, batch: Any) -> None:
+def _learn(learner: Learner, batch: Data) -> None:
     logits = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
     learner.learn(logits, batch.n_id[: len(logits)])
 
 
-def _adjacency(job: Job) -> Any:
+def _adjacency(job: Job) -> SparseTensor:
     indptr = read(job, "indptr")
     return _sparse(indptr, read(job, "indices").long(), len(indptr) - 1)
 
 
-def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> Any:
+def _sparse(rowptr: Tensor, col: Tensor, sources: int) -> SparseTensor:
     return SparseTensor(
         rowptr=rowptr, col=col, sparse_sizes=(len(rowptr) - 1, sources), is_sorted=True, trust_data=True
     )
 
 
-def _loader(job: Job, workers: int = 0) -> Any:
+def _loader(job: Job, workers: int = 0) -> NeighborLoader:
     adjacency = _adjacency(job)
     data = Data(adj_t=adjacency, num_nodes=adjacency.size(0))
-    options = {"batch_size": job.batch_size, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
-    return NeighborLoader(data, list(job.fanouts), read(job, "train"), **options)
+    return NeighborLoader(
+        data,
+        list(job.fanouts),
+        read(job, "train"),
+        batch_size=job.batch_size,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
 
 
-def _trimmed(batch: Any) -> Iterator[Any]:
+def _trimmed(batch: Data) -> Iterator[SparseTensor]:
     """Each layer's bipartite graph, outermost first, with only the targets that the next layer reads."""
     rowptr, col, _ = batch.adj_t.csr()
     reached = list(itertools.accumulate(batch.num_sampled_nodes))
@@ -104,18 +115,15 @@ def _learner(job: Job) -> Learner:
     return Learner(job, read(job, "x"), read(job, "y"), partial(SAGEConv, **aggregator(job)))
 
 
-def _apply(layer: Any, h: Tensor, adjacency: Any) -> Tensor:
-    return layer(h if adjacency.size(0) == len(h) else (h, h[: adjacency.size(0)]), adjacency)
+def _apply(layer: nn.Module, h: Tensor, adjacency: SparseTensor) -> Tensor:
+    targets = adjacency.size(0)
+    if targets == len(h):
+        return layer(h, adjacency)
+    return layer((h, h[:targets]), adjacency)
 
 
 if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
-    serve(
-        sample,
-        step,
-        train_epoch,
-        epoch,
-        from_ogb,
-        *Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works(),
-    )
+    script = Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE)
+    serve(sample, step, train_epoch, epoch, from_ogb, *script.works())

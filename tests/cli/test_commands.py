@@ -5,7 +5,9 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -16,58 +18,96 @@ from sagehop.runtime.disk.files import locked
 from sagehop.train.runs.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
 
-COMMAND = [sys.executable, "-m", "sagehop"]
 QUICK = "--fanouts -1,3 --hidden 8 --epochs 2"
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    log: str
 
 
 @pytest.fixture
 def sagehop(monkeypatch, capsys):
+    """Runs a command line in this process."""
+
     def run(line):
         monkeypatch.setattr(sys, "argv", ["sagehop", *line.split()])
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code, *capsys.readouterr()
+        printed = capsys.readouterr()
+        return Outcome(stop.value.code, printed.out, printed.err)
 
     return run
 
 
+def read_until_closed(terminal):
+    shown = b""
+    with suppress(OSError):  # how Linux says that the terminal has closed
+        while chunk := os.read(terminal, 4096):
+            shown += chunk
+    os.close(terminal)
+    return shown.decode()
+
+
 @pytest.mark.parametrize("words", [[], ["train"], ["bench"]])
 def test_help_imports_nothing_heavy(words):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", *COMMAND[1:], *words, "--help"], capture_output=True, text=True
-    )
+    command = [sys.executable, "-X", "importtime", "-m", "sagehop", *words, "--help"]
+
+    done = subprocess.run(command, capture_output=True, text=True)
+
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "Usage: sagehop" in done.stdout and "typer" in imported and not imported & {"torch", "numpy", "numba"}
+    assert "Usage: sagehop" in done.stdout
+    assert "typer" in imported
+    assert imported.isdisjoint({"torch", "numpy", "numba"})
 
 
-def test_generate_info_train_and_train_again(sagehop, monkeypatch):
-    assert sagehop("generate --scale 0.001 --out store")[0] == 0
-    assert json.loads(sagehop("info store --json")[1])["num_edges"] == 123_718
-    assert "123,718" in sagehop("info store")[1]
-    code, result, log = sagehop(f"train store {QUICK} --residual")
+def test_info_describes_a_generated_store(sagehop):
+    assert sagehop("generate --scale 0.001 --out store").code == 0
+
+    assert json.loads(sagehop("info store --json").out)["num_edges"] == 123_718
+    assert "123,718" in sagehop("info store").out
+
+
+def test_train_prints_the_score_that_it_saved_and_logs_plain_lines(sagehop, awkward):
+    awkward.save("store")
+
+    trained = sagehop(f"train store {QUICK}")
+
+    (run,) = Path("runs").glob("store-*")
+    score = json.loads((run / "result.json").read_text())["test"]
+    assert trained.code == 0
+    assert f"test {score:.4f}" in trained.out
+    assert "epoch 2/2" in trained.log
+    assert "\x1b" not in trained.log
+    assert "\r" not in trained.log
+
+
+def test_a_runs_config_finds_the_run_and_repeats_it_from_another_folder(sagehop, monkeypatch):
+    sagehop("generate --scale 0.001 --out store")
+    first = sagehop(f"train store {QUICK} --residual")
     (run,) = Path("runs").absolute().glob("store-*")
-    assert code == 0 and f"test {json.loads((run / 'result.json').read_text())['test']:.4f}" in result
-    assert "epoch 2/2" in log and "\x1b" not in log and "\r" not in log
+
     again = sagehop(f"train --config {run}/config.toml")
-    assert again[1] == result and "finished already" in again[2]
     monkeypatch.chdir("runs")
-    assert sagehop(f"train --config {run}/config.toml --out copy")[1].splitlines()[0] == result.splitlines()[0]
+    copy = sagehop(f"train --config {run}/config.toml --out copy")
+
+    assert again.out == first.out
+    assert "finished already" in again.log
+    assert copy.out.splitlines()[0] == first.out.splitlines()[0]
 
 
 def test_a_terminal_gets_a_bar():
-    leader, follower = pty.openpty()
-    shown = b""
-    with subprocess.Popen(
-        [*COMMAND, "train", *QUICK.split()], stderr=follower, env={**os.environ, "TERM": "xterm"}
-    ) as job:
-        os.close(follower)
-        try:
-            while chunk := os.read(leader, 4096):
-                shown += chunk
-        except OSError:  # how Linux says that the terminal has closed
-            pass
-    os.close(leader)
-    assert job.returncode == 0 and "━" in shown.decode() and b"epoch 2/2" in shown
+    terminal, stderr = pty.openpty()
+    command = [sys.executable, "-m", "sagehop", "train", *QUICK.split()]
+
+    with subprocess.Popen(command, stderr=stderr, env={**os.environ, "TERM": "xterm"}) as job:
+        os.close(stderr)
+        shown = read_until_closed(terminal)
+
+    assert job.returncode == 0
+    assert "━" in shown
+    assert "epoch 2/2" in shown
 
 
 @pytest.mark.parametrize(
@@ -89,21 +129,31 @@ def test_a_terminal_gets_a_bar():
 )
 def test_bad_input_gets_one_message_and_exit_code_2(sagehop, line, message):
     Path("notes.txt").write_text("precious")
-    code, out, log = sagehop(line)
-    assert (code, out) == (2, "") and log.count("error: ") == 1 and message in log.splitlines()[-1]
+
+    refused = sagehop(line)
+
+    assert refused.code == 2
+    assert refused.out == ""
+    assert refused.log.count("error: ") == 1
+    assert message in refused.log.splitlines()[-1]
     assert Path("notes.txt").read_text() == "precious"
 
 
 def test_a_held_run_exits_with_the_code_that_schedulers_retry(sagehop, awkward):
     awkward.save("store")
+
     with locked(Path("run"), ""):
-        code, _, log = sagehop(f"train store {QUICK} --out run")
-    assert code == 75 and "Another job is training" in log
-    assert sagehop(f"train store {QUICK} --out run")[0] == 0
+        held = sagehop(f"train store {QUICK} --out run")
+    retried = sagehop(f"train store {QUICK} --out run")
+
+    assert held.code == 75
+    assert "Another job is training" in held.log
+    assert retried.code == 0
 
 
 @pytest.fixture
 def on_hangup():
+    """Sets SIGHUP's handler for one test."""
     before = signal.getsignal(signal.SIGHUP)
     yield lambda handler: signal.signal(signal.SIGHUP, handler)
     signal.signal(signal.SIGHUP, before)
@@ -126,7 +176,11 @@ def test_a_signal_leaves_no_draft_though_a_hangup_follows(sagehop, monkeypatch, 
 
     on_hangup(handler)
     monkeypatch.setattr(store, "write_encoding", signalled)
-    assert sagehop("generate --scale 0.001 --out store")[0] == code and os.listdir() == left
+
+    generated = sagehop("generate --scale 0.001 --out store")
+
+    assert generated.code == code
+    assert os.listdir() == left
     assert signal.getsignal(signal.SIGHUP) == handler
 
 
@@ -134,13 +188,19 @@ def test_training_saves_on_a_hangup(sagehop, monkeypatch, on_hangup, awkward):
     on_hangup(signal.SIG_DFL)
     awkward.save("store")
     monkeypatch.setattr(Trainer, "validate", lambda _: signal.raise_signal(signal.SIGHUP))
-    code, _, log = sagehop(f"train store {QUICK} --out run")
-    assert code == 75 and "Stopped by SIGHUP" in log
+
+    stopped = sagehop(f"train store {QUICK} --out run")
+
+    assert stopped.code == 75
+    assert "Stopped by SIGHUP" in stopped.log
     assert Checkpoints(Path("run/checkpoints")).latest()[0].steps == 1
 
 
 def test_a_terminal_that_has_gone_does_not_end_training(sagehop, awkward):
     awkward.save("store")
+
     with mock.patch.object(sys.stderr, "write", side_effect=OSError(errno.EIO, "Input/output error")):
-        code, *_ = sagehop(f"train store {QUICK} --out run")
-    assert code == 0 and Path("run/result.json").exists()
+        trained = sagehop(f"train store {QUICK} --out run")
+
+    assert trained.code == 0
+    assert Path("run/result.json").exists()

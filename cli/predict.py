@@ -1,0 +1,43 @@
+"""`sagehop predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sagehop.cli.options import DataRoot, Device
+from sagehop.cli.progress import is_first_rank, log_lines
+from sagehop.cli.settings import HELP
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    out: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
+    dataset: Annotated[str | None, typer.Argument(help="The graph; else the one that the run trained on.")] = None,
+    nodes: Annotated[
+        list[Path] | None, typer.Option(help="A table or a plain list of the ids wanted; else all.", metavar="FILE")
+    ] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
+    device: Device = "auto",
+    data_root: DataRoot = None,
+    scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
+    distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
+) -> None:
+    """Write a trained model's exact prediction for each node, by your own ids."""
+    import sagehop.train
+
+    first_rank = is_first_rank(distributed)
+    with log_lines(progress=first_rank):
+        sagehop.train.predict(
+            run,
+            dataset,
+            out,
+            nodes=nodes,
+            embeddings=embeddings,
+            device=device,
+            data_root=data_root,
+            scratch=scratch,
+            distributed=distributed,
+        )
+    if first_rank:
+        print(f"Wrote {out}")
