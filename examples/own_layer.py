@@ -19,7 +19,8 @@ class OwnLayer(MessagePassing):
 
     def __init__(self, inputs, outputs):
         super().__init__(aggr="mean")
-        self.lin_l, self.lin_r = torch.nn.Linear(inputs, outputs), torch.nn.Linear(inputs, outputs, bias=False)
+        self.lin_l = torch.nn.Linear(inputs, outputs)
+        self.lin_r = torch.nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, x_src, x_dst, edge_index, size=None):
         neighbours = self.propagate(edge_index, x=(x_src, x_dst), size=size)
@@ -46,29 +47,45 @@ class Net(torch.nn.Module):
         return self.head(h)
 
 
-graph = load_dataset("cora", *sys.argv[1:])
-edge_index, loader = graph.to_pyg().edge_index, BlockLoader(graph, [10, 10], graph.train, 70, shuffle=True, seed=0)
+data_root = sys.argv[1] if len(sys.argv) > 1 else None
+graph = load_dataset("cora", data_root)
+edge_index = graph.to_pyg().edge_index
+loader = BlockLoader(graph, [10, 10], graph.train, batch_size=70, shuffle=True, seed=0)
 
-for way in ("full batch", "blocks"):
+
+def full_batch_epoch(model, optimizer):
+    optimizer.zero_grad()
+    logits = model.on_the_whole(graph.x, edge_index)
+    F.cross_entropy(logits[graph.train], graph.y[graph.train]).backward()
+    optimizer.step()
+
+
+def minibatch_epoch(model, optimizer):
+    for batch in loader:
+        optimizer.zero_grad()
+        logits = model.on_blocks(graph.x[batch.n_id], batch.blocks)
+        loss = F.cross_entropy(logits, graph.y[batch.seeds], reduction="sum")
+        (loss / loader.full_batch_size).backward()  # a seed counts the same in a short last batch
+        optimizer.step()
+
+
+for name, train_epoch in (("full batch", full_batch_epoch), ("blocks", minibatch_epoch)):
     torch.manual_seed(0)
     model = Net(graph.num_features, 64, graph.num_classes)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    for _ in range(30):
-        for batch in loader if way == "blocks" else [None]:
-            if batch is None:
-                logits, nodes = model.on_the_whole(graph.x, edge_index)[graph.train], graph.train
-            else:
-                logits, nodes = model.on_blocks(graph.x[batch.n_id], batch.blocks), batch.seeds
-            optimizer.zero_grad()
-            full_size = len(graph.train) if batch is None else loader.full_batch_size
-            (F.cross_entropy(logits, graph.y[nodes], reduction="sum") / full_size).backward()
-            optimizer.step()
+    for _epoch in range(30):
+        train_epoch(model, optimizer)
     right = model.on_the_whole(graph.x, edge_index).argmax(1) == graph.y
-    print(f"{way}: test accuracy {right[graph.test].float().mean():.3f}")
+    print(f"{name}: test accuracy {right[graph.test].float().mean():.3f}")
 
-own, fused = model.layers[0], SAGEConv(graph.num_features, 64, normalize=True)
+# The parameters have the names of SAGEConv's, so it can load them.
+own = model.layers[0]
+fused = SAGEConv(graph.num_features, 64, normalize=True)
 fused.load_state_dict(own.state_dict())
 torch.testing.assert_close(fused(graph.x, edge_index), own(graph.x, graph.x, edge_index))
-h, block = graph.x[batch.n_id], batch.blocks[0]
+
+batch = next(iter(loader))
+block = batch.blocks[0]
+h = graph.x[batch.n_id]
 torch.testing.assert_close(fused(h, block), own(h, h[: block.num_dst], block.edge_index, block.size))
 print("With the same weights, SAGEConv gives the same output.")

@@ -13,28 +13,48 @@ from sagehop.cli.settings import recipe_table, reference_table
 ROOT = Path(__file__).parents[1]
 
 
+def code_blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def run(command):
+    _sagehop, *arguments = shlex.split(command)
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
 @pytest.mark.parametrize("table", [reference_table, recipe_table])
 def test_the_settings_page_is_current(table):
     assert table() in (ROOT / "docs/settings.md").read_text(encoding="utf-8"), f"Paste this in:\n{table()}"
 
 
-def test_the_examples_run():
+def test_the_pages_python_runs_as_one_program():
     names = {}
+
     for page in ("README.md", "docs/pyg.md", "docs/python.md", "docs/training.md"):
-        for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
+        for code in code_blocks(page, "python"):
             exec(code, names)
-    assert names["result"].test > 0.5 and names["theirs"].num_layers == 2
+
+    assert names["result"].test > 0.5
+    assert names["theirs"].num_layers == 2
 
 
-def test_your_own_graph():
-    page, names = (ROOT / "docs/your-own-graph.md").read_text(encoding="utf-8"), {}
+def test_the_guide_to_ones_own_graph_works_as_written():
+    page = "docs/your-own-graph.md"
     shutil.copytree(ROOT / "examples/accounts", ".", dirs_exist_ok=True)
-    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
-    results = [CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False) for command in commands]
+    commands = "".join(code_blocks(page, "sh")).splitlines()
+
+    results = [run(command) for command in commands]
+
     assert [result.exit_code for result in results] == [0] * 6
-    assert "the positive class" in results[0].output and "30 nodes unlabelled" in results[-1].output
-    known = pd.read_csv("predictions.csv").merge(pd.read_csv("nodes.csv")).dropna()
-    assert known[known.status == "fraud"].probability.mean() > known[known.status == "ok"].probability.mean() + 0.1
+    assert "the positive class" in results[0].output
+    assert "30 nodes unlabelled" in results[-1].output
+    labelled = pd.read_csv("predictions.csv").merge(pd.read_csv("nodes.csv")).dropna()
+    mean_probability = labelled.groupby("status").probability.mean()
+    assert mean_probability["fraud"] > mean_probability["ok"] + 0.1
     assert list(pd.read_parquet("new-predictions.parquet").id) == list(pd.read_csv("new-nodes.csv").id)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+
+    names = {}
+    exec(code_blocks(page, "python")[0], names)
+
     assert list(names["predictions"].id) == ["A0007", "A0042"]
