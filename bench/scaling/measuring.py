@@ -10,11 +10,10 @@ from dataclasses import replace
 
 from sagehop.bench.process import Ask, WorkerError, worker
 from sagehop.bench.scaling.records import EntrantRecord
-from sagehop.bench.workers.protocol import Answer, Job
+from sagehop.bench.workers.protocol import PHASES, Answer, Job
 
 OURS = "sagehop"
 INTERFACES = {"sagehop, own loop": "own_loop", "sagehop, PyG-shaped": "model_script"}  # label: work
-PHASES = ("sampling", "forward", "backward", "optimizer")
 WITH_INFERENCE = (OURS, "dgl")
 WARM_UP_STEPS = 3
 ROUND_SECONDS = 0.4  # a round has as many steps as take about this long

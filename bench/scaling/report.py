@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sagehop.bench.scaling import results
-from sagehop.bench.scaling.measuring import INTERFACES, OURS, PHASES
+from sagehop.bench.scaling.measuring import INTERFACES, OURS
 from sagehop.bench.scaling.records import EntrantRecord, PointRecord, Results
 from sagehop.bench.scaling.sweeps import TITLES
+from sagehop.bench.workers.protocol import PHASES
 from sagehop.runtime.disk.files import atomic
 
 FILE = "report.html"

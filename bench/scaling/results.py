@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from sagehop.bench.scaling.measuring import OURS, PHASES
+from sagehop.bench.scaling.measuring import OURS
 from sagehop.bench.scaling.records import EntrantRecord, PointRecord, Results
+from sagehop.bench.workers.protocol import PHASES
 from sagehop.runtime.disk.manifest import Manifest
 
 MANIFEST = Manifest("sweep", "results.json", version=1)

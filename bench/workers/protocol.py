@@ -18,6 +18,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+PHASES = ("sampling", "forward", "backward", "optimizer")  # of a step, as the work `phases` reports them
+
 
 @dataclass(frozen=True)
 class Job:
