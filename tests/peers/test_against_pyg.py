@@ -32,7 +32,43 @@ def data_of(edges):
 
 
 def rows(*columns):
+    """The columns as a table, in an order that does not depend on the one that they came in."""
     return sorted(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def batch_facts(batch, subgraph_type):
+    """What two `NeighborLoader`s must agree on: everything but the order of the nodes and the edges."""
+    edge_columns = list(batch.n_id[batch.edge_index])
+    if subgraph_type != "bidirectional":  # there an edge may have the id of either direction
+        edge_columns += [batch.e_id, batch.edge_attr]
+    return {
+        "types and plain values": {name: getattr(value, "dtype", value) for name, value in batch.items()},
+        "seeds": rows(batch.input_id, batch.n_id[: batch.batch_size]),
+        "nodes": rows(batch.n_id, batch.x, batch.y),
+        "edges": rows(*edge_columns),
+    }
+
+
+def sampler_facts(sampler):
+    """The same for the one batch of a `NeighborSampler`. A sparse hop must also be sorted."""
+    ((batch_size, n_id, adjs),) = sampler
+    hops = []
+    for adj in adjs:
+        edges, e_id, size = adj.to("cpu")
+        if isinstance(edges, SparseTensor):
+            targets, sources, values = edges.coo()
+            assert list(zip(targets.tolist(), sources.tolist(), strict=True)) == rows(targets, sources)
+        else:
+            sources, targets = edges
+            values = e_id
+        hops.append((type(edges), tuple(size), rows(n_id[sources], n_id[targets], e_id, values)))
+    return {
+        "batch size": batch_size,
+        "nodes": sorted(n_id.tolist()),
+        "hops": hops,
+        "adj_t": rows(*sampler.adj_t.coo()),
+        "rows of adj_t": sampler.adj_t.size(0),
+    }
 
 
 @given(
@@ -45,69 +81,74 @@ def rows(*columns):
 def test_with_every_neighbour_a_loaders_batches_are_pygs(edges, seeds, hops, kind, masked):
     data = data_of(edges)
     nodes = torch.isin(torch.arange(12), torch.tensor(seeds)) if masked else torch.tensor(seeds)
-    loaders = [lib.NeighborLoader(data, [-1] * hops, nodes, subgraph_type=kind, batch_size=4) for lib in (ours, theirs)]
-    assert len(loaders[0]) == len(loaders[1]) and loaders[0].dataset == loaders[1].dataset and loaders[0].data is data
-    for pair in zip(*loaders, strict=True):
-        facts = [
-            [
-                {key: getattr(value, "dtype", value) for key, value in batch.items()},
-                rows(batch.input_id, batch.n_id[: batch.batch_size]),
-                rows(batch.n_id, batch.x, batch.y),
-                rows(*batch.n_id[batch.edge_index], *[batch.e_id, batch.edge_attr] * (kind != "bidirectional")),
-            ]
-            for batch in pair
-        ]
-        assert facts[0] == facts[1]
+
+    loader = ours.NeighborLoader(data, [-1] * hops, nodes, subgraph_type=kind, batch_size=4)
+    pygs = theirs.NeighborLoader(data, [-1] * hops, nodes, subgraph_type=kind, batch_size=4)
+
+    assert len(loader) == len(pygs)
+    assert loader.dataset == pygs.dataset
+    assert loader.data is data
+    for batch, pygs_batch in zip(loader, pygs, strict=True):
+        assert batch_facts(batch, kind) == batch_facts(pygs_batch, kind)
 
 
 @given(edges=EDGES, seeds=SEEDS, sparse=st.sampled_from([None, "plain", "weighted"]))
 def test_with_every_neighbour_a_samplers_batches_are_pygs(edges, seeds, sparse):
     graph = data_of(edges).edge_index
     if sparse:
-        graph = SparseTensor(
-            graph[1], None, graph[0], torch.rand(len(edges)) if sparse == "weighted" else None, (12, 12)
-        )
-    facts = []
-    for lib in (ours, theirs):
-        sampler = lib.NeighborSampler(graph, [-1, -1], torch.tensor(seeds), num_nodes=12, batch_size=6)
-        ((size, n_id, adjs),) = sampler
-        facts.append([size, sorted(n_id.tolist()), rows(*sampler.adj_t.coo()), sampler.adj_t.size(0)])
-        for adj, e_id, sizes in (adj.to("cpu") for adj in adjs):
-            target, source, values = adj.coo() if sparse else (adj[1], adj[0], e_id)
-            assert not sparse or rows(target, source) == list(zip(target.tolist(), source.tolist(), strict=True))
-            facts[-1] += [type(adj), tuple(sizes), rows(n_id[source], n_id[target], e_id, values)]
-    assert facts[0] == facts[1]
+        weights = torch.rand(len(edges)) if sparse == "weighted" else None
+        graph = SparseTensor(row=graph[1], col=graph[0], value=weights, sparse_sizes=(12, 12))
+
+    sampler = ours.NeighborSampler(graph, [-1, -1], torch.tensor(seeds), num_nodes=12, batch_size=6)
+    pygs = theirs.NeighborSampler(graph, [-1, -1], torch.tensor(seeds), num_nodes=12, batch_size=6)
+
+    assert sampler_facts(sampler) == sampler_facts(pygs)
 
 
 def test_a_loader_on_a_sparse_tensor_trims_and_gives_pygs_output(awkward):
     adj_t = SparseTensor(rowptr=awkward.indptr, col=awkward.indices.long(), sparse_sizes=(60, 60))
-    model, twin, outputs = GraphSAGE(9, 8, 2), PygGraphSAGE(9, 8, 2), []
-    twin.load_state_dict(model.state_dict())
-    for lib, net in ((ours, model), (ours, twin), (theirs, twin)):
-        (batch,) = lib.NeighborLoader(Data(x=awkward.x, adj_t=adj_t), [-1, -1], torch.tensor([7, 55, 12]), batch_size=3)
-        counts = {f"{name}_per_hop": batch[name] for name in ("num_sampled_nodes", "num_sampled_edges")}
-        outputs.append(net(batch.x, batch.adj_t, **counts)[:3])
-    assert_close(outputs[:2], [outputs[2]] * 2)
+    model = GraphSAGE(9, 8, 2)
+    pygs_model = PygGraphSAGE(9, 8, 2)
+    pygs_model.load_state_dict(model.state_dict())
+
+    def output(loader_type, net):
+        (batch,) = loader_type(Data(x=awkward.x, adj_t=adj_t), [-1, -1], torch.tensor([7, 55, 12]), batch_size=3)
+        counts = {
+            "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
+            "num_sampled_edges_per_hop": batch.num_sampled_edges,
+        }
+        return net(batch.x, batch.adj_t, **counts)[:3]
+
+    expected = output(theirs.NeighborLoader, pygs_model)
+    assert_close(output(ours.NeighborLoader, model), expected)
+    assert_close(output(ours.NeighborLoader, pygs_model), expected)
 
 
 @pytest.mark.parametrize("replace", [False, True])
 def test_with_finite_fanouts_the_distributions_are_pyg_libs(awkward, replace):
-    data, seen = awkward.to_pyg(), []
-    for lib in (ours, theirs):
-        loader = lib.NeighborLoader(data, [3, 2], torch.tensor([0, 7]).repeat(3000), replace=replace, batch_size=2)
-        batches = list(loader)
-        one_edge = Counter(int(batch.e_id[torch.randint(len(batch.e_id), ())]) for batch in batches)
-        seen.append([one_edge, Counter(batch.num_nodes for batch in batches), Counter(b.num_edges for b in batches)])
-    for mine, other in zip(*seen, strict=True):
-        common = [key for key in mine | other if mine[key] + other[key] >= 10]
-        table = [[counts[key] for key in common] for counts in (mine, other)]
-        assert min(map(sum, table)) > 2000 and chi2_contingency(table).pvalue > 1e-4
+    def histograms(loader_type):
+        """Of one random edge of each batch, of the batches' numbers of nodes, and of their numbers of edges."""
+        seeds = torch.tensor([0, 7]).repeat(3000)
+        batches = list(loader_type(awkward.to_pyg(), [3, 2], seeds, replace=replace, batch_size=2))
+        return [
+            Counter(int(batch.e_id[torch.randint(len(batch.e_id), ())]) for batch in batches),
+            Counter(batch.num_nodes for batch in batches),
+            Counter(batch.num_edges for batch in batches),
+        ]
+
+    for own, pygs in zip(histograms(ours.NeighborLoader), histograms(theirs.NeighborLoader), strict=True):
+        common = [outcome for outcome in own | pygs if own[outcome] + pygs[outcome] >= 10]
+        table = [[counts[outcome] for outcome in common] for counts in (own, pygs)]
+        assert min(map(sum, table)) > 2000
+        assert chi2_contingency(table).pvalue > 1e-4
 
 
 def test_first_hop_counts_are_torch_sparses(awkward):
-    edge_index = awkward.to_pyg().edge_index
-    adjs = [lib.NeighborSampler(edge_index, [3], num_nodes=60).sample(list(range(60)))[2] for lib in (ours, theirs)]
-    assert torch.equal(*(torch.bincount(adj.edge_index[1], minlength=60) for adj in adjs))
+    def edges_by_target(sampler_type):
+        _, _, adj = sampler_type(awkward.to_pyg().edge_index, [3], num_nodes=60).sample(list(range(60)))
+        return torch.bincount(adj.edge_index[1], minlength=60)
+
+    assert torch.equal(edges_by_target(ours.NeighborSampler), edges_by_target(theirs.NeighborSampler))
 
 
 def test_pyg_libs_batches_give_the_exact_output(awkward):
@@ -118,7 +159,8 @@ def test_pyg_libs_batches_give_the_exact_output(awkward):
 
 def test_pyg_libs_sampled_sums_are_scaled(awkward):
     """Where every neighbour sends the same, a scaled sum is the exact one."""
-    x, conv = torch.ones(60, 9), GraphSAGE(9, 8, 1, aggr="sum").convs[0]
+    x = torch.ones(60, 9)
+    conv = GraphSAGE(9, 8, 1, aggr="sum").convs[0]
     batch = next(iter(PygLibLoader(awkward, [3, 2], [0, 7, 55])))
     exact = conv(x, awkward.to_pyg().edge_index)
     for block in batch.blocks:

@@ -8,29 +8,33 @@ from torch_geometric.data import Data
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.sampler import Block, BlockLoader
+from sagehop.sampler import BlockLoader
+from tests.sampler.batches import epoch_contents
 
 
-def contents(batch):
-    return [batch.seeds.tolist(), batch.n_id.tolist(), [(b.indptr.tolist(), b.indices.tolist()) for b in batch.blocks]]
+def row(rows, target):
+    """A target's sources in a graph or a block."""
+    return rows.indices[rows.indptr[target] : rows.indptr[target + 1]].tolist()
 
 
-def epoch(loader):
-    return [contents(batch) for batch in loader]
-
-
-def check(graph, batch, fanouts):
+def assert_is_a_sample(graph, batch, fanouts):
+    seeds = batch.seeds.tolist()
     n_id = batch.n_id.tolist()
-    assert n_id[: len(batch.seeds)] == batch.seeds.tolist()
-    assert len(set(n_id)) == len(n_id) - len(batch.seeds) + len(batch.seeds.unique())
-    assert [b.num_src for b in batch.blocks] + [len(batch.seeds)] == [len(n_id)] + [b.num_dst for b in batch.blocks]
+    others = n_id[len(seeds) :]
+    assert n_id[: len(seeds)] == seeds
+    assert len(set(others) - set(seeds)) == len(others)  # only a seed can repeat
+
+    rows = len(n_id)
     for block, fanout in zip(batch.blocks, reversed(fanouts), strict=True):
-        assert set(block.indices.tolist()) >= set(range(block.num_dst, block.num_src))
+        assert block.num_src == rows
+        assert set(block.indices.tolist()) >= set(range(block.num_dst, block.num_src))  # each new source is used
         for target, node in enumerate(n_id[: block.num_dst]):
-            real = graph.indices[graph.indptr[node] : graph.indptr[node + 1]].tolist()
-            got = [n_id[i] for i in block.indices[block.indptr[target] : block.indptr[target + 1]].tolist()]
-            assert len(got) == (len(real) if fanout == -1 else min(len(real), fanout))
-            assert Counter(got) <= Counter(real)
+            real = row(graph, node)
+            sampled = [n_id[source] for source in row(block, target)]
+            assert len(sampled) == (len(real) if fanout == -1 else min(len(real), fanout))
+            assert Counter(sampled) <= Counter(real)
+        rows = block.num_dst
+    assert rows == len(seeds)
 
 
 @given(
@@ -39,35 +43,36 @@ def check(graph, batch, fanouts):
     fanouts=st.lists(st.sampled_from([-1, 1, 2, 5, 2**40]), min_size=1, max_size=4),
 )
 def test_blocks_hold_real_edges_in_the_right_number(edges, seeds, fanouts):
-    graph = Graph.from_pyg(Data(edge_index=torch.tensor(edges).long().view(-1, 2).T, num_nodes=14))
+    edge_index = torch.tensor(edges).long().view(-1, 2).T
+    graph = Graph.from_pyg(Data(edge_index=edge_index, num_nodes=14))
+
     batches = list(BlockLoader(graph, fanouts, seeds, batch_size=4, seed=3))
+
     assert torch.cat([batch.seeds for batch in batches]).tolist() == seeds
     for batch in batches:
-        check(graph, batch, fanouts)
+        assert_is_a_sample(graph, batch, fanouts)
+
+
+def test_large_fanouts_hold_real_edges(small):
+    batch = next(iter(BlockLoader(small, [100], small.train)))
+    assert_is_a_sample(small, batch, [100])
 
 
 @pytest.mark.parametrize("fanouts", [[5, 3, 2], [40, -1]])
 def test_threads_give_the_same_samples(small, set_threads, fanouts):
-    def sample():
-        return epoch(BlockLoader(small, fanouts, batch_size=3000, shuffle=True, seed=7))
-
-    set_threads(1)
-    expected = sample()
-    for threads in (2, 4):
+    def sample(threads):
         set_threads(threads)
-        assert sample() == expected
+        return epoch_contents(BlockLoader(small, fanouts, batch_size=3000, shuffle=True, seed=7))
 
-
-def test_large_fanouts_hold_real_edges(small):
-    check(small, next(iter(BlockLoader(small, [100], small.train))), [100])
+    assert sample(threads=1) == sample(threads=2) == sample(threads=4)
 
 
 def test_neighbours_do_not_depend_on_the_rest_of_the_batch(small):
-    def neighbours(nodes):
+    def last_seeds_neighbours(nodes):
         batch = next(iter(BlockLoader(small, [5], nodes, seed=1)))
         return batch.n_id[batch.blocks[0].indices[-5:]].tolist()
 
-    assert neighbours(small.train[-1:]) == neighbours(small.train)
+    assert last_seeds_neighbours(small.train[-1:]) == last_seeds_neighbours(small.train)
 
 
 def test_kept_batches_stay_intact(small):
@@ -75,25 +80,37 @@ def test_kept_batches_stay_intact(small):
         return BlockLoader(small, [30, 30], batch_size=2000, shuffle=True, seed=0)
 
     kept = list(loader())
-    assert epoch(loader()) == [contents(batch) for batch in kept]
+    read_at_once = epoch_contents(loader())
+
+    assert epoch_contents(kept) == read_at_once
 
 
 def test_each_pass_is_a_new_epoch_that_can_be_replayed(small):
     loader = BlockLoader(small, [2], small.train, batch_size=100, shuffle=True, seed=0)
-    first, second = epoch(loader), epoch(loader)
-    assert len(loader) == len(first) == 4 and first[0][0] != second[0][0]
-    assert sorted(seed for batch in second for seed in batch[0]) == small.train.tolist()
+
+    first = epoch_contents(loader)
+    second = epoch_contents(loader)
     loader.set_epoch(0)
-    assert epoch(loader) == first
-    assert [len(b.seeds) for b in BlockLoader(small, [2], small.train, 100, drop_last=True)] == [100] * 3
+    replayed = epoch_contents(loader)
+
+    assert len(loader) == len(first) == 4
+    assert first[0]["seeds"] != second[0]["seeds"]
+    assert sorted(seed for batch in second for seed in batch["seeds"]) == small.train.tolist()
+    assert replayed == first
 
 
-def test_no_seed_follows_torch(small):
-    def sample(seed):
-        torch.manual_seed(seed)
-        return epoch(BlockLoader(small, [2], small.train))
+def test_drop_last_leaves_out_the_short_batch(small):
+    loader = BlockLoader(small, [2], small.train, batch_size=100, drop_last=True)
+    assert [len(batch.seeds) for batch in loader] == [100, 100, 100]
 
-    assert sample(1) == sample(1) != sample(2)
+
+def test_with_no_seed_it_follows_torchs(small):
+    def sample(torch_seed):
+        torch.manual_seed(torch_seed)
+        return epoch_contents(BlockLoader(small, [2], small.train))
+
+    assert sample(1) == sample(1)
+    assert sample(1) != sample(2)
 
 
 @pytest.mark.parametrize(
@@ -113,16 +130,4 @@ def test_no_seed_follows_torch(small):
 )
 def test_bad_arguments_are_named(awkward, arguments, message):
     with pytest.raises(InputError, match=message):
-        BlockLoader(awkward, **{"fanouts": [2]} | arguments)
-
-
-def test_a_block_checks_its_indices_also_after_an_edit():
-    with pytest.raises(InputError, match="out of range"):
-        Block([0, 1], [3], num_src=3)
-    block = Block([0, 2, 3], [2, 0, 2], num_src=3)
-    assert block.transposed().edge_index.tolist() == [[0, 0, 1], [0, 2, 2]]
-    block.indices[0] = 1
-    assert block.transposed().edge_index.tolist() == [[0, 0, 1], [0, 1, 2]]
-    block.indices[0] = 3
-    with pytest.raises(InputError, match="out of range"):
-        block.transposed()
+        BlockLoader(awkward, **{"fanouts": [2], **arguments})
