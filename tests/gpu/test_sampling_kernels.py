@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 from sagehop.graph import Graph
 from sagehop.runtime.hashing import Purpose, derive, signed
 from sagehop.sampler import BlockLoader, NeighborLoader
+from sagehop.sampler.capacity import capacities_for
 from sagehop.sampler.kernels import cpu, kernels_for
 from tests.sampler.batches import contents, epoch_contents
 
@@ -154,6 +155,22 @@ def test_a_loader_gives_the_cpus_batches(gpu, awkward, monkeypatch, fanouts, is_
     assert epoch_contents(batches) == expected
     assert epoch_contents(batch.to("cpu") for batch in batches) == expected
     assert (batches[0].padded_hops[0].block.capacity is not None) == is_padded
+
+
+def test_padded_seeds_and_a_step_on_the_device_give_the_cpus_batch(gpu, awkward):
+    """As a replayed step samples an epoch's short last batch: 4 of 60 seeds, in batches of 8."""
+    seeds = torch.arange(4)
+    with gpu.off():
+        expected = contents(BlockLoader(awkward, [3, 2], batch_size=8, seed=1).sample(seeds, step=7))
+    loader = BlockLoader(awkward.to(gpu.device), [3, 2], batch_size=8, seed=1)
+    step = torch.tensor([7], device=gpu.device)
+
+    batch = loader.sample(padded(seeds, 8).to(gpu.device), step, capacities_for(loader.graph, 8, [3, 2]))
+
+    assert contents(batch)["blocks"] == expected["blocks"]
+    assert contents(batch)["n_id"] == expected["n_id"]
+    assert batch.fullness.device == gpu.device
+    assert batch.fullness.item() == 0.5
 
 
 def test_a_graph_with_no_edges(gpu):
