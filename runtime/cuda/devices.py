@@ -11,15 +11,15 @@ from pathlib import Path
 import torch
 
 from sagehop.runtime.errors import InputError
-from sagehop.runtime.hashing import Purpose, derive, signed
 from sagehop.runtime.limits import MAPS
+from sagehop.runtime.splitmix import draw_each, signed
 
 BF16_CAPABILITY = 8
 KERNEL_MODULE = Path("/proc/driver/nvidia/version")
 
 
 def choose(name: str, near: torch.device) -> torch.device:
-    """The device that auto, cpu or cuda means. Among cards, the one that the data is on, else the current one."""
+    """The device that auto, cpu or cuda means. Among GPUs, the one that the data is on, else the current one."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError(f"The device cuda was asked for, but {why_no_gpu()}")
     if name == "cpu" or not torch.cuda.is_available():
@@ -31,7 +31,8 @@ def why_no_gpu() -> str:
     """The cause and its fix, for when torch has no CUDA device."""
     if not torch.version.cuda:
         return f"torch {torch.__version__} is a CPU build. Install a CUDA build: pip install --force-reinstall torch"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
         return f"torch sees no GPU, and CUDA_VISIBLE_DEVICES is '{visible}'. Name a card in it, or unset it."
     return (
         f"torch sees no GPU. Check that nvidia-smi lists one, that its driver supports CUDA {torch.version.cuda}, "
@@ -40,9 +41,9 @@ def why_no_gpu() -> str:
 
 
 def driver() -> str:
-    """The kernel module's version, and the path of the CUDA library in use, which holds its own. CUDA has started.
+    """The kernel module's version, and the path of the CUDA library in use, whose name holds its version.
 
-    Torch gives neither, and nvidia-smi would slow every start.
+    CUDA must have started. Torch gives neither version, and nvidia-smi would slow every start.
     """
     libraries = re.findall(r"/\S*/libcuda\.so\S*", MAPS.read_text())
     module = KERNEL_MODULE.read_text().splitlines()[:1] if KERNEL_MODULE.exists() else []  # WSL has none
@@ -54,7 +55,8 @@ def missing_for_triton() -> list[str]:
     missing = []
     if importlib.util.find_spec("triton") is None:
         missing.append("Triton is not installed: pip install triton.")
-    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
         missing.append("Triton needs a C compiler: install gcc, or set CC to one.")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         missing.append("Triton needs Python's headers: install python3-dev, or its like.")
@@ -65,13 +67,15 @@ def missing_for_triton() -> list[str]:
 def require_triton(device: torch.device) -> None:
     """Run one tiny kernel, so that a broken set-up is one clear error."""
     try:
-        key = int(derive(Purpose.SHUFFLE, torch.full((1,), 5, device=device), 7))
+        from sagehop.runtime.cuda import triton_hashing
+
+        key = int(triton_hashing.derive(3, torch.full((1,), 5, device=device), 7))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton raises whatever its compiler, the linker or the driver does
         cause = " ".join(missing_for_triton()) or f"{type(error).__name__}: {error}"
         raise InputError(f"The GPU's kernels cannot run. {cause} See sagehop doctor, or use --device cpu.") from error
-    if key != signed(derive(Purpose.SHUFFLE, 5, 7)):
+    if key != signed(draw_each(3, 5, 7)):
         raise InputError("A test kernel gave a wrong result on the GPU. See sagehop doctor, or use --device cpu.")
 
 

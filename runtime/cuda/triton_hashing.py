@@ -5,10 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime import hashing
+from sagehop.runtime import splitmix
 from sagehop.runtime.cuda.triton_jit import Kernel, empty
 
-GAMMA, FIRST, SECOND = map(tl.constexpr, (hashing.GAMMA, hashing.FIRST, hashing.SECOND))
+GAMMA = tl.constexpr(splitmix.GAMMA)
+FIRST = tl.constexpr(splitmix.FIRST)
+SECOND = tl.constexpr(splitmix.SECOND)
 
 
 @triton.jit
@@ -20,17 +22,17 @@ def draw(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
     return z ^ (z >> 31)
 
 
-def on_device(key: hashing.Key, like: Tensor) -> Tensor:
+def on_device(key: splitmix.Key, like: Tensor) -> Tensor:
     """A key as kernels read it. A fill, unlike a copy from the host, does not wait for the device."""
     if isinstance(key, Tensor):
         return key
-    return torch.full((1,), hashing.signed(key), dtype=torch.int64, device=like.device)
+    return torch.full((1,), splitmix.signed(key), dtype=torch.int64, device=like.device)
 
 
 def derive(key: int, step: Tensor, last: int) -> Tensor:
     """`draw(draw(key, step), last)`, made on the device."""
     out = empty(step, 1)
-    _derive((1,), step, out, hashing.signed(key), hashing.signed(last), num_warps=1)
+    _derive((1,), step, out, splitmix.signed(key), splitmix.signed(last), num_warps=1)
     return out
 
 

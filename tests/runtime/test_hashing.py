@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import torch
 from hypothesis import given
@@ -12,12 +14,14 @@ def test_it_is_splitmix64():
 
 
 @given(st.integers(0, 2**64 - 1))
-def test_torch_draws_the_same_bits(key):
-    assert (draw_tensor(key, torch.arange(9)).numpy().view(np.uint64) == draw(np.uint64(key), np.arange(9))).all()
+def test_torch_draws_the_same_bits_as_numpy(key):
+    from_torch = draw_tensor(key, torch.arange(9)).numpy().view(np.uint64)
+    from_numpy = draw(np.uint64(key), np.arange(9))
+    assert from_torch.tolist() == from_numpy.tolist()
 
 
 def test_fields_do_not_cancel():
-    keys = [derive(purpose, a, b, c) for purpose in Purpose for a in range(8) for b in range(8) for c in range(8)]
+    keys = [derive(purpose, *fields) for purpose in Purpose for fields in itertools.product(range(8), repeat=3)]
     assert len(set(keys)) == len(keys)
 
 

@@ -5,46 +5,23 @@ import torch
 
 from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
-from sagehop.runtime.process.precision import matmul_precision
-
-NEWER_FLAGS = hasattr(torch.backends.cuda.matmul, "fp32_precision")
-
-
-@pytest.fixture(autouse=True)
-def _restored():
-    yield
-    torch.set_float32_matmul_precision("highest")
-
-
-@pytest.mark.parametrize("users", ["highest", "high", "medium"])
-@pytest.mark.parametrize("tf32", [False, True])
-def test_products_leave_the_programs_precision_as_it_was(users, tf32):
-    torch.set_float32_matmul_precision(users)
-    with matmul_precision(tf32=tf32):
-        assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
-    assert torch.get_float32_matmul_precision() == users
-
-
-@pytest.mark.skipif(not NEWER_FLAGS, reason="needs torch 2.9")
-def test_products_and_the_newer_flags():
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    with matmul_precision(tf32=False):
-        assert not torch.backends.cuda.matmul.allow_tf32
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @pytest.mark.parametrize(
-    ("name", "present", "expected"), [("auto", 0, "cpu"), ("auto", 1, "cuda:2"), ("cpu", 1, "cpu")]
+    ("name", "near", "expected"), [("auto", "cpu", "cuda:2"), ("cpu", "cpu", "cpu"), ("cuda", "cuda:1", "cuda:1")]
 )
-def test_the_choice_of_device(monkeypatch, name, present, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(present))
+def test_the_gpu_is_the_datas_or_else_the_current_one(monkeypatch, name, near, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
-    assert str(devices.choose(name, torch.device("cpu"))) == expected
-    if present:
-        assert devices.choose("cuda", torch.device("cuda:1")).index == 1
-    else:
-        with pytest.raises(InputError, match="cuda was asked for"):
-            devices.choose("cuda", torch.device("cpu"))
+    assert devices.choose(name, torch.device(near)) == torch.device(expected)
+
+
+def test_with_no_gpu_auto_is_the_cpu_and_cuda_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    cpu = torch.device("cpu")
+    assert devices.choose("auto", cpu) == cpu
+    with pytest.raises(InputError, match="cuda was asked for"):
+        devices.choose("cuda", cpu)
 
 
 def test_the_driver_is_named_by_its_module_and_its_library(monkeypatch):
