@@ -2,12 +2,16 @@
 
 Numba's own files have no checksum, so a damaged one can crash the process or run as wrong code. They are also
 numbered through an index, which a failed or concurrent write can leave pointing at other code.
+
+Numba has no public way to replace its cache. The private names that it takes are all in this file, and are the
+reason for the upper bound on its version.
 """
 
 import contextlib
 import functools
 import hashlib
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,85 +19,80 @@ import llvmlite
 import numba
 import xxhash
 from numba.core import caching, serialize
-from numba.core.registry import cpu_target
+from numba.core.base import BaseContext
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
 
-from sagehop.runtime.disk.files import atomic, cache_folder, is_writable
+from sagehop.runtime.disk.files import atomic, cache_folder
 from sagehop.runtime.errors import InputError
 
 CHECKSUM_BYTES = 16
 
 
-def cache_for(function: Callable[..., object]) -> caching.Cache | caching.NullCache:
-    """What a dispatcher of `function` keeps its code in. With nowhere to write, that keeps nothing."""
-    folder = _folder()
-    if folder is None:
-        return caching.NullCache()
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(folder)
-    try:
-        return _CheckedCache(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+def keep_on_disk(dispatcher: Dispatcher) -> None:
+    """Have it save what it compiles, and load that in later processes. With nowhere to write, nothing is kept."""
+    dispatcher._cache = _CheckedCache(dispatcher.py_func)  # type: ignore[attr-defined]
 
 
 @functools.cache
 def sources_digest() -> str:
-    """Of all that a kernel can call. Numba itself notices edits to the kernel's own file only."""
+    """Of all that a kernel can call outside its own file."""
     package = Path(__file__).parents[2]
-    files = sorted([*package.glob("runtime/**/*.py"), *package.glob("*/kernels/*.py")])
+    files = sorted([*package.glob("runtime/**/*.py"), *package.glob("*/kernels/**/*.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-@functools.cache
-def _folder() -> Path | None:
-    """One for each version of the sources and the compiler, and for each processor: machines may share the cache."""
-    system, processor, features = cpu_target.target_context.codegen().magic_tuple()
-    digest = xxhash.xxh3_64_hexdigest(f"{sources_digest()} {llvmlite.__version__} {system} {features}".encode())
-    folder = cache_folder() / "kernels" / f"numba-{numba.__version__}-{processor}-{digest}"
-    return folder if is_writable(folder) else None
+class _CheckedCache(caching.NullCache):
+    """One function's code, in a file for each signature. The folder is not touched until the function is called."""
 
-
-class _CheckedCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., object]) -> None:
-        super().__init__(function)
-        stem = Path(self.cache_path, self._impl.filename_base)
-        self._cache_file = _CodeFiles(stem, self._impl.locator.get_source_stamp())
+        # The sources are read now, as they may be edited or upgraded before the first call.
+        self._sources = sources_digest()
+        self._root = cache_folder() / "kernels"
+        code = function.__code__
+        source = Path(code.co_filename)
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        self._name = f"{source.stem}.{function.__qualname__}"
+        self._identity = _digest(source, source.read_bytes(), code.co_firstlineno, serialize.dumps(closure))
 
-    def save_overload(self, signature: object, compiled: object) -> None:
-        with contextlib.suppress(OSError, InputError):  # a full disk stops no job
-            super().save_overload(signature, compiled)
-
-
-class _CodeFiles:
-    """One function's code. Numba's `key` stands for a signature and a processor, and names a file of its own."""
-
-    def __init__(self, stem: Path, source_stamp: object) -> None:
-        self._stem = stem
-        self._source_stamp = source_stamp
-
-    def load(self, key: object) -> object | None:
-        """None, which has Numba compile, unless the file is just what `save` wrote for this key and source."""
-        path = self._path(key)
+    def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        """None, which has Numba compile, unless the file is just what `save_overload` wrote."""
+        context.refresh()  # Numba leaves it to the cache to ready the context
+        path = self._path(signature, context)
         try:
             content = path.read_bytes()
         except OSError:
             return None
         checksum, code = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
-        if checksum != self._checksum(path, code):
+        if checksum != _checksum(path, code):
             return None
-        saved_key, compiled = pickle.loads(code)
-        return compiled if saved_key == key else None  # two types can print alike
+        saved_signature, parts = pickle.loads(code)
+        if saved_signature != signature:  # two types can print alike
+            return None
+        return CompileResult._rebuild(context, *parts)
 
-    def save(self, key: object, compiled: object) -> None:
-        path = self._path(key)
-        code = serialize.dumps((key, compiled))
-        with atomic(path) as draft:
-            draft.write_bytes(self._checksum(path, code) + code)
+    def save_overload(self, signature: object, result: CompileResult) -> None:
+        if result.library.has_dynamic_globals:  # addresses, which mean nothing to another process
+            return
+        path = self._path(signature, result.target_context)
+        code = serialize.dumps((signature, result._reduce()))
+        with contextlib.suppress(InputError), atomic(path) as draft:  # a full or read-only disk stops no job
+            draft.write_bytes(_checksum(path, code) + code)
 
-    def _path(self, key: object) -> Path:
-        return Path(f"{self._stem}.{xxhash.xxh3_64_hexdigest(repr(key).encode())}.nbc")
+    def _path(self, signature: object, context: BaseContext) -> Path:
+        """There is a folder for each version of the sources, compiler and processor: machines may share the cache."""
+        system, processor, features = context.codegen().magic_tuple()
+        versions = _digest(self._sources, sys.implementation.cache_tag, llvmlite.__version__, system, features)
+        folder = self._root / f"numba-{numba.__version__}-{processor}-{versions}"
+        return folder / f"{self._name}.{_digest(self._identity, signature)}.nbc"
 
-    def _checksum(self, path: Path, code: bytes) -> bytes:
-        state = xxhash.xxh3_128(f"{path.name} {self._source_stamp}".encode())
-        state.update(code)
-        return state.digest()
+
+def _digest(*values: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(values).encode())
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """It covers the name too, so that one function's or signature's code cannot pass for another's."""
+    state = xxhash.xxh3_128(path.name.encode())
+    state.update(code)
+    return state.digest()

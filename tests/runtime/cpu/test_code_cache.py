@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from numba.core.registry import cpu_target
 
-from sagehop.runtime.cpu import code_cache
 from sagehop.runtime.cpu.jit import compiled
 from tests.damage import DAMAGES
 
@@ -22,13 +21,13 @@ def double(value):
 @pytest.fixture(autouse=True)
 def _empty_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("SAGEHOP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(code_cache, "_folder", code_cache._folder.__wrapped__)
 
 
 def compilations():
     """How many of two signatures a fresh start has to compile."""
     function = compiled(double)
-    assert (function(np.int32(3)), function(0.25)) == (6, 0.5)
+    assert function(np.int32(3)) == 6
+    assert function(0.25) == 0.5
     return function.stats.cache_misses.total()
 
 
@@ -41,14 +40,16 @@ def test_damaged_code_is_compiled_again_and_then_kept(damage):
     assert compilations() == 2
     for path in files():
         damage(path)
-    assert [compilations(), compilations()] == [2, 0]
+    assert compilations() == 2
+    assert compilations() == 0
 
 
 def test_one_signatures_code_is_not_taken_for_anothers():
     compilations()
     first, second = files()
     first.write_bytes(second.read_bytes())
-    assert [compilations(), compilations()] == [1, 0]
+    assert compilations() == 1
+    assert compilations() == 0
 
 
 def test_an_edited_function_is_compiled_again(monkeypatch):
@@ -58,19 +59,33 @@ def test_an_edited_function_is_compiled_again(monkeypatch):
         assert compiled(runpy.run_path("edited.py", run_name="edited")["constant"])() == constant
 
 
+def test_closures_of_one_function_do_not_share_code():
+    def constant(value):
+        return compiled(lambda: value)
+
+    assert constant(1)() == 1
+    assert constant(2)() == 2
+
+
+def test_nothing_is_written_until_a_function_is_called():
+    compiled(double)
+    assert not Path("cache").exists()
+
+
 def test_a_full_disk_stops_nothing_and_leaves_nothing(monkeypatch):
     def fail(path, content):
         path.touch()
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", fail)
-    assert compilations() == 2 and files() == []
+    assert compilations() == 2
+    assert files() == []
 
 
 def test_each_compiler_and_processor_has_a_folder_of_its_own(monkeypatch):
     codegen = cpu_target.target_context.codegen()
     system, processor, features = codegen.magic_tuple()
-    folders = {code_cache._folder()}
+    compilations()
     for owner, name, value in [
         (numba, "__version__", "0.1"),
         (llvmlite, "__version__", "0.1"),
@@ -79,5 +94,5 @@ def test_each_compiler_and_processor_has_a_folder_of_its_own(monkeypatch):
     ]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, value)
-            folders.add(code_cache._folder())
-    assert len(folders) == 5
+            assert compilations() == 2
+    assert len({path.parent for path in files()}) == 5
