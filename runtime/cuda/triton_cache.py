@@ -1,36 +1,33 @@
 """Triton's compiled kernels and launchers on disk, checked before they are loaded."""
 
 import atexit
+import functools
 import json
-import os
 import shutil
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import xxhash
-from triton import knobs
 from triton.runtime.cache import FileCacheManager
 
 from sagehop.runtime.disk.files import cache_folder, is_writable
+from sagehop.runtime.process import triton_knobs
 
 CHECKSUM = ".xxh3"  # added to a file's name
 
 
-def set_up() -> None:
-    """Give Triton a folder and our checks, each unless the user has chosen otherwise."""
-    if knobs.cache.manager_class is None:
-        knobs.cache.manager_class = CheckedFiles
-    if "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ:
-        return
-    folder = str(cache_folder() / "triton")  # Triton's default needs a home folder
-    if not is_writable(Path(folder)):  # it cannot work without one
-        folder = tempfile.mkdtemp(prefix="sagehop-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    os.environ["TRITON_CACHE_DIR"] = folder
+def in_use() -> AbstractContextManager[None]:
+    """Inside, Triton uses our checks and our folder, each unless the program has chosen otherwise."""
+    return triton_knobs.cache_manager(CheckedFiles)
 
 
 class CheckedFiles(FileCacheManager):
     """Reports a damaged file as absent, so that Triton compiles it again."""
+
+    def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
+        with triton_knobs.cache_dir(_folder):
+            super().__init__(key, override, dump)
 
     def put(self, data: object, filename: str, binary: bool = True) -> str:
         content = data if isinstance(data, bytes) else str(data).encode()
@@ -51,6 +48,19 @@ class CheckedFiles(FileCacheManager):
         except (OSError, ValueError, KeyError):
             return None
         return paths if all(map(_is_whole, paths.values())) else None
+
+
+def _folder() -> str:
+    """Triton's default needs a home folder, and it cannot work with no folder at all."""
+    folder = cache_folder() / "triton"
+    return str(folder) if is_writable(folder) else _temporary_folder()
+
+
+@functools.cache
+def _temporary_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="sagehop-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _is_whole(path: str) -> bool:

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import triton
@@ -22,27 +21,35 @@ class Kernel:
         sizes = [name for name, kind in inspect.get_annotations(body).items() if kind is tl.int64]
         self.compiled = triton.jit(body, do_not_specialize=sizes)
 
-    def __call__(self, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
+    def __call__(self, grid: tuple[int, ...], *args: object, **constants: object) -> None:
         """Launch on the device of the first argument, and on its current stream."""
         if all(grid):
-            with torch.cuda.device_of(args[0]):
-                self.compiled[grid](*args, **constants, enable_fp_fusion=True)  # Triton's default is to change
+            with torch.cuda.device_of(args[0]), triton_cache.in_use():
+                # Fusion is named because Triton's default for it is due to change.
+                self.compiled[grid](*args, **constants, enable_fp_fusion=True)
 
-    def over(self, count: int, *args: Any, tile: int, **constants: Any) -> None:
+    def over(self, count: int, *args: object, tile: int, **constants: object) -> None:
         """Launch a kernel that has a `tile`, for `count` of its `items`."""
-        self((-(-count // tile),), *args, tile=tile, **constants)
+        programs = _ceil_div(count, tile)
+        self((programs,), *args, tile=tile, **constants)
 
 
 def tiling(count: int, width: int, elements: int) -> tuple[tuple[int, int], dict[str, int]]:
     """The grid that covers a matrix with tiles of about `elements`, and their `height` and `breadth`."""
-    breadth = min(max(4, 1 << (width - 1).bit_length()), MAX_COLUMNS)
+    next_power_of_two = 1 << (width - 1).bit_length()
+    breadth = min(max(4, next_power_of_two), MAX_COLUMNS)
     height = max(1, elements // breadth)
-    return (-(-count // height), -(-width // breadth)), {"height": height, "breadth": breadth}
+    grid = (_ceil_div(count, height), _ceil_div(width, breadth))
+    return grid, {"height": height, "breadth": breadth}
 
 
 def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
     """Uninitialised memory on the device of `like`."""
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
+
+
+def _ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size
 
 
 @triton.jit
@@ -66,6 +73,3 @@ def count_at_most(rising: tl.tensor, length: tl.tensor, values: tl.tensor) -> tl
         low = tl.where(tl.load(rising + low + half) <= values, low + half, low)
         length -= half
     return low + (tl.load(rising + low) <= values).to(tl.int64)
-
-
-triton_cache.set_up()
