@@ -1,22 +1,20 @@
 """Stopping a job on a signal or at the end of its time, at a point from which it can go on. It imports no torch."""
 
 import _thread
-import functools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any
 
-from sagehop.runtime.distributed.launch import spent_by_launcher
+import psutil
+
 from sagehop.runtime.errors import RESUMABLE, RankLostError
+from sagehop.runtime.process import signals
 
-SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGUSR1
-UNHANDLED = signal.SIG_DFL, signal.default_int_handler
-
-Handler = Callable[[int, FrameType | None], object] | int | None
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 class Stopped(SystemExit, KeyboardInterrupt):
@@ -35,10 +33,14 @@ class Stopper:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._held = self._raised = self._abrupt = False
+        self._held = False
+        self._raised = False
+        self._abrupt = False
 
     def ask(self, reason: str) -> None:
-        self.reason = self.reason or reason
+        """Have the next `check` stop the job. The first reason stands."""
+        if not self.reason:
+            self.reason = reason
 
     def check(self) -> None:
         if self.reason:
@@ -47,7 +49,9 @@ class Stopper:
 
     @contextmanager
     def held(self, hold: bool = True) -> Iterator[None]:
-        before, self._held = self._held, self._held or hold
+        """Inside, a signal only asks for a stop, if `hold`."""
+        before = self._held
+        self._held = before or hold
         try:
             yield
         finally:
@@ -62,7 +66,7 @@ class Stopper:
         finally:
             self._abrupt = False
 
-    def _on_signal(self, number: int, _: Any) -> None:
+    def on_signal(self, number: int, frame: FrameType | None) -> None:
         self.ask(signal.Signals(number).name)
         if self._abrupt:
             os.write(2, f"{Stopped(str(self.reason)).advice()}\n".encode())
@@ -71,18 +75,7 @@ class Stopper:
             self.check()
 
 
-_active: list[Stopper] = []  # of the main thread
-_replaced: dict[int, Handler] = {}  # the handlers that it took the place of
-
-
-def _give_signals_back() -> None:
-    for number, handler in _replaced.items():
-        signal.signal(number, handler)
-    _replaced.clear()
-    _active.clear()
-
-
-os.register_at_fork(after_in_child=_give_signals_back)  # a child is no part of its parent's job
+_enclosing: dict[int, Stopper] = {}  # the main thread's, by process id: a forked child is no part of its parent's job
 
 
 @contextmanager
@@ -91,20 +84,18 @@ def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stop
 
     A signal that the program handles or ignores is left to it, unless `every_signal`.
     """
-    main = threading.current_thread() is threading.main_thread()
-    if main and _active:
-        yield _active[0]
+    process = os.getpid()
+    if signals.on_main_thread() and process in _enclosing:
+        yield _enclosing[process]
         return
     stopper = Stopper()
     with ExitStack() as undo:
         taken = []
-        if main:
-            undo.callback(_give_signals_back)
-            _active.append(stopper)
-            taken = [number for number in SIGNALS if every_signal or signal.getsignal(number) in UNHANDLED]
-        for number in taken:
-            _replaced[number] = signal.getsignal(number)
-            signal.signal(number, stopper._on_signal)
+        if signals.on_main_thread():
+            _enclosing[process] = stopper
+            undo.callback(_enclosing.pop, process)
+            taken = [number for number in SIGNALS if every_signal or signals.is_unhandled(number)]
+            undo.enter_context(signals.handled_by(stopper.on_signal, taken))
 
         def time_is_up() -> None:
             stopper.ask("the time budget")
@@ -123,28 +114,8 @@ def stopping(seconds: float = 0, *, every_signal: bool = False) -> Iterator[Stop
             raise
 
 
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Run every signal's Python handler, ours or the program's, only after the block, as any of them may raise.
-
-    Masking would not do: another thread would receive the signal, and Python would still run its handler here.
-    """
-    deferring = True
-    with ExitStack() as arrived, ExitStack() as undo:
-
-        def defer(handler: Callable[[int, FrameType | None], object], number: int, frame: FrameType | None) -> None:
-            if deferring:
-                arrived.callback(handler, number, frame)
-            else:
-                handler(number, frame)
-
-        on_main_thread = threading.current_thread() is threading.main_thread()  # handlers run on no other
-        try:
-            for number in signal.valid_signals() if on_main_thread else ():
-                handler = signal.getsignal(number)
-                if callable(handler):
-                    undo.callback(signal.signal, number, handler)
-                    signal.signal(number, functools.partial(defer, handler))
-            yield
-        finally:
-            deferring = False
+def spent_by_launcher() -> float:
+    """Seconds of the budget that are gone: torchrun starts a failed job again within the same allocation."""
+    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
+        return 0.0
+    return time.time() - psutil.Process(os.getppid()).create_time()

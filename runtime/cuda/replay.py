@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 import torch
 from torch import Tensor
 
-from sagehop.runtime.stopping import signals_deferred
+from sagehop.runtime.process import signals
 
 
 def replayed(work: Callable[[], Tensor], device: torch.device) -> Generator[Tensor, None, None]:
@@ -51,7 +51,7 @@ def _capture(
     """
     gc.collect()  # an old graph or pinned table that died during the capture would spoil it
     with (
-        signals_deferred(),
+        signals.deferred(),
         torch.cuda.device(device),
         torch.cuda.stream(stream),
         torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),

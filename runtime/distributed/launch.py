@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-import time
 from typing import NamedTuple
 
 import psutil
 
 from sagehop.runtime.errors import InputError
+from sagehop.runtime.stopping import spent_by_launcher as spent_by_launcher
 
 PORTS = range(15000, 30000)  # below those that the kernel hands out
 
@@ -25,26 +25,37 @@ class Launch(NamedTuple):
 
 def find_launch() -> Launch | None:
     """None for a process on its own. torchrun's variables come first, as srun may have started torchrun."""
-    env = os.environ
     try:
-        if "RANK" in env and "WORLD_SIZE" in env:
-            if (size := int(env["WORLD_SIZE"])) == 1:
-                return None
-            rank, address = int(env["RANK"]), (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
-            launch = Launch(rank, size, int(env.get("LOCAL_RANK", rank)), *address)
-        elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and not (_in_batch_script() or _typed_at_prompt()):
-            host = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
-            port = PORTS[(int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % len(PORTS)]
-            launch = Launch(
-                int(env["SLURM_PROCID"]), size, int(env["SLURM_LOCALID"]), host, int(env.get("MASTER_PORT", port))
-            )
-        else:
-            return None
+        launch = _from_torchrun() if "RANK" in os.environ and "WORLD_SIZE" in os.environ else _from_srun()
     except (KeyError, ValueError) as error:
         raise InputError(f"A variable of the launcher is missing or is no number: {error}.") from error
-    if not 0 <= launch.rank < launch.size:
+    if launch and not 0 <= launch.rank < launch.size:
         raise InputError(f"The launcher's variables make this rank {launch.rank} of {launch.size}.")
     return launch
+
+
+def _from_torchrun() -> Launch | None:
+    env = os.environ
+    size = int(env["WORLD_SIZE"])
+    if size == 1:
+        return None
+    rank = int(env["RANK"])
+    return Launch(rank, size, int(env.get("LOCAL_RANK", rank)), env["MASTER_ADDR"], int(env["MASTER_PORT"]))
+
+
+def _from_srun() -> Launch | None:
+    env = os.environ
+    size = int(env.get("SLURM_STEP_NUM_TASKS", 1))
+    if size <= 1 or _in_batch_script() or _typed_at_prompt():
+        return None
+    step_number = int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])  # steps that share a node differ in it
+    return Launch(
+        rank=int(env["SLURM_PROCID"]),
+        size=size,
+        local_rank=int(env["SLURM_LOCALID"]),
+        host=env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"]),
+        port=int(env.get("MASTER_PORT", PORTS[step_number % len(PORTS)])),
+    )
 
 
 def _in_batch_script() -> bool:
@@ -79,10 +90,3 @@ def _typed_at_prompt() -> bool:
 def first_host(hosts: str) -> str:
     """Of a list in Slurm's notation, such as `gpu[03-05,09],cpu1`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
-
-
-def spent_by_launcher() -> float:
-    """torchrun starts a failed job again within the scheduler's same allocation."""
-    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
-        return 0.0
-    return time.time() - psutil.Process(os.getppid()).create_time()
