@@ -1,11 +1,14 @@
 """Reusable memory for large CPU tensors.
 
-The C allocator hands large blocks back to the system, so each step would fault all its pages in
-again, which costs more than the arithmetic. A buffer here is lent again only once the storage
-made from it has died, so tensors that a user keeps stay intact.
+The C allocator hands large blocks back to the system, so each step would fault all its pages in again: with
+`torch.empty` in the pool's place a reference step takes twice as long. A buffer here is lent again only once the
+storage made from it has died, so tensors that a user keeps stay intact. Idle buffers go back to the system on
+`release`, or by themselves once the work that used them has ended.
 """
 
 import math
+import os
+import time
 import weakref
 
 import numpy as np
@@ -13,16 +16,13 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.limits import free_memory
-from sagehop.runtime.process import forking
+from sagehop.runtime.process import allocator, forking
+from sagehop.runtime.process.idle import IdleTimer
 
-SMALLEST = 1 << 17  # glibc recycles smaller blocks by itself
-IDLE_LIMIT = 1 << 30  # bytes that are always kept for reuse; the reference job needs about half
+SMALLEST = 1 << 17  # bytes; glibc recycles smaller blocks by itself
+IDLE_LIMIT = 1 << 30  # bytes that are kept for reuse, unless a step needs more; the reference job needs about half
 HEADROOM = 1.125  # so that a slightly larger batch fits the same buffer
-LINE = 64
-
-_idle: list[np.ndarray] = []  # oldest first
-_limit = _dropped = 0  # bytes kept once `IDLE_LIMIT` has proved too few, and those dropped for it
-_lock = forking.new_lock()  # re-entrant, as the garbage collector may return a buffer at any point
+LINE = 64  # bytes in a cache line, at which each tensor starts
 
 
 def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
@@ -36,8 +36,10 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 def array(*shape: int, dtype: type[np.generic]) -> np.ndarray:
     """The same for NumPy, whose small arrays cost a fraction of a tensor to make and to pass to a kernel."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < SMALLEST:
+        return np.empty(shape, dtype)
     # Through a memoryview, or NumPy would make the buffer the base of each view, and the loan would die early.
-    return np.empty(shape, dtype) if size < SMALLEST else np.frombuffer(_lend(size).data, dtype).reshape(shape)
+    return np.frombuffer(_lend(size).data, dtype).reshape(shape)
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
@@ -55,15 +57,18 @@ def table(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 
 
 def release() -> None:
-    """Hand the idle buffers back to the system."""
-    global _limit, _dropped
-    with _lock:
-        _idle.clear()
-        _limit = _dropped = 0
+    """Hand the idle buffers back to the system. Until the pool is next used, the lent ones follow as they die."""
+    _buffers.release()
+
+
+def idle_bytes() -> int:
+    """The memory that waits for reuse."""
+    return _buffers.idle_bytes()
 
 
 def _tensor(memory: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    # `data` is no view. Autograd forbids in-place edits of a custom function's view, and adds gradients into none.
+    # Unlike the view, its `data` counts as a tensor of its own. Autograd forbids in-place edits of a view that a
+    # custom function returns, and never adds gradients into a view in place.
     return torch.frombuffer(memory, dtype=dtype).view(shape).data
 
 
@@ -73,31 +78,69 @@ def _aligned(buffer: np.ndarray, size: int) -> np.ndarray:
 
 
 def _lend(size: int) -> np.ndarray:
-    loan = _aligned(buffer := _take(size + LINE), size)
-    weakref.finalize(loan, _give_back, buffer).atexit = False
+    buffer = _buffers.take(size + LINE)
+    loan = _aligned(buffer, size)
+    weakref.finalize(loan, _buffers.give_back, buffer).atexit = False
     return loan
 
 
-def _take(size: int) -> np.ndarray:
-    global _limit, _dropped
-    with _lock:
-        fitting = [buffer for buffer in _idle if size <= buffer.size <= 2 * size]
-        if fitting:
-            best = min(fitting, key=len)
-            _idle[:] = [buffer for buffer in _idle if buffer is not best]
-            return best
-        # It is about to allocate after it has dropped: a step needs more than is kept.
-        if _dropped:
-            _limit, _dropped = (
-                max(_limit, IDLE_LIMIT) + max(0, min(_dropped, size, free_memory() // 4)),
-                max(0, _dropped - size),
-            )
-    return np.empty(int(size * HEADROOM), np.uint8)  # NumPy asks for huge pages
+class _Buffers:
+    """The idle buffers. They are kept only while a timer runs that will release them."""
+
+    def __init__(self) -> None:
+        self._lock = forking.new_lock()  # re-entrant, as the garbage collector may return a buffer at any point
+        self.forget()
+
+    def forget(self) -> None:
+        self._timer: IdleTimer | None = None
+        self._idle: list[np.ndarray] = []  # oldest first
+        self._extra = 0  # bytes kept beyond `IDLE_LIMIT`, as that has proved too few
+        self._dropped = 0  # bytes dropped to stay within the limit, and not yet asked for again
+
+    def idle_bytes(self) -> int:
+        return sum(map(len, self._idle))
+
+    def take(self, size: int) -> np.ndarray:
+        timer = self._timer or self._start_timer()
+        timer.last_use = time.monotonic()
+        with self._lock:
+            fitting = [buffer for buffer in self._idle if size <= buffer.size <= 2 * size]
+            if fitting:
+                best = min(fitting, key=len)
+                self._idle[:] = [buffer for buffer in self._idle if buffer is not best]
+                return best
+            if self._dropped:  # it must allocate after it has dropped, so a step needs more than is kept
+                self._extra += min(self._dropped, size, free_memory() // 4)
+                self._dropped = max(0, self._dropped - size)
+        return np.empty(int(size * HEADROOM), np.uint8)  # NumPy asks for huge pages
+
+    def give_back(self, buffer: np.ndarray) -> None:
+        with self._lock:
+            if self._timer is None:
+                return
+            self._idle.append(buffer)
+            while self.idle_bytes() > IDLE_LIMIT + self._extra:
+                self._dropped += len(self._idle.pop(0))
+
+    def release(self) -> None:
+        with self._lock:
+            timer = self._timer
+            had_buffers = bool(self._idle)
+            self.forget()
+        if timer:
+            timer.cancel()
+        if had_buffers:
+            allocator.trim()
+
+    def _start_timer(self) -> IdleTimer:
+        with self._lock:
+            if self._timer:  # another thread came first
+                return self._timer
+            timer = self._timer = IdleTimer(self.release)
+        timer.start()  # outside the lock: it waits for the new thread, where the collector may return a buffer
+        return timer
 
 
-def _give_back(buffer: np.ndarray) -> None:
-    global _dropped
-    with _lock:
-        _idle.append(buffer)
-        while sum(map(len, _idle)) > max(_limit, IDLE_LIMIT):
-            _dropped += len(_idle.pop(0))
+_buffers = _Buffers()
+# A child has no timer thread, and would copy each page of its parent's buffers as it wrote to them.
+os.register_at_fork(after_in_child=_buffers.forget)

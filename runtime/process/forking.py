@@ -1,4 +1,8 @@
-"""Keeping torch and Numba usable in a forked child, which has none of its parent's other threads."""
+"""Keeping torch and Numba usable in a forked child, which has none of its parent's other threads.
+
+Python cannot take a fork hook back. They are set at import because a later moment would be too late: any torch
+operation may start OpenMP's threads, and any thread may be compiling with Numba, before our first kernel runs.
+"""
 
 import ctypes
 import os
@@ -27,7 +31,8 @@ def new_lock() -> AbstractContextManager[bool]:
 
 def _protect_openmp() -> None:
     """GNU OpenMP would have the child's first parallel loop wait for ever for its parent's threads."""
-    openmp = ctypes.CDLL(torch._C.__file__)  # a symbol is looked for in the libraries that it links, too
+    # A symbol is looked for in the libraries that torch's extension links, too.
+    openmp = ctypes.CDLL(torch._C.__file__)
     if hasattr(openmp, "omp_pause_resource_all"):  # ends the idle threads; each side starts its own when it needs them
         os.register_at_fork(before=lambda: openmp.omp_pause_resource_all(OMP_PAUSE_SOFT))
     else:  # before OpenMP 5

@@ -10,7 +10,8 @@ from sagehop.runtime.memory import huge_pages
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_a_mapped_file_keeps_its_content_and_private_edits(monkeypatch):
     monkeypatch.setattr(huge_pages, "STRIDE", 4 << 20)
-    np.save("table.npy", values := np.arange(3_000_001))
+    values = np.arange(3_000_001)
+    np.save("table.npy", values)
     table = torch.from_numpy(np.load("table.npy", mmap_mode="c"))
     table[2_000_000] = -1
     huge_pages.collapse(table)

@@ -1,3 +1,4 @@
+import json
 import os
 import platform
 import subprocess
@@ -6,34 +7,38 @@ import sys
 import pytest
 
 PROGRAM = """
-import psutil, sys, time, torch
+import json, psutil, time, torch
 from sagehop.runtime.process import allocator
 
-def kept():
-    before = psutil.Process().memory_info().rss
-    torch.ones(50_000_000)
-    return psutil.Process().memory_info().rss - before > 150e6
+def resident():
+    return psutil.Process().memory_info().rss
 
-start, seen = psutil.Process().memory_info().rss, [kept()]
+def keeps_freed_memory():
+    before = resident()
+    torch.ones(50_000_000)
+    return resident() - before > 150e6
+
+start = resident()
+kept = {"before": keeps_freed_memory()}
 with allocator.Recycler() as outer:
     outer.start()
     with allocator.Recycler() as inner:
         inner.start()
-    seen.append(kept())
-seen += [psutil.Process().memory_info().rss - start > 150e6, kept()]
-with allocator.Recycler() as short:
-    short.start()
+    kept["inside"] = keeps_freed_memory()
+kept["from inside"] = resident() - start > 150e6
+kept["after"] = keeps_freed_memory()
+with allocator.Recycler() as recycler:
+    recycler.start()
     allocator.free_memory = lambda: 0
     time.sleep(allocator.RECHECK_SECONDS)
-    short.start()
-    seen.append(kept())
-print(seen)
+    recycler.start()
+    kept["when memory is short"] = keeps_freed_memory()
+print(json.dumps([moment for moment in kept if kept[moment]]))
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-@pytest.mark.parametrize("tuned", ["", "glibc.malloc.arena_max=2"])
-def test_memory_is_kept_only_inside_the_loop_and_while_there_is_plenty(tuned):
-    environment = os.environ | {"GLIBC_TUNABLES": tuned}
-    out = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)
-    assert out.stdout.strip() == str([False, not tuned, False, False, False])
+@pytest.mark.parametrize(("tunables", "moments"), [("", ["inside"]), ("glibc.malloc.arena_max=2", [])])
+def test_memory_is_kept_only_inside_the_loop_and_while_there_is_plenty(tunables, moments):
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=os.environ | {"GLIBC_TUNABLES": tunables})
+    assert json.loads(output) == moments
