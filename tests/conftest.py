@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 # Before Numba loads, so that four threads can be tested on a smaller machine.
@@ -44,12 +45,14 @@ for number in stopping.SIGNALS:  # a shell's background job inherits an ignored 
 
 
 def process_state():
+    """What is cheap to look at around every test. tests/runtime/process/test_left_as_it_was.py looks at more."""
     return {
         "signals": [signal.getsignal(number) for number in stopping.SIGNALS],
         "threads": torch.get_num_threads(),
         "gradients": torch.is_grad_enabled(),
         "products": torch.get_float32_matmul_precision(),
         "process group": torch.distributed.is_initialized(),
+        "exception hook": sys.excepthook,
         "collector": gc.isenabled(),
     }
 

@@ -6,7 +6,6 @@ The sockets are not authenticated, so reading a message builds only the types na
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -31,7 +30,7 @@ def encode(value: object) -> bytes:
     return text.encode() + b"\n" + safetensors.torch.save(tensors)
 
 
-def decode(message: bytes) -> Any:
+def decode(message: bytes) -> object:
     """The value that was encoded, with its tensors on the CPU."""
     text, _, tensors = message.partition(b"\n")
     return _from_json(json.loads(text), safetensors.torch.load(tensors))
@@ -59,12 +58,12 @@ def _to_json(value: object, tensors: dict[str, Tensor]) -> object:
             nearest = next(kind for kind in type(value).__mro__ if kind in ERRORS.values())
             return {"error": nearest.__name__, "message": str(value)}
     if dataclasses.is_dataclass(value) and type(value) in _dataclasses.values():
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"dataclass": type(value).__name__, "fields": _to_json(fields, tensors)}
+        fields = {field.name: _to_json(getattr(value, field.name), tensors) for field in dataclasses.fields(value)}
+        return {"dataclass": type(value).__name__, "fields": fields}
     raise TypeError(f"Ranks cannot send each other a {type(value).__name__}.")
 
 
-def _from_json(value: object, tensors: dict[str, Tensor]) -> Any:
+def _from_json(value: object, tensors: dict[str, Tensor]) -> object:
     match value:
         case None | bool() | int() | float() | str():
             return value
@@ -80,6 +79,6 @@ def _from_json(value: object, tensors: dict[str, Tensor]) -> Any:
             return tensors[name]
         case {"error": str(name), "message": str(message)} if name in ERRORS:
             return ERRORS[name](message)
-        case {"dataclass": str(name), "fields": fields} if name in _dataclasses:
-            return _dataclasses[name](**_from_json(fields, tensors))
+        case {"dataclass": str(name), "fields": dict(fields)} if name in _dataclasses:
+            return _dataclasses[name](**{field: _from_json(item, tensors) for field, item in fields.items()})
     raise ValueError(f"Another rank sent {value!r:.100}, which is not a value that ranks exchange.")

@@ -28,6 +28,7 @@ class Ranks:
     Attributes:
         rank, size: This process's number, and how many there are.
         neighbours: The ranks on this machine, this one included.
+        alone: Whether this is a process on its own.
         part: This rank's share of a batch.
     """
 
@@ -42,6 +43,7 @@ class Ranks:
         self.rank: int = control.rank() if control else 0
         self.size: int = control.size() if control else 1
         self.neighbours = 1
+        self.alone = control is None
         self.part = slice(self.rank, None, self.size)
         self._control = control
         self._data = data
@@ -50,11 +52,8 @@ class Ranks:
         self._on_nccl = data is not None and dist.get_backend(data) == "nccl"
         self._last_meeting = time.monotonic()
         self._all_are_leaving = False  # as the last meeting decided
+        self._left_together = False
         self._out_of_turn = False  # the other ranks may be waiting in an exchange that this one will never make
-
-    @property
-    def alone(self) -> bool:
-        return self._control is None
 
     @property
     def leads(self) -> bool:
@@ -76,9 +75,10 @@ class Ranks:
 
     def gather(self, value: T) -> list[T]:
         """Each rank's `value`, which is of the types that `messages` carries."""
-        if self._control is None:
+        if self.alone:
             return [value]
         with self._meeting():
+            assert self._control is not None
             return gather_over(self._control, value)
 
     def from_lead(self, value: T | None) -> Any:
@@ -166,6 +166,13 @@ class Ranks:
         finally:
             over.set()
 
+    def finish(self) -> None:
+        """End a job that has gone well here. If it has not on another rank, all raise that one's reason."""
+        if not self.alone:
+            with self._stopper.held():
+                self.meet()
+                self._leave_together()
+
     def leave(self, error: BaseException) -> None:
         """Tell the others why, and wait until the first rank has saved: launchers kill a job once one rank exits."""
         if self.alone or self._out_of_turn or not isinstance(error, Stopped | SagehopError):
@@ -173,13 +180,25 @@ class Ranks:
         with self._stopper.held(), suppress(RankLostError):
             if not self._all_are_leaving:
                 self._first_reason(error.reason if isinstance(error, Stopped) else error)
-            with self._connected():
-                dist.barrier(self._control)
+            self._leave_together()
+
+    def disconnect(self) -> None:
+        """Let go of the groups, so that destroying them closes their sockets and waits for no other rank."""
+        if self._on_nccl and self._data is not None and not self._left_together:
+            self._data.abort()  # an orderly shutdown would wait for kernels that wait for the other ranks
+        self._control = None
+        self._data = None
+
+    def _leave_together(self) -> None:
+        """A rank that closed its sockets any sooner could cut off what it had last sent."""
+        with suppress(RuntimeError):  # a rank that has passed the barrier may be gone already
+            dist.barrier(self._control)
+            self._left_together = True
 
     def _first_reason(self, own: str | SagehopError | None) -> str | SagehopError | None:
         """Hold a meeting. It gives the reason of the first rank that has one to leave, or None if none has."""
-        assert self._control is not None
         with self._connected():
+            assert self._control is not None
             leaving = torch.tensor([int(own is not None)])
             dist.all_reduce(leaving, group=self._control)
             self._last_meeting = time.monotonic()
@@ -198,6 +217,8 @@ class Ranks:
     @contextmanager
     def _connected(self) -> Iterator[None]:
         """Around an exchange, whose failure means that a rank is lost."""
+        if self._control is None:
+            raise RuntimeError("The job of these ranks has ended, so they can exchange nothing.")
         try:
             yield
         except torch.OutOfMemoryError:

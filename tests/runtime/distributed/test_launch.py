@@ -11,11 +11,17 @@ from sagehop.graph import load_dataset
 from sagehop.runtime import InputError
 from sagehop.runtime.distributed.launch import Launch, find_launch, first_host
 
-SBATCH = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_ID": "7"}
-SBATCH |= {"ENVIRONMENT": "BATCH", "SLURM_GTIDS": "0"}
-SRUN = SBATCH | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "gpu[03-04]"}
-SBATCH_FROM_A_STEP = dict(SRUN)
-SRUN |= {"SLURM_UMASK": "0022"}
+SBATCH = {
+    "SLURM_NTASKS": "4",
+    "SLURM_PROCID": "0",
+    "SLURM_LOCALID": "0",
+    "SLURM_JOB_ID": "7",
+    "SLURM_GTIDS": "0",
+    "ENVIRONMENT": "BATCH",
+}
+STEP = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "gpu[03-04]"}
+SBATCH_FROM_A_STEP = SBATCH | STEP
+SRUN = SBATCH | STEP | {"SLURM_UMASK": "0022"}
 TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": "head", "MASTER_PORT": "29500"}
 
 
@@ -33,7 +39,7 @@ TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": "h
         (SRUN | TORCHRUN | {"RANK": "0", "WORLD_SIZE": "1"}, None),
     ],
 )
-def test_the_launchers_variables(monkeypatch, variables, expected):
+def test_the_launchers_variables_give_this_process_its_place(monkeypatch, variables, expected):
     monkeypatch.setattr("os.environ", variables)
     assert find_launch() == expected
 
@@ -61,8 +67,8 @@ PYTHON = shlex.join([sys.executable, "-c", PROBE])
 )
 def test_only_what_is_typed_at_the_prompt_of_srun_pty_is_alone(task, typed, joins):
     """Starts the task as Slurm does: with a terminal, into which `typed` goes, only if its own step has --pty."""
-    command = ["setsid", "--wait", *([] if typed is None else ["--ctty"]), "bash", "-c"]
-    command.append(f"export SLURM_TASK_PID=$$; exec {task}")
+    take_terminal = [] if typed is None else ["--ctty"]
+    command = ["setsid", "--wait", *take_terminal, "bash", "-c", f"export SLURM_TASK_PID=$$; exec {task}"]
     variables = os.environ | SRUN | {"SLURM_PTY_PORT": "1", "HOME": os.getcwd()}
     keyboard, terminal = pty.openpty()
     with open(keyboard, "wb", buffering=0) as keys, open(terminal, "wb") as screen:
@@ -76,7 +82,7 @@ def test_only_what_is_typed_at_the_prompt_of_srun_pty_is_alone(task, typed, join
     ("variables", "message"),
     [({"RANK": "0", "WORLD_SIZE": "2"}, "MASTER_ADDR"), (TORCHRUN | {"RANK": "8"}, "rank 8 of 8")],
 )
-def test_variables_that_make_no_job(monkeypatch, variables, message):
+def test_variables_that_make_no_job_are_refused(monkeypatch, variables, message):
     monkeypatch.setattr("os.environ", variables)
     with pytest.raises(InputError, match=message):
         find_launch()
@@ -85,7 +91,7 @@ def test_variables_that_make_no_job(monkeypatch, variables, message):
 @pytest.mark.parametrize(
     ("hosts", "first"), [("a", "a"), ("b,a", "b"), ("n[007,009-011],m1", "n007"), ("r[1-2]n[03,5]-ib,x", "r1n03-ib")]
 )
-def test_slurms_host_lists(hosts, first):
+def test_the_first_host_of_a_slurm_list_is_found(hosts, first):
     assert first_host(hosts) == first
 
 

@@ -47,17 +47,25 @@ def test_an_error_arrives_as_the_nearest_of_ours():
     ]
 
 
-def test_only_an_allowed_dataclass_is_sent_or_built(monkeypatch):
+def test_an_allowed_dataclass_arrives():
+    messages.allow(Position)
     position = Position(3, Path("run"))
-    with monkeypatch.context() as patch:
-        patch.setattr(messages, "_dataclasses", {})
-        messages.allow(Position)
-        message = messages.encode(position)
-        assert messages.decode(message) == position
-    with pytest.raises(TypeError, match="cannot send each other a Position"):
-        messages.encode(position)
+    assert sent(position) == position
+
+
+def test_any_other_dataclass_is_neither_sent_nor_built():
+    @dataclasses.dataclass
+    class Stranger:
+        epoch: int
+        folder: Path
+
+    with pytest.raises(TypeError, match="cannot send each other a Stranger"):
+        messages.encode(Stranger(3, Path("run")))
+
+    messages.allow(Position)
+    forged = messages.encode(Position(3, Path("run"))).replace(b"Position", b"Stranger")
     with pytest.raises(ValueError, match="not a value that ranks exchange"):
-        messages.decode(message)
+        messages.decode(forged)
 
 
 @pytest.mark.parametrize("head", [pickle.dumps([1]), json.dumps({"error": "SystemExit", "message": ""}).encode()])
