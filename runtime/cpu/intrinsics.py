@@ -1,41 +1,76 @@
-"""Machine operations that Numba does not spell. Each is callable from kernels only."""
+"""Machine operations that Numba does not spell. Each is callable from kernels only.
 
-from typing import Any
+An intrinsic is called at compile time with its arguments' types. It returns its signature and a function that
+generates its code, which gets the arguments as LLVM values.
+"""
 
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, typing
+from numba.core.base import BaseContext
 from numba.extending import intrinsic, register_jitable
 
-I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+Value: TypeAlias = ir.Value  # in the generated code
+Values: TypeAlias = Sequence[ir.Value]
+Builder: TypeAlias = ir.IRBuilder
+Context: TypeAlias = BaseContext
+Typer: TypeAlias = typing.Context
+Signature: TypeAlias = typing.Signature
+Definition: TypeAlias = tuple[Signature, Callable[[Context, Builder, Signature, Values], Value | None]]
+
+I1 = ir.IntType(1)
+I8 = ir.IntType(8)
+I16 = ir.IntType(16)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+F32 = ir.FloatType()
+
+LINE_BITS = 512  # in a cache line
+BF16_NAN = 0x7FC0
 
 
-def data_pointer(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
-    """The address of an array's first element, while generating code."""
+def data_pointer(context: Context, builder: Builder, array_type: types.Array, array: Value) -> Value:
+    """Generate the address of an array's first element."""
     return context.make_array(array_type)(context, builder, array).data
 
 
+def call(builder: Builder, name: str, result: ir.Type, operands: Values) -> Value:
+    """Generate a call of one of LLVM's own intrinsics."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
 @intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
+def prefetch(_: Typer, array: types.Array, position: types.Integer) -> Definition:
     """Start loading the cache line of `array.flat[position]`. A position outside the array is harmless."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.gep(data_pointer(context, builder, array, args[0]), [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(address, I8.as_pointer()), I32(0), I32(3), I32(1)])
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> None:
+        element = builder.gep(data_pointer(context, builder, array, args[0]), [args[1]])
+        address = builder.bitcast(element, I8.as_pointer())
+        for_reading = I32(0)
+        into_every_level = I32(3)
+        as_data = I32(1)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_every_level, as_data])
 
     return types.void(array, types.int64), generate
 
 
 @intrinsic
-def per_line(_: Any, array: Any) -> Any:
+def per_line(_: Typer, array: types.Array) -> Definition:
     """The array's elements in a cache line, as a constant."""
-    return types.int64(array), lambda context, builder, signature, args: I64(512 // array.dtype.bitwidth)
+
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return I64(LINE_BITS // array.dtype.bitwidth)
+
+    return types.int64(array), generate
 
 
 @register_jitable(_nrt=False)
-def fetch(array: Any, start: int, stop: int) -> None:
+def fetch(array: np.ndarray, start: int, stop: int) -> None:
     """Start loading `array.flat[start:stop]`."""
     if start < stop:
         for position in range(start, stop - 1, per_line(array)):
@@ -44,50 +79,68 @@ def fetch(array: Any, start: int, stop: int) -> None:
 
 
 @intrinsic
-def take_ticket(_: Any, counter: Any) -> Any:
+def take_ticket(_: Typer, counter: types.Array) -> Definition:
     """Add one to the int64 `counter[0]` atomically, and return its old value."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.atomic_rmw("add", data_pointer(context, builder, counter, args[0]), I64(1), "monotonic")
 
     return types.int64(counter), generate
 
 
 @intrinsic
-def widen(_: Any, value: Any) -> Any:
-    """A stored number as float32. Numba has no bfloat16, so uint16 stands for it."""
-    return types.float32(value), lambda context, builder, signature, args: to_float(builder, args[0])
+def trailing_zeros(_: Typer, bits: types.Integer) -> Definition:
+    """The zeros below an integer's lowest set bit, or its width if none is set."""
+
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        zero_is_undefined = I1(0)
+        return builder.cttz(args[0], zero_is_undefined)
+
+    return bits(bits), generate
 
 
 @intrinsic
-def narrow(_: Any, value: Any, array: Any) -> Any:
+def widen(_: Typer, value: types.Number) -> Definition:
+    """A stored number as float32. Numba has no bfloat16, so uint16 stands for it."""
+
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return to_float(builder, args[0])
+
+    return types.float32(value), generate
+
+
+@intrinsic
+def narrow(_: Typer, value: types.Float, array: types.Array) -> Definition:
     """A float32 as an element of `array`."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return from_float(builder, args[0], array.dtype)
 
     return array.dtype(types.float32, array), generate
 
 
-def to_float(builder: Any, value: Any) -> Any:
+def to_float(builder: Builder, value: Value) -> Value:
     """Generate the float32 form of a float32 or bfloat16 scalar or vector."""
     if value.type == _like(value, F32):
         return value
     integer = _like(value, I32)
-    return builder.bitcast(builder.shl(builder.zext(value, integer), integer(16)), _like(value, F32))
+    upper_half = builder.shl(builder.zext(value, integer), integer(16))
+    return builder.bitcast(upper_half, _like(value, F32))
 
 
-def from_float(builder: Any, value: Any, dtype: Any) -> Any:
+def from_float(builder: Builder, value: Value, dtype: types.Number) -> Value:
     """Generate the `dtype` form of a float32 scalar or vector. bfloat16 rounds to nearest, ties to even."""
     if dtype == types.float32:
         return value
     integer = _like(value, I32)
     bits = builder.bitcast(value, integer)
     odd = builder.and_(builder.lshr(bits, integer(16)), integer(1))
-    rounded = builder.lshr(builder.add(bits, builder.add(odd, integer(0x7FFF))), integer(16))
+    half = builder.add(odd, integer(0x7FFF))  # of the last place that is kept; just under it if that place is even
+    rounded = builder.lshr(builder.add(bits, half), integer(16))
     is_nan = builder.fcmp_unordered("uno", value, value)
-    return builder.trunc(builder.select(is_nan, integer(0x7FC0), rounded), _like(value, I16))
+    return builder.trunc(builder.select(is_nan, integer(BF16_NAN), rounded), _like(value, I16))
 
 
-def _like(value: Any, element: Any) -> Any:
+def _like(value: Value, element: ir.Type) -> ir.Type:
+    """`element`, or a vector of it if `value` is a vector."""
     return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
