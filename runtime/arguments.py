@@ -2,14 +2,13 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any
 
 from sagehop.runtime.errors import InputError
 
 LARGEST = 2**63 - 1
 
 
-def whole(value: Any, name: str, least: int = 0) -> int:
+def whole(value: object, name: str, least: int = 0) -> int:
     """`value` as an int of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
@@ -18,11 +17,14 @@ def whole(value: Any, name: str, least: int = 0) -> int:
     return int(value)
 
 
-def fanout_list(values: Any) -> tuple[int, ...]:
+def fanout_list(values: object) -> tuple[int, ...]:
     """One fanout for each hop, each positive or -1."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, str) or not isinstance(values, Iterable) or not (fanouts := tuple(values)):
+    if hasattr(values, "tolist"):  # an array or a tensor
+        values = values.tolist()
+    listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else ()
+    if not listed:
         raise InputError(f"fanouts must list a number for each hop, such as [15, 10, 5], not {values!r}.")
-    if any(whole(fanout, "A fanout", -1) == 0 for fanout in fanouts):
+    fanouts = tuple(whole(fanout, "A fanout", -1) for fanout in listed)
+    if 0 in fanouts:
         raise InputError("A fanout of 0 would sample nothing. Use a positive number, or -1 for every neighbour.")
-    return tuple(map(int, fanouts))
+    return fanouts

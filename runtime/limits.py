@@ -5,9 +5,12 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import psutil
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
@@ -24,9 +27,10 @@ def cpu_limit() -> int:
     """Cores allowed by affinity and by CPU quota. Neither torch nor Numba reads the quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _groups("cpu"):
-        quota = _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(quota) == 2:
-            cores = min(cores, math.ceil(quota[0] / quota[1]))
+        numbers = _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(numbers) == 2:  # with no limit there is only the period
+            quota, period = numbers
+            cores = min(cores, math.ceil(quota / period))
     return cores
 
 
@@ -40,9 +44,11 @@ def free_memory() -> int:
     return max(0, free)
 
 
-def mapped_bytes(tensor: Any) -> int:
+def mapped_bytes(tensor: "Tensor") -> int:
     """The tensor's bytes if they are those of a mapped file, else 0."""
-    for line in MAPS.read_text().splitlines() if MAPS.exists() else ():
+    if not MAPS.exists():
+        return 0
+    for line in MAPS.read_text().splitlines():
         span, _, _, _, inode = line.split()[:5]
         low, high = (int(end, 16) for end in span.split("-"))
         if low <= tensor.data_ptr() < high and inode != "0":
@@ -61,9 +67,10 @@ def _memory_limits(group: Path) -> list[int]:
 def _memory_in_use(group: Path) -> int:
     """By all the processes in the group and below it, less what the kernel can reclaim."""
     for file, reclaimable in (("memory.current", RECLAIMABLE_V2), ("memory.usage_in_bytes", RECLAIMABLE_V1)):
-        for usage in _numbers(group, file):
+        usage = _numbers(group, file)
+        if usage:
             stat = _memory_stat(group)
-            return max(0, usage - sum(stat.get(name, 0) for name in reclaimable))
+            return max(0, usage[0] - sum(stat.get(name, 0) for name in reclaimable))
     own = psutil.Process().memory_info()  # a sandbox may show a limit and no usage
     return own.rss - own.shared
 

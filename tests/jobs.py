@@ -6,6 +6,7 @@ import os
 import socket
 import traceback
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import safetensors.torch
@@ -29,7 +30,9 @@ def free_port():
 
 def as_ranks(size, function, *args, variables=None, patience=200):
     """What `function(rank, *args)` returned or raised in each process, or None where one died or was late."""
-    shared, ends = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), "OMP_NUM_THREADS": "1"}, []
+    shared = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), "OMP_NUM_THREADS": "1"}
+    processes = []
+    readers = []
     torch.save((function, args), "job.pt")
     for rank in range(size):
         own = variables(rank) if variables else {"RANK": str(rank), "WORLD_SIZE": str(size)}
@@ -37,11 +40,12 @@ def as_ranks(size, function, *args, variables=None, patience=200):
         process = _context.Process(target=_run, args=(rank, os.getcwd(), shared | own, writer))
         process.start()
         writer.close()
-        ends.append((process, reader))
+        processes.append(process)
+        readers.append(reader)
     try:
-        return [_answer(reader, patience) for _, reader in ends]
+        return [_answer(reader, patience) for reader in readers]
     finally:
-        for process, _ in ends:
+        for process in processes:
             process.kill()
 
 
@@ -66,21 +70,29 @@ def _answer(reader, patience):
         return None
 
 
-def assert_same_within_rounding(folder, other, slack=1):
-    (lines, result, tensors), theirs = outcome(folder), outcome(other)
-    torch.testing.assert_close((lines, result), theirs[:2], atol=0, rtol=1e-4 * slack)
-    torch.testing.assert_close(tensors, theirs[2], atol=2e-4 * slack, rtol=1e-3 * slack)
+class Outcome(NamedTuple):
+    """All of a run that does not depend on time."""
+
+    history: list
+    result: list
+    tensors: dict  # of the last checkpoint and the saved model, as lists
 
 
 def outcome(folder):
     lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-    result, state = (
-        json.loads(Path(folder, "result.json").read_text()),
-        Checkpoints(Path(folder, "checkpoints")).latest()[1],
+    result = json.loads(Path(folder, "result.json").read_text())
+    _, state = Checkpoints(Path(folder, "checkpoints")).latest()
+    groups = {**state, "saved": safetensors.torch.load_file(Path(folder, "model.safetensors"))}
+    return Outcome(
+        history=[[line[key] for key in ("epoch", "loss", "steps", "valid")] for line in lines],
+        result=[result[key] for key in ("best_epoch", "valid", "test", "epochs")],
+        tensors={(group, name): tensor.tolist() for group, named in groups.items() for name, tensor in named.items()},
     )
-    tensors = {**state, "saved": safetensors.torch.load_file(Path(folder, "model.safetensors"))}
-    return (
-        [[line[key] for key in ("epoch", "loss", "steps", "valid")] for line in lines],
-        [result[key] for key in ("best_epoch", "valid", "test", "epochs")],
-        {(group, name): tensor.tolist() for group, named in tensors.items() for name, tensor in named.items()},
-    )
+
+
+def assert_same_within_rounding(folder, other, slack=1):
+    ours = outcome(folder)
+    theirs = outcome(other)
+    torch.testing.assert_close(ours.history, theirs.history, atol=0, rtol=1e-4 * slack)
+    torch.testing.assert_close(ours.result, theirs.result, atol=0, rtol=1e-4 * slack)
+    torch.testing.assert_close(ours.tensors, theirs.tensors, atol=2e-4 * slack, rtol=1e-3 * slack)

@@ -35,9 +35,9 @@ class Owner:
     """The process that writes a draft.
 
     Attributes:
-        namespace: Its `pid` means the same to all that have this one.
-        locks: Whether it holds `flock`.
-        lock_scope: That of the mount through which it does.
+        namespace: Names its machine, boot and container. Only a process with the same one can look up `pid`.
+        locks: Whether it holds `flock` on the owner's file.
+        lock_scope: Which other processes can see that lock; see `_lock_scope`.
     """
 
     namespace: str

@@ -14,7 +14,8 @@ LOCK = ".sagehop.lock"
 
 def cache_folder() -> Path:
     """The home of compiled kernels and downloads. It may not exist, or be writable."""
-    if chosen := os.environ.get("SAGEHOP_CACHE"):
+    chosen = os.environ.get("SAGEHOP_CACHE")
+    if chosen:
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sagehop"
 
@@ -36,7 +37,8 @@ def as_path(path: PathLike) -> Path:
 
 def require_vacant(path: Path) -> None:
     """Refuse a path where writing would replace something."""
-    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+    is_empty_folder = path.is_dir() and not any(path.iterdir())
+    if os.path.lexists(path) and not is_empty_folder:
         raise InputError(f"{path} already exists, and is never overwritten. Choose another path.")
     if os.path.ismount(path) or path.resolve() == Path.cwd():  # `atomic` would have to replace the folder itself
         raise InputError(f"{path} is the working folder or a mount point. Choose a new name inside it.")

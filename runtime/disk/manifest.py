@@ -19,12 +19,13 @@ class Manifest:
     file: str
     version: int
 
-    def write(self, folder: Path, **fields: Any) -> None:
+    def write(self, folder: Path, **fields: object) -> None:
         content = {"format": f"sagehop {self.kind}", "version": self.version, **fields}
         with atomic(folder / self.file) as draft:
             draft.write_text(json.dumps(content, indent=2) + "\n")
 
-    def read(self, folder: Path, **required: type) -> dict[str, Any]:
+    def read(self, folder: Path, **required: type) -> Json:
+        """The manifest's content, which has a value of the given type for each key in `required`."""
         try:
             content = json.loads((folder / self.file).read_bytes())
         except (FileNotFoundError, NotADirectoryError):

@@ -12,10 +12,13 @@ STRIDE = 1 << 28  # bytes at a time, so that signals are heard
 
 def collapse(tensor: Tensor) -> bool:
     """Read a mapped tensor into huge pages of the file cache, which processes share. False if that cannot be done."""
-    libc, low, high = ctypes.CDLL(None, use_errno=True), tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
-    for start in range(low // STRIDE * STRIDE, high, STRIDE):
-        first = max(start, low // mmap.PAGESIZE * mmap.PAGESIZE)
-        span = ctypes.c_void_p(first), ctypes.c_size_t(min(start + STRIDE, high) - first)
-        if libc.madvise(*span, MADV_COLLAPSE) and ctypes.get_errno() != errno.EAGAIN:  # that is a busy page
+    libc = ctypes.CDLL(None, use_errno=True)
+    low = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+    high = tensor.data_ptr() + tensor.nbytes
+    for boundary in range(low // STRIDE * STRIDE, high, STRIDE):  # so that no huge page lies across two calls
+        start = max(boundary, low)
+        stop = min(boundary + STRIDE, high)
+        failed = libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), MADV_COLLAPSE)
+        if failed and ctypes.get_errno() != errno.EAGAIN:  # EAGAIN says only that a page was busy
             return False
     return True

@@ -29,7 +29,8 @@ class _Region:
             mapping.madvise(mmap.MADV_HUGEPAGE)  # random reads of small rows would miss the TLB each time
         pages = torch.frombuffer(mapping, dtype=torch.uint8)
         address = pages.data_ptr()
-        if code := int(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED)):
+        code = int(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED))
+        if code != 0:
             raise InputError(f"CUDA refused to pin {size / 1e9:.1f} GB of host memory, with error {code}.")
         _addresses.add(address)
         weakref.finalize(self, _unlock, pages, device).atexit = False
@@ -41,7 +42,8 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.empty(shape, dtype=dtype, device=device)
-    if size > (free := free_memory()):
+    free = free_memory()
+    if size > free:
         raise InputError(f"A table of {size / 1e9:.1f} GB must go in host memory, where {free / 1e9:.1f} GB is free.")
     with torch.cuda.device(device):
         return torch.as_tensor(_Region(size, device), device=device).view(dtype).view(shape)

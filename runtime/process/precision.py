@@ -9,7 +9,8 @@ import torch
 @contextmanager
 def matmul_precision(*, tf32: bool) -> Iterator[None]:
     """Have torch's products use TF32 or full fp32, and add up bf16 in fp32, whatever the program has set."""
-    flags, wanted = torch.backends.cuda.matmul, "high" if tf32 else "highest"
+    flags = torch.backends.cuda.matmul
+    wanted = "high" if tf32 else "highest"
     with ExitStack() as undo:
         if flags.allow_bf16_reduced_precision_reduction:
             flags.allow_bf16_reduced_precision_reduction = False
@@ -20,7 +21,8 @@ def matmul_precision(*, tf32: bool) -> Iterator[None]:
             before = None
         if before != wanted:
             for backend in (flags, getattr(torch.backends.mkldnn, "matmul", None)):
-                if precision := getattr(backend, "fp32_precision", None):
+                precision = getattr(backend, "fp32_precision", None)  # since torch 2.9
+                if precision:
                     undo.callback(setattr, backend, "fp32_precision", precision)
             undo.callback(torch.set_float32_matmul_precision, before or "highest")
             torch.set_float32_matmul_precision(wanted)

@@ -6,6 +6,15 @@ import pytest
 from sagehop.runtime import limits
 
 
+def pretend(root, monkeypatch, membership, files):
+    """Put the process in control groups that have these files."""
+    for name, text in {**files, "membership": membership}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    monkeypatch.setattr(limits, "CGROUP_ROOT", root)
+    monkeypatch.setattr(limits, "CGROUP_MEMBERSHIP", root / "membership")
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "cores"),
     [
@@ -16,7 +25,7 @@ from sagehop.runtime import limits
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
     ],
 )
-def test_cpu_quota(tmp_path, monkeypatch, membership, files, cores):
+def test_the_cores_are_the_fewest_that_any_group_allows(tmp_path, monkeypatch, membership, files, cores):
     pretend(tmp_path, monkeypatch, membership, files)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert limits.cpu_limit.__wrapped__() == cores
@@ -55,16 +64,8 @@ STAT_V1 = "active_file 1\ninactive_file 1\ntotal_cache 500\ntotal_active_file 12
         ("0::/", {"memory.max": "1000"}, 960),
     ],
 )
-def test_free_memory(tmp_path, monkeypatch, membership, files, free):
+def test_free_memory_is_the_least_that_any_group_has_left(tmp_path, monkeypatch, membership, files, free):
     pretend(tmp_path, monkeypatch, membership, files)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=5000))
     monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=50, shared=10))
     assert limits.free_memory() == free
-
-
-def pretend(root, monkeypatch, membership, files):
-    for name, text in {**files, "membership": membership}.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text + "\n")
-    monkeypatch.setattr(limits, "CGROUP_ROOT", root)
-    monkeypatch.setattr(limits, "CGROUP_MEMBERSHIP", root / "membership")

@@ -1,5 +1,6 @@
 """What `atomic` removes from the folder that it writes in, and what it leaves."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -15,17 +16,17 @@ from sagehop.runtime.disk import drafts
 from sagehop.runtime.disk.files import atomic
 
 WRITER = """
-import fcntl, os, pathlib, sys
+import fcntl, os, pathlib, psutil, sys
 from unittest import mock
-from sagehop.runtime.disk import drafts
 from sagehop.runtime.disk import files
 if "no-flock" in sys.argv:
     fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
 if "elsewhere" in sys.argv:
-    drafts._pid_namespace = lambda: "another machine or container"
+    readlink = os.readlink
+    os.readlink = lambda path: "another container" if path == "/proc/self/ns/pid" else readlink(path)
 if "MOUNT" in os.environ:
-    kind, *options = os.environ["MOUNT"].split(",")
-    drafts._mount_of = lambda path: (kind, set(options))
+    kind, options = os.environ["MOUNT"].split(",", 1)
+    psutil.disk_partitions = lambda all: [mock.Mock(mountpoint="/", fstype=kind, opts=options)]
 with files.atomic(pathlib.Path("theirs")) as draft:
     draft.mkdir()
     (draft / "rows").write_text("whole")
@@ -43,6 +44,7 @@ def job(code, *arguments):
 
 
 def hidden_after_a_write():
+    """The hidden files that are left in the folder once this process has written there."""
     with atomic(Path("ours")) as draft:
         draft.write_text("")
     return sorted(name for name in os.listdir() if name.startswith("."))
@@ -59,6 +61,7 @@ def mount(monkeypatch, kind, options="rw"):
 
 
 def age():
+    """Make every file look as if it had been idle for too long."""
     long_ago = time.time() - drafts.IDLE_SECONDS - 60
     for path in Path().rglob("*"):
         os.utime(path, (long_ago, long_ago))
@@ -71,7 +74,8 @@ def test_a_live_jobs_draft_stays_even_if_it_is_suspended_and_old(arguments):
         age()
         hidden_after_a_write()
         writer.send_signal(signal.SIGCONT)
-    assert Path("theirs/rows").read_text() == "whole" and sorted(os.listdir()) == ["ours", "theirs"]
+    assert Path("theirs/rows").read_text() == "whole"
+    assert sorted(os.listdir()) == ["ours", "theirs"]
 
 
 @pytest.mark.parametrize(
@@ -109,13 +113,13 @@ def test_a_live_jobs_draft_stays_where_its_lock_cannot_be_seen(monkeypatch, thei
 
 
 def test_an_unsigned_owners_file_goes_and_a_live_job_makes_another(monkeypatch):
-    def sign_after_another_jobs_write(file):
-        monkeypatch.setattr(drafts, "_sign", sign)
+    def lock_after_another_jobs_write(descriptor, operation):
+        monkeypatch.setattr(fcntl, "flock", flock)
         assert hidden_after_a_write() == []
-        sign(file)
+        flock(descriptor, operation)
 
-    sign = drafts._sign
-    monkeypatch.setattr(drafts, "_sign", sign_after_another_jobs_write)
+    flock = fcntl.flock  # a job locks its owner's file just before it signs it
+    monkeypatch.setattr(fcntl, "flock", lock_after_another_jobs_write)
     with atomic(Path("theirs.csv")) as draft:
         draft.write_text("whole")
         assert hidden_after_a_write() == [draft.name, f"{draft.name}.owner"]

@@ -18,13 +18,14 @@ from sagehop.train import fit
 from tests.jobs import QUICK
 
 FOLDER = Path("run")
-LEASE, RENEWAL = 1.5, 0.05
+LEASE = 1.5  # seconds
+RENEWAL = 0.05
 HOLDER = f"""
 import fcntl, pathlib, socket, sys
 from unittest import mock
-from sagehop.runtime.disk import files
-from sagehop.runtime.disk import locks
-locks.LEASE_SECONDS, locks.RENEWAL_SECONDS = {LEASE}, {RENEWAL}
+from sagehop.runtime.disk import files, locks
+locks.LEASE_SECONDS = {LEASE}
+locks.RENEWAL_SECONDS = {RENEWAL}
 fcntl.flock = mock.Mock(side_effect=OSError(524, ""))
 if sys.argv[1] == "elsewhere":
     socket.gethostname = lambda: "elsewhere"
@@ -34,8 +35,7 @@ with files.locked(pathlib.Path("run"), ""):
 """
 KILLED_AS_IT_LOCKS = """
 import fcntl, os, pathlib
-from sagehop.runtime.disk import files
-from sagehop.runtime.disk import locks
+from sagehop.runtime.disk import files, locks
 fcntl.flock = lambda *_: os._exit(9)
 files.locked(pathlib.Path("run"), "").__enter__()
 """
@@ -45,7 +45,11 @@ files.locked(pathlib.Path("run"), "").__enter__()
 def flock_fails(monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE)
     monkeypatch.setattr(locks, "RENEWAL_SECONDS", RENEWAL)
-    return lambda number: monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(number, "no flock")))
+
+    def with_error(number):
+        monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(number, "no flock")))
+
+    return with_error
 
 
 @contextmanager
@@ -89,7 +93,8 @@ def test_a_lease_holds_until_its_job_is_killed(flock_fails, host):
         assert not is_free()
         job.kill()
         job.wait()
-        assert (FOLDER / LOCK).exists() and is_free()
+        assert (FOLDER / LOCK).exists()
+        assert is_free()
 
 
 @pytest.mark.parametrize("marker", ["", "4242\nelsewhere\n"])
@@ -108,7 +113,8 @@ def test_a_job_that_wakes_to_find_its_lease_taken_ends(flock_fails):
         os.waitpid(job.pid, os.WUNTRACED)
         with locked(FOLDER, "Taken"):
             job.send_signal(signal.SIGCONT)
-            assert job.wait(60) == 75 and b"lost the lock" in job.stderr.read()
+            assert job.wait(60) == 75
+            assert b"lost the lock" in job.stderr.read()
             assert not is_free()
 
 
