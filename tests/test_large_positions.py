@@ -45,7 +45,7 @@ def only_the_end(monkeypatch):
         args = [jit.as_array(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
         starts = range(0, count, chunk) if count < 1000 else [max(0, count - chunk)]
         for start in starts:
-            kernel._body(start, min(count, start + chunk), *args)
+            kernel.serial(start, min(count, start + chunk), *args)
 
     monkeypatch.setattr(jit.Kernel, "__call__", last_chunk)
     for module in (cpu_dense, cpu_sparse, cpu_norm):  # these give each thread one part of the rows
