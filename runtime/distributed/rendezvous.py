@@ -1,5 +1,6 @@
 """Joining the other ranks through torch.distributed, and dividing a machine's GPUs and cores among them."""
 
+import atexit
 import hashlib
 import os
 import socket
@@ -60,6 +61,9 @@ def require_same(ranks: Ranks, facts: Mapping[str, object]) -> None:
 
 def _connect(launch: Launch, device: str, seconds: float, stopper: Stopper | None, undo: ExitStack) -> Ranks:
     """Make the job's groups, which `undo` destroys. A default group that the program has made is left as it is."""
+    # A program may exit with the job still open, and a thread of Gloo's that outlives Python aborts the process.
+    atexit.register(undo.close)
+    undo.callback(atexit.unregister, undo.close)
     timeout = timedelta(seconds=seconds)
     try:
         if not dist.is_initialized():
