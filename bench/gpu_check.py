@@ -23,7 +23,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.files import writing
 from sagehop.runtime.limits import cpu_limit
-from sagehop.train.placement import DESCRIPTIONS
+from sagehop.train.placement import PLACEMENTS
 from sagehop.train.recipes import RECIPES
 
 # The shares of the whole time that the tests and any other part may take, so that one which hangs leaves some.
@@ -136,7 +136,7 @@ class _Checker:
     def parts(self, tests: Path | None) -> Iterator[Part]:
         """The most telling first, as the time may run out."""
         on_gpu = self.device == "cuda"
-        host_placements = [placement for placement in DESCRIPTIONS if placement != "device"] if on_gpu else []
+        host_placements = [placement for placement in PLACEMENTS if placement != "device"] if on_gpu else []
 
         yield Part("Machine", self._examine_machine)
         if tests:

@@ -1,17 +1,17 @@
 """Where a GPU step's time goes, against the bandwidths measured on the same card."""
 
+import itertools
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import NamedTuple
 from unittest import mock
 
 import torch
 from torch import Tensor
 
 from sagehop.model.kernels import gpu as model_kernels
-from sagehop.runtime.memory import pinned
-from sagehop.sampler.batch import sample_batch
+from sagehop.sampler import Block
 from sagehop.sampler.kernels import gpu as sampler_kernels
 from sagehop.train.trainer import Trainer
 
@@ -21,21 +21,47 @@ REPEATS = 5
 KERNELS = {sampler_kernels: ("sample", "relabel", "transpose"), model_kernels: model_kernels.__all__}
 
 
+class Bandwidths(NamedTuple):
+    """In bytes a second: of reads and writes within the GPU, and of its link from the host."""
+
+    memory: float
+    link: float
+
+
+class Call(NamedTuple):
+    """Of a kernel, with the events before and after it."""
+
+    kernel: str
+    arguments: tuple[object, ...]
+    result: object
+    start: torch.cuda.Event
+    end: torch.cuda.Event
+
+
+class Timing(NamedTuple):
+    kernel: str
+    shape: str
+    seconds: float
+    moved: int
+    over_link: bool
+
+
 def profile(trainer: Trainer) -> str:
     """Two tables in Markdown: each call of a kernel with its share of bandwidth, and each launch of a replay."""
-    memory, link = _bandwidths(trainer.device)
-    runs = [_timed_calls(trainer, step) for step in range(REPEATS + 1)][1:]
+    memory, link = _bandwidths(trainer.plan.device)
+    _warm_up, *runs = [_timed_step(trainer, epoch) for epoch in range(REPEATS + 1)]
     lines = [
         f"A copy moves {memory / 1e9:,.0f} GB/s within the card, reads and writes, and {link / 1e9:.1f} GB/s into it.",
         "",
         "| Kernel, in order | Output | Microseconds | MB | Share of bandwidth |",
         "| --- | --- | --- | --- | --- |",
     ]
-    for calls in zip(*runs, strict=True):
-        name, shape, _, moved, over_link = calls[0]
-        seconds = statistics.median(call[2] for call in calls)
-        share = f"{moved / seconds / (link if over_link else memory):.0%}" + " of the link" * over_link
-        lines.append(f"| {name} | {shape} | {seconds * 1e6:.0f} | {moved / 1e6:.1f} | {share} |")
+    for repeats in zip(*runs, strict=True):
+        call = repeats[0]
+        seconds = statistics.median(repeat.seconds for repeat in repeats)
+        rate = call.moved / seconds
+        share = f"{rate / link:.0%} of the link" if call.over_link else f"{rate / memory:.0%}"
+        lines.append(f"| {call.kernel} | {call.shape} | {seconds * 1e6:.0f} | {call.moved / 1e6:.1f} | {share} |")
     try:
         launches = _launches(trainer)
     except Exception as error:  # not every machine lets torch's profiler run
@@ -43,60 +69,73 @@ def profile(trainer: Trainer) -> str:
     return "\n".join([*lines, "", *launches])
 
 
-def _bandwidths(device: torch.device) -> tuple[float, float]:
-    source, target = (torch.randint(256, (COPY_BYTES,), dtype=torch.uint8, device=device) for _ in range(2))
-    rates = []
-    for origin, moved in ((source, 2 * COPY_BYTES), (source.cpu().pin_memory(), COPY_BYTES)):
+def _bandwidths(device: torch.device) -> Bandwidths:
+    source = torch.randint(256, (COPY_BYTES,), dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+
+    def seconds_to_copy(origin: Tensor) -> float:
         marks = [_mark()]
         for _ in range(REPEATS):
             target.copy_(origin, non_blocking=True)
             marks.append(_mark())
         torch.cuda.synchronize()
-        rates.append(moved / min(map(_seconds, marks, marks[1:])))
-    return rates[0], rates[1]
+        return min(itertools.starmap(_seconds, itertools.pairwise(marks)))
+
+    return Bandwidths(2 * COPY_BYTES / seconds_to_copy(source), COPY_BYTES / seconds_to_copy(source.cpu().pin_memory()))
 
 
-def _timed_calls(trainer: Trainer, step: int) -> list[tuple[str, str, float, int, bool]]:
-    """(kernel, output shape, seconds, bytes, whether they cross the link) for the calls of one padded step."""
+def _timed_step(trainer: Trainer, epoch: int) -> list[Timing]:
+    """The calls of an epoch's first step, which is padded but not replayed."""
     calls = []
 
-    def timed(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
+    def timed(name: str, kernel: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **options: object) -> object:
             if name == "aggregate_backward":
-                args[1].transposed()  # which is then its own row
-            start, out = _mark(), kernel(*args)
-            calls.append((name, args, out, start, _mark()))
-            return out
+                _block_in(arguments).transposed()  # which is then its own row
+            start = _mark()
+            result = kernel(*arguments, **options)
+            calls.append(Call(name, arguments, result, start, _mark()))
+            return result
 
         return call
 
-    loader, capacities = trainer.loader, trainer.plan.training
-    seeds = loader._in_order(loader.nodes, step)[: loader.batch_size]
+    step, seeds = next(trainer.loader.schedule(epoch))
     with ExitStack() as patches:
         for module, names in KERNELS.items():
             for name in names:
                 patches.enter_context(mock.patch.object(module, name, timed(name, getattr(module, name))))
         torch.cuda._sleep(HEAD_START)
-        trainer._learn(sample_batch(trainer.graph, seeds, loader.fanouts, loader.seed, step, capacities), step)
+        trainer.step(seeds, step)
     torch.cuda.synchronize()
-    return [
-        (name, " x ".join(map(str, _tensors(out)[0].shape)), _seconds(start, end), *_traffic(name, args, out))
-        for name, args, out, start, end in calls
-    ]
+    in_host = trainer.step.features.tensors if trainer.plan.placement.features_in_host else ()
+    return [_timing(call, in_host) for call in calls]
 
 
-def _traffic(name: str, args: tuple[Any, ...], out: Any) -> tuple[int, bool]:
-    """The least bytes that a call must move: of a table that it gathers from, only the rows that it reads."""
-    written, table = sum(tensor.nbytes for tensor in _tensors(out)), args[0]
-    if name == "sample":
-        return 20 * len(args[2]) + 2 * written, False
-    if name == "take":
-        read = int((args[1] >= 0).sum()) * table[0].nbytes
-        return (read, True) if pinned.holds(table) else (read + written, False)
-    if name.startswith("aggregate"):
-        row = table[0].nbytes if name == "aggregate" else args[4] * table.itemsize
-        return int(args[1].indptr[-1]) * (row + 4) + args[1].num_dst * (row + 8) + written, False
-    return sum(tensor.nbytes for tensor in _tensors(args)) + written, False
+def _timing(call: Call, in_host: tuple[Tensor, ...]) -> Timing:
+    """With the least bytes that the call must move: of a table that it gathers from, only the rows that it reads."""
+    inputs = _tensors(call.arguments)
+    outputs = _tensors(call.result)
+    table = inputs[0]
+    written = sum(tensor.nbytes for tensor in outputs)
+    over_link = call.kernel == "take" and any(table is tensor for tensor in in_host)
+    if call.kernel == "sample":
+        targets = len(outputs[0]) - 1
+        moved = 20 * targets + 2 * written  # a target's id and two offsets; and each neighbour is read, then written
+    elif call.kernel == "take":
+        read = int((inputs[1] >= 0).sum()) * table[0].nbytes
+        moved = read if over_link else read + written
+    elif call.kernel.startswith("aggregate"):
+        block = _block_in(call.arguments)
+        row = table[0].nbytes if call.kernel == "aggregate" else outputs[0].size(1) * table.itemsize
+        moved = int(block.indptr[-1]) * (row + 4) + block.num_dst * (row + 8) + written  # with ids and offsets
+    else:
+        moved = sum(tensor.nbytes for tensor in inputs) + written
+    shape = " x ".join(map(str, outputs[0].shape))
+    return Timing(call.kernel, shape, _seconds(call.start, call.end), moved, over_link)
+
+
+def _block_in(arguments: tuple[object, ...]) -> Block:
+    return next(argument for argument in arguments if isinstance(argument, Block))
 
 
 def _launches(trainer: Trainer) -> list[str]:
@@ -111,8 +150,11 @@ def _launches(trainer: Trainer) -> list[str]:
     return lines
 
 
-def _tensors(values: Any) -> list[Tensor]:
-    return [value for value in (values if isinstance(values, tuple) else [values]) if isinstance(value, Tensor)]
+def _tensors(value: object) -> list[Tensor]:
+    """Those in a value, or in tuples within it."""
+    if isinstance(value, tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _mark() -> torch.cuda.Event:

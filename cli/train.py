@@ -72,7 +72,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _print_scores(result: "Result") -> None:
-    from sagehop.train.metrics import format_score
+    from sagehop.train.tasks.metrics import format_score
 
     scores = f"valid {format_score(result.valid)}"
     if result.test is not None:
@@ -84,7 +84,7 @@ def _print_scores(result: "Result") -> None:
 def _print_needs(settings: Config) -> None:
     """Print the settings as TOML, and below them what the job needs as comments, so that all is valid as --config."""
     from sagehop.graph import load_dataset
-    from sagehop.train.sizing import dry_run
+    from sagehop.train.dry_run import dry_run
 
     with log_lines():
         graph = load_dataset(str(settings.dataset), settings.data_root, mmap=True)

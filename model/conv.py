@@ -1,44 +1,31 @@
-"""One GraphSAGE layer."""
+"""One GraphSAGE layer, as a module that takes PyG's arguments and graph types."""
 
-import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch.nn import Module
-from torch.nn.functional import normalize
 from torch_geometric.typing import OptPairTensor
 
-from sagehop.model import ops
-from sagehop.model.kernels import Activation
+from sagehop.model import fusing
+from sagehop.model.layers import sums
+from sagehop.model.layers.general import LSTMSAGE, Densified, UnfusedSAGE
+from sagehop.model.layers.layer import Layer, Messages
+from sagehop.model.layers.neighbourhood import Neighbourhood
+from sagehop.model.layers.sage import FusedSAGE, Projection, SAGEWeights, SparseSAGE
 from sagehop.model.lstm import LastNeighbourLSTM
+from sagehop.model.tables import DenseTable
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.sampler import Block
 from sagehop.sampler.adjacency import as_block
 
-FUSED = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
-PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
-PYG_HOOKS = [f"_{stage}_forward{when}_hooks" for stage in ("propagate", *PYG_METHODS[:3]) for when in ("", "_pre")]
-GATHER_COST = 24  # multiply-adds that a core does in the time it reads one number from memory
-TINY = 300_000  # (edges + sources) x channels
+REDUCTIONS = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAggregation: "max"}
+# (edges + sources) x channels, below which PyG's path is done before the kernels are prepared. On 1,000 nodes with
+# 32 channels they take 1.6x as long.
+TINY = 300_000
 
-_methods, _hooks = operator.attrgetter(*PYG_METHODS), operator.itemgetter(*PYG_HOOKS)
-
-Rowwise = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]  # applies a function to a table, perhaps in chunks
-
-
-class Messages(NamedTuple):
-    """A row to aggregate for each source, and whether `lin_l`'s weight is in it already.
-
-    `own`, if given, stands in for the targets' features, and has `lin_r`'s weight in it.
-    """
-
-    rows: Tensor
-    multiplied: bool
-    own: Tensor | None = None
+Size = tuple[int | None, int | None] | None
 
 
 class SAGEConv(pyg.SAGEConv):
@@ -58,205 +45,150 @@ class SAGEConv(pyg.SAGEConv):
         Output: (num_dst, out_channels).
     """
 
-    def __init__(self, in_channels: Any, out_channels: int, aggr: Any = "mean", *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, in_channels: int | tuple[int, int], out_channels: int, aggr: Any = "mean", *args: Any, **kwargs: Any
+    ) -> None:
         if aggr == "lstm-last":
             width = in_channels if isinstance(in_channels, int) else in_channels[0]
             aggr = LastNeighbourLSTM(width, width)
         super().__init__(in_channels, out_channels, aggr, *args, **kwargs)
 
-    def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
+    def forward(self, x: Any, edge_index: Any, size: Size = None) -> Tensor:
         # propagate_type: (x: OptPairTensor)
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
-        if self._is_tiny(x_src, x_dst, edge_index, size):
-            try:
-                return self._tiny(x_src, x_dst, edge_index)
-            except (IndexError, RuntimeError):
-                pass  # torch has refused an id or a shape, and the checks below name it
-        fused = isinstance(x_src, Tensor) and x_src.dim() == 2 and self._ready(x_src, x_dst)
         block = edge_index if isinstance(edge_index, Block) else None
-        if fused and block is None:
-            num_src, num_dst = size or (None, None)
-            num_src = x_src.size(0) if num_src is None else whole(num_src, "size[0]")
-            num_dst = (x_src if x_dst is None else x_dst).size(0) if num_dst is None else whole(num_dst, "size[1]")
-            block = as_block(edge_index, num_src, num_dst)
+        if block is None and self._is_tiny(x_src, x_dst, edge_index, size):
+            return super().forward(x, edge_index, size)
+
+        weights = None
+        if not fusing.being_traced(x_dst) and _is_matrix(x_src) and (x_dst is None or _is_matrix(x_dst)):
+            weights = self._fused_weights(x_src.size(1), None if x_dst is None else x_dst.size(1))
+        if block is None and weights is not None:
+            block = as_block(edge_index, *_counts(x_src, x_dst, size))
+        elif block is not None and size is not None and tuple(size) != block.size:
+            raise InputError(f"size is {tuple(size)}, which does not match {block}.")
         if block is None:
             return super().forward(x, edge_index, size)
 
-        if size is not None and edge_index is block and tuple(size) != block.size:
-            raise InputError(f"size is {tuple(size)}, which does not match {block}.")
         _check_rows(x_src, block.num_src, "x_src", block)
-        prefix = x_dst is x_src and block.num_dst <= block.num_src
-        if x_dst is not None and not prefix:
+        targets_come_first = x_dst is x_src and block.num_dst <= block.num_src
+        if x_dst is not None and not targets_come_first:
             _check_rows(x_dst, block.num_dst, "x_dst", block)
-        if fused:
-            return self._update(self._messages(x_src, block.num_dst, block.num_edges), block, x_dst)
-        pair = (x_src, x_src[..., : block.num_dst, :] if prefix else x_dst)
+        if weights is not None:
+            return _fused_forward(weights, x_src, x_dst, block)
+        if targets_come_first:
+            x_dst = x_src[..., : block.num_dst, :]
+        return self._pyg_forward((x_src, x_dst), block)
+
+    def as_layer(self, in_channels: int, *, sparse_input: bool) -> Layer:
+        """How a `GraphSAGE` computes this layer. It skips the module's call where nobody would notice."""
+        can_skip_call = type(self) is SAGEConv and not fusing.has_hooks(self) and not fusing.being_traced()
+        weights = self._fused_weights(in_channels, in_channels) if can_skip_call else None
+        if weights is None:
+            kind = LSTMSAGE if can_skip_call and self._is_plain_lstm(in_channels) else UnfusedSAGE
+            return kind(self, in_channels, self.out_channels)
+        if not sparse_input:
+            return FusedSAGE(weights)
+        return SparseSAGE(weights) if weights.is_linear else Densified(FusedSAGE(weights))
+
+    def _fused_weights(self, src_channels: int, dst_channels: int | None) -> SAGEWeights | None:
+        """All that the kernels need to give what PyG's path would, or None if they cannot. Lazy weights are made."""
+        reduce = REDUCTIONS.get(type(self.aggr_module))
+        if reduce is None or not fusing.passes_plain_messages(self):
+            return None
+        if not fusing.is_plain_linear(self.lin_l, src_channels):
+            return None
+        projection = root = None
+        if self.project:
+            if not fusing.is_plain_linear(self.lin, src_channels):
+                return None
+            projection = Projection(self.lin.weight, self.lin.bias)
+        if self.root_weight and dst_channels is not None:
+            if not fusing.is_plain_linear(self.lin_r, dst_channels):
+                return None
+            root = self.lin_r.weight
+        return SAGEWeights(reduce, self.lin_l.weight, self.lin_l.bias, root, projection, self.normalize)
+
+    def _is_plain_lstm(self, channels: int) -> bool:
+        has_default_options = self.root_weight and self.lin_l.bias is not None and not (self.project or self.normalize)
+        return (
+            type(self.aggr_module) is LastNeighbourLSTM
+            and self.aggr_module.out_channels == channels
+            and has_default_options
+            and all(fusing.is_plain_linear(linear, channels) for linear in (self.lin_l, self.lin_r))
+        )
+
+    def _is_tiny(self, x_src: Tensor, x_dst: Tensor | None, edge_index: Tensor, size: Size) -> bool:
+        """Whether PyG's path is the faster, and gives the same result. Bad input is left to the fused path's checks."""
+        if not (type(x_src) is type(edge_index) is Tensor) or fusing.being_traced(x_dst):
+            return False
+        if not (_is_matrix(x_src) and _is_matrix(edge_index) and x_src.is_cpu):
+            return False
+        num_src, channels = x_src.shape
+        ends, num_edges = edge_index.shape
+        if not 0 < (num_edges + num_src) * channels < TINY or num_edges == 0:
+            return False
+        has_roots = self.root_weight and x_dst is not None
+        x_dst = x_src if x_dst is None else x_dst
+        well_formed = (
+            (ends, edge_index.dtype, x_src.dtype, x_dst.dtype) == (2, torch.int64, torch.float32, torch.float32)
+            and channels == self.lin_l.in_channels
+            and (not has_roots or x_dst.shape[1:] == (self.lin_r.in_channels,))
+            and (size is None or tuple(size) == (num_src, x_dst.size(0)))
+            and edge_index.is_cpu
+        )
+        # PyG's max shares the gradient among ties, and under autocast its sums are not kept in float32.
+        if not well_formed or self.aggr not in ("mean", "sum", "add") or torch.is_autocast_enabled("cpu"):
+            return False
+        last_source, last_target = edge_index.numpy().view("uint64").max(axis=1)  # a negative id is too large
+        return bool(last_source < num_src and last_target < x_dst.size(0))
+
+    def _pyg_forward(self, x: OptPairTensor, block: Block) -> Tensor:
+        """PyG's path on a block, with its sums scaled."""
         if self.flow != "source_to_target":
             raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
-        if any(self._sums()) and block.scale is not None:
-            return self._with_scaled_sums(pair, block, block.scale)
-        return super().forward(pair, block.edge_index, block.size)
+        has_sum = any(isinstance(module, pyg.SumAggregation) for module in self.aggr_module.modules())
+        if not has_sum or block.scale is None:
+            return super().forward(x, block.edge_index, block.size)
 
-    def _sums(self) -> list[bool]:
-        """For each of the layer's aggregators, whether it is a sum."""
-        several = isinstance(self.aggr_module, pyg.MultiAggregation)
-        aggregators = self.aggr_module.aggrs if several else [self.aggr_module]
-        return [isinstance(aggregator, pyg.SumAggregation) for aggregator in aggregators]
-
-    def _with_scaled_sums(self, x: OptPairTensor, block: Block, scale: Tensor) -> Tensor:
-        """PyG's forward pass, with `scale` applied to the columns that are sums."""
-        sums, (x_src, x_dst) = self._sums(), x
-        side_by_side = len(sums) == 1 or self.aggr_module.mode == "cat"
-        if not side_by_side or "update" in vars(self) or type(self).update is not pyg.SAGEConv.update:
+        is_sum = [isinstance(part, pyg.SumAggregation) for part in sums.parts_of(self.aggr_module)]
+        overrides_update = "update" in vars(self) or type(self).update is not pyg.SAGEConv.update
+        if not any(is_sum) or overrides_update:
             raise InputError(
                 f"{self} changes a sum before it can be scaled by degree over sample size, in its update or in an "
                 "aggregator's mode other than 'cat'. Use fanouts of -1, or pass block.edge_index for unscaled sums."
             )
+        x_src, x_dst = x
         if self.project:
             x_src = self.lin(x_src).relu()
         aggregated = self.propagate(block.edge_index, x=(x_src, x_dst), size=block.size)
-        parts = zip(aggregated.chunk(len(sums), dim=-1), sums, strict=True)
-        scaled = [part * scale[:, None] if is_sum else part for part, is_sum in parts]
-        out = self.lin_l(torch.cat(scaled, dim=-1).to(aggregated.dtype))
+        out = self.lin_l(sums.scaled(aggregated, is_sum, block.scale[:, None]))
         if self.root_weight and x_dst is not None:
             out = out + self.lin_r(x_dst)
-        return normalize(out, dim=-1) if self.normalize else out
-
-    def _is_tiny(self, x_src: Any, x_dst: Any, edge_index: Any, size: Any) -> bool:
-        """Whether preparing the kernels would take longer than torch takes for a linear aggregator's whole work."""
-        return (
-            type(edge_index) is type(x_src) is Tensor
-            and not being_traced(x_dst)
-            and edge_index.layout == torch.strided
-            and (edge_index.dim(), x_src.dim(), x_src.dtype, x_src.is_cpu) == (2, 2, torch.float32, True)
-            and edge_index.size(0) == 2
-            and (edge_index.size(1) + x_src.size(0)) * x_src.size(1) < TINY
-            and (size is None or tuple(size) == (x_src.size(0), (x_src if x_dst is None else x_dst).size(0)))
-            and self._is_linear
-            and not (self.project or self.normalize or torch.is_autocast_enabled("cpu"))
-            and self._passes_plain_messages()
-        )
-
-    def _tiny(self, x_src: Tensor, x_dst: Tensor | None, edge_index: Tensor) -> Tensor:
-        (sources, targets), count = edge_index.unbind(), (x_src if x_dst is None else x_dst).size(0)
-        messages = x_src.index_select(0, sources)
-        out = x_src.new_zeros(count, x_src.size(1)).scatter_add_(0, targets[:, None].expand_as(messages), messages)
-        if type(self._modules["aggr_module"]) is pyg.MeanAggregation:
-            out = out / torch.bincount(targets, minlength=count).clamp_(min=1).unsqueeze_(1)
-        out = self.lin_l(out)
-        return out + self.lin_r(x_dst) if self.root_weight and x_dst is not None else out
-
-    def _ready(self, x_src: Tensor, x_dst: Tensor | None) -> bool:
-        """Whether the fused path gives what PyG's would. If so, lazy weights are made and widths checked."""
-        if being_traced(x_dst) or not self._passes_plain_messages():
-            return False
-        inputs = [(self.lin_l, x_src, "x_src")]
-        if self.project:
-            inputs.append((self.lin, x_src, "x_src"))
-        if self.root_weight and x_dst is not None:
-            inputs.append((self.lin_r, x_dst, "x_dst"))
-        for lin, x, name in inputs:
-            if x.dim() != 2 or x.layout != torch.strided or not is_plain_linear(lin, x):
-                return False
-            if not x.is_floating_point() or x.size(1) != lin.weight.size(1) or x.device != lin.weight.device:
-                raise InputError(
-                    f"{self} takes {lin.weight.size(1)} floating-point channels on {lin.weight.device}, but "
-                    f"{name} has {x.size(1)} of {x.dtype} on {x.device}."
-                )
-        return True
-
-    def _passes_plain_messages(self) -> bool:
-        """Whether message passing is a fused aggregator's, with nothing hooked or overridden."""
-        own, kind, aggregator = vars(self), type(self), self._modules["aggr_module"]
-        propagate = getattr(self.propagate, "__module__", None) or ""  # PyG generates one, in a module so named
-        return (
-            type(aggregator) in FUSED
-            and not has_hooks(aggregator)
-            and self.flow == "source_to_target"
-            and self.node_dim in (0, -2)
-            and not self.explain
-            and (propagate == pyg.MessagePassing.__module__ or propagate.endswith("_propagate"))
-            and own.keys().isdisjoint(PYG_METHODS)
-            and _methods(kind) == _methods(pyg.SAGEConv)
-            and not any(_hooks(own))
-        )
-
-    @property
-    def _is_linear(self) -> bool:
-        """Whether multiplying and aggregating can change places."""
-        return FUSED.get(type(self._modules["aggr_module"])) in ("mean", "sum")
-
-    def _premultiplied(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The `rows` and `own` of `Messages`."""
-        both = ops.linear(x.to(ops.compute_dtype(x)), torch.cat([self.lin_l.weight, self.lin_r.weight]))
-        return both[:, : self.out_channels].contiguous(), both[:, self.out_channels :].contiguous()
-
-    def _messages(self, x_src: Tensor, num_dst: int, num_edges: int, rowwise: Rowwise = operator.call) -> Messages:
-        """The work that is done once for each source, however many blocks then use it."""
-        dtype, first = ops.compute_dtype(x_src), self._multiplies_first(len(x_src), num_dst, num_edges)
-
-        def message(x: Tensor) -> Tensor:
-            x = ops.linear(x.to(dtype), self.lin.weight, self.lin.bias, Activation()) if self.project else x
-            return ops.linear(x.to(dtype), self.lin_l.weight) if first else x
-
-        return Messages(rowwise(message, x_src) if first or self.project else x_src, first)
-
-    def _multiplies_first(self, num_src: int, num_dst: int, num_edges: int) -> bool:
-        narrow, wide = self.lin_l.weight.shape
-        aggregating_first = (num_edges * GATHER_COST + num_dst * narrow) * wide
-        multiplying_first = (num_edges * GATHER_COST + num_dst * narrow) * narrow + num_src * wide * (
-            narrow + GATHER_COST
-        )
-        multiplying_first *= 1 + torch.is_grad_enabled()  # only this order has a gradient for each source's message
-        return self._is_linear and multiplying_first < aggregating_first
-
-    def _update(self, messages: Messages, block: Block, x_dst: Tensor | None, rows: Tensor | None = None) -> Tensor:
-        """The output for the block's targets, whose own features are `x_dst[rows]` or its first rows."""
-        out = ops.linear(*self._operands(messages, block, x_dst, rows))
-        return normalize(out, dim=-1).to(out.dtype) if self.normalize else out
-
-    def _operands(
-        self, messages: Messages, block: Block, x_dst: Tensor | None, rows: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The input, weight and bias of the one product that `_update` ends with."""
-        if block.indptr.device != messages.rows.device:
-            raise InputError(f"The graph is on {block.indptr.device}, but the features on {messages.rows.device}.")
-        weight = self.lin_l.weight
-        if messages.multiplied:
-            weight = torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
-        if not self.root_weight:
-            x_dst = None
-        if messages.own is not None:
-            x_dst, weight = messages.own, torch.cat([weight, weight], 1)
-        elif x_dst is not None:
-            weight = torch.cat([weight, self.lin_r.weight], 1)
-        reduce, dtype = FUSED[type(self.aggr_module)], ops.compute_dtype(messages.rows)
-        return ops.aggregate(messages.rows, block, reduce, x_dst, rows, dtype), weight, self.lin_l.bias
+        return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
-def is_plain_linear(lin: Any, x: Tensor) -> bool:
-    """Whether `lin`'s weights say all that it does. A lazy one first gets its width, as a call would give it."""
-    if type(lin) is not pyg.Linear:
-        return False
-    if hasattr(lin, "_hook"):
-        lin.initialize_parameters(lin, (x,))
-    return not has_hooks(lin)
+def _fused_forward(weights: SAGEWeights, x_src: Tensor, x_dst: Tensor | None, block: Block) -> Tensor:
+    sources = DenseTable(x_src)
+    roots = sources if x_dst is None else DenseTable(x_dst)
+    weights.check(sources, roots)
+    neighbourhood = Neighbourhood(block)
+    layer = FusedSAGE(weights).suited_to(neighbourhood.size)
+    messages = Messages(layer.messages(sources).sources, roots)
+    return layer.update(messages, neighbourhood).compute()
 
 
-def being_traced(x: Tensor | None) -> bool:
-    """Whether torch is recording or transforming operations, and so would not see into a kernel."""
+def _is_matrix(x: object) -> bool:
+    return isinstance(x, Tensor) and x.dim() == 2 and x.layout == torch.strided
+
+
+def _counts(x_src: Tensor, x_dst: Tensor | None, size: Size) -> tuple[int, int]:
+    """The numbers of sources and targets: those in `size`, or else the rows of features."""
+    num_src, num_dst = size or (None, None)
+    targets = x_src if x_dst is None else x_dst
     return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or isinstance(x, torch.fx.Proxy)
-        or torch._C._are_functorch_transforms_active()
-    )
-
-
-def has_hooks(module: Module) -> bool:
-    """Whether skipping the module's call would skip someone's hook."""
-    return bool(
-        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+        len(x_src) if num_src is None else whole(num_src, "size[0]"),
+        len(targets) if num_dst is None else whole(num_dst, "size[1]"),
     )
 
 

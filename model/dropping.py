@@ -1,10 +1,13 @@
-"""Dropout for a model of your own. On the CPU, torch's draws its mask on one thread, and can be most of a step."""
+"""Dropout for a model of your own.
+
+On the CPU torch's draws its mask on one thread, and with it a step of the reference job takes three times as long.
+"""
 
 import torch
 from torch import Tensor, nn
 
 from sagehop.model import ops
-from sagehop.model.conv import being_traced
+from sagehop.model.fusing import being_traced
 from sagehop.model.kernels import Activation
 from sagehop.runtime import backends
 from sagehop.runtime.hashing import Purpose, derive, fresh_seed
@@ -19,9 +22,14 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     2⁻¹⁷, a dropped NaN becomes 0, and it has an ordinary backward pass only, with dense gradients and no second
     derivative. Other input, and `inplace`, go to torch's. `torch.jit.script` cannot compile it.
     """
-    plain = type(input) is Tensor and isinstance(p, float) and not being_traced(input)
-    matrix = plain and input.layout == torch.strided and not input.is_nested and input.dim() == 2
-    served = matrix and input.numel() >= SMALL and input.is_floating_point() and backends.on_numba(input)
-    if not (served and training and 0 < p < 1) or inplace:
-        return nn.functional.dropout(input, p, training, inplace)
-    return ops.activate(input, Activation(p, derive(Purpose.DROPOUT, fresh_seed()), relu=False))
+    if _suits_the_kernel(input) and isinstance(p, float) and 0 < p < 1 and training and not inplace:
+        key = derive(Purpose.DROPOUT, fresh_seed())
+        return ops.activate(input, Activation(p, key, relu=False))
+    return nn.functional.dropout(input, p, training, inplace)
+
+
+def _suits_the_kernel(x: Tensor) -> bool:
+    if type(x) is not Tensor or being_traced(x):
+        return False
+    is_matrix = x.layout == torch.strided and not x.is_nested and x.dim() == 2
+    return is_matrix and x.numel() >= SMALL and x.is_floating_point() and backends.on_numba(x)

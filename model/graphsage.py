@@ -1,27 +1,35 @@
-"""The stacked model."""
+"""The stacked model: its weights, and the arguments that users give it. `network.py` has the forward pass."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from sagehop.graph import Graph, SparseRows
-from sagehop.model import norms, ops, sparse
-from sagehop.model.conv import Messages, SAGEConv, being_traced, has_hooks, is_plain_linear
+from sagehop.graph import Graph
+from sagehop.model import neighbourhoods
+from sagehop.model.conv import SAGEConv
 from sagehop.model.inference import infer
-from sagehop.model.kernels import Activation
+from sagehop.model.layers.building import MakeConv, build_convs
+from sagehop.model.layers.general import OwnLayer
+from sagehop.model.layers.layer import Layer
+from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.modes import evaluating
-from sagehop.model.norms import NORMS
-from sagehop.runtime import InputError, backends
+from sagehop.model.network import NO_DROPOUT, Dropout, Network, Stage
+from sagehop.model.norms.names import kind_of, new_norm
+from sagehop.model.norms.norm import norm_for
+from sagehop.model.norms.statistics import tracking_in_proportion
+from sagehop.model.residuals import ProjectedResidual, Residual
+from sagehop.model.tables import Features, Table, as_table
+from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.disk.files import PathLike, as_path
-from sagehop.runtime.hashing import Key, Purpose, derive, fresh_seed
-from sagehop.runtime.memory import pinned
-from sagehop.sampler import Batch, Block
-from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
-from sagehop.sampler.batch import Hop, relabel
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.runtime.hashing import Key, fresh_seed
+from sagehop.sampler import Batch
 
 
 class GraphSAGE(nn.Module):
@@ -43,6 +51,8 @@ class GraphSAGE(nn.Module):
         norm_kwargs: Only `{"mode": "node"}`, which makes PyG's layer norm ours.
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
+        conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
+            PyG's bipartite layers, or a module that is called as they are.
         **kwargs: For each `SAGEConv`, such as `aggr`.
     """
 
@@ -59,23 +69,34 @@ class GraphSAGE(nn.Module):
         norm: str | None = None,
         norm_kwargs: dict[str, str] | None = None,
         residual: bool = False,
+        conv: MakeConv | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        norm = norms.kind_of(norm, norm_kwargs)
+        norm = kind_of(norm, norm_kwargs)
         for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
             if not 0 <= rate <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {rate}.")
+        if conv is not None and kwargs:
+            raise InputError(f"{', '.join(kwargs)} would go to SAGEConv, but conv makes the layers. Set it in there.")
         self.in_channels = whole(in_channels, "in_channels", -1)
-        self.hidden_channels = hidden = whole(hidden_channels, "hidden_channels", 1)
+        self.hidden_channels = whole(hidden_channels, "hidden_channels", 1)
         self.num_layers = whole(num_layers, "num_layers", 1)
-        self.out_channels = hidden if out_channels is None else whole(out_channels, "out_channels", 1)
-        self.dropout, self.input_dropout = dropout, input_dropout
+        self.out_channels = self.hidden_channels if out_channels is None else whole(out_channels, "out_channels", 1)
+        self.dropout = dropout
+        self.input_dropout = input_dropout
         self.normalize_features = normalize_features
-        widths = [self.in_channels, *[hidden] * (num_layers - 1), self.out_channels]
-        self.convs = nn.ModuleList(SAGEConv(*widths[i : i + 2], **kwargs) for i in range(num_layers))
-        self.norms = nn.ModuleList([*(NORMS[norm](hidden) for _ in widths[2:]), nn.Identity()])
-        self.residual = pyg.Linear(in_channels, hidden, bias=False) if residual and num_layers > 1 else None
+
+        hidden_widths = [self.hidden_channels] * (self.num_layers - 1)
+        widths = [self.in_channels, *hidden_widths, self.out_channels]
+        if conv is None:
+            self.convs = nn.ModuleList(SAGEConv(inputs, outputs, **kwargs) for inputs, outputs in pairwise(widths))
+        else:
+            self.convs = nn.ModuleList(build_convs(conv, widths))
+        self.norms = nn.ModuleList([*(new_norm(norm, width) for width in hidden_widths), nn.Identity()])
+        self.residual = None
+        if residual and hidden_widths:
+            self.residual = pyg.Linear(self.in_channels, self.hidden_channels, bias=False)
 
     def reset_parameters(self) -> None:
         for module in (*self.convs, *self.norms, self.residual):
@@ -85,13 +106,14 @@ class GraphSAGE(nn.Module):
     @torch.compiler.disable
     def forward(
         self,
-        x: Tensor | SparseRows,
-        batch: Any = None,
+        x: Features,
+        batch: object = None,
         *,
-        edge_index: Any = None,
+        edge_index: object = None,
         num_sampled_nodes_per_hop: Sequence[int] | None = None,
         num_sampled_edges_per_hop: Sequence[int] | None = None,
         dropout_key: tuple[Key, ...] | None = None,
+        ranks: Ranks | None = None,
     ) -> Tensor:
         """The output for a `Batch`'s seeds, or for every node of a `Graph`, an `edge_index` or an `adj_t`.
 
@@ -103,45 +125,39 @@ class GraphSAGE(nn.Module):
                 PyG, each layer then leaves out one more hop, and the output is right for the seeds alone.
             dropout_key: Integers that fix the dropout, such as (seed, step). By default it is drawn
                 afresh from torch's generator.
+            ranks: Those over whose rows batch norm takes its statistics.
         """
         if (batch is None) == (edge_index is None):
             raise InputError("GraphSAGE takes one graph, as its second argument or as edge_index.")
-        batch = edge_index if batch is None else batch
-        hops, edge_index = self._hops(x, batch), batch if isinstance(batch, Tensor) and not is_sparse(batch) else None
-        if num_sampled_nodes_per_hop is not None or num_sampled_edges_per_hop is not None:
-            if isinstance(batch, Batch):
+        graph = edge_index if batch is None else batch
+        is_trimmed = num_sampled_nodes_per_hop is not None or num_sampled_edges_per_hop is not None
+        dropout = self._dropout(dropout_key)
+        features = as_table(x)
+        network = self.network(features, ranks)
+
+        if isinstance(graph, Batch):
+            if is_trimmed:
                 raise InputError("A Batch is trimmed already, and takes no counts for each hop.")
-            # Batch norm's statistics cover the rows that the next layer leaves out, too.
-            lean = not any(type(norm) is pyg.BatchNorm and norm.training for norm in self.norms)
-            counts = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
-            hops, edge_index = [(block, None) for block in trimmed(hops[0][0], *counts, self.num_layers, lean)], None
-        rate, input_rate = (self.dropout, self.input_dropout) if self.training else (0.0, 0.0)
-        if dropout_key is None:
-            dropout_key = (fresh_seed(),) if rate or input_rate else ()
-        h: Any = x
-        rows = hops[0][1]  # the outermost hop reads the whole table by node id
-        densify = isinstance(x, SparseRows) and not sparse.serves(self, x)
-        if input_rate or self.normalize_features or densify:
-            sources = None
-            if rows is not None:
-                block, sources = relabel(Hop(hops[0][0], rows))
-                h = x.take(sources) if isinstance(x, SparseRows) else ops.take(x, sources)
-                hops[0], rows = (block, rows), None
-            key = derive(Purpose.DROPOUT, *dropout_key, -1) if input_rate else 0
-            h, dropout = h.to_dense() if densify else h, Activation(input_rate, key, sources, relu=False)
-            h = self._normalized(h) if self.normalize_features else h
-            h = sparse.dropped(h, dropout) if isinstance(h, SparseRows) else ops.activate(h, dropout)
-        with norms.tracking_in_proportion(self.norms, batch.fullness if isinstance(batch, Batch) else 1):
-            for index, (block, nodes) in enumerate(hops):
-                activation = Activation(rate, derive(Purpose.DROPOUT, *dropout_key, index) if rate else 0, nodes)
-                h = h if rows is not None or len(h) == block.num_src else h[: block.num_src]
-                wanted = hops[index + 1][0].num_src if nodes is None and index + 1 < len(hops) else None
-                h = self._layer(index, h, block, rows, activation, edge_index=edge_index, wanted=wanted)
-                rows = None
-        return h
+            layers = neighbourhoods.of_batch(graph, network, features)
+            _check_rows(features, layers[0].block.num_src)
+            if not isinstance(x, Table):
+                graph.check_table(x)
+        else:
+            whole_graph = neighbourhoods.of_whole_graph(graph, len(features))
+            _check_rows(features, whole_graph.block.num_src)
+            layers = [whole_graph] * self.num_layers
+            if is_trimmed:
+                layers = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
+        with tracking_in_proportion(self, graph):
+            return network.forward(features, layers, dropout)
 
     def inference(
-        self, graph: Graph, nodes: Any = None, *, x: Tensor | SparseRows | None = None, scratch: PathLike | None = None
+        self,
+        graph: Graph,
+        nodes: ArrayLike | Tensor | None = None,
+        *,
+        x: Features | None = None,
+        scratch: PathLike | None = None,
     ) -> Tensor:
         """The exact output for `nodes`, with every neighbour and no dropout, computed layer by layer.
 
@@ -155,112 +171,52 @@ class GraphSAGE(nn.Module):
             x: Features to use in place of `graph.x`.
             scratch: The folder for that. By default the temporary one.
         """
-        x = graph.x if x is None else x
-        _check_table(x, graph.num_nodes)
+        features = as_table(graph.x if x is None else x)
+        _check_rows(features, graph.num_nodes)
+        folder = as_path(scratch) if scratch else None
         with evaluating(self), torch.no_grad():
-            return infer(self, graph, nodes, x, scratch=as_path(scratch) if scratch else None)[0]
+            return infer(self.network(features), graph, nodes, features, scratch=folder).outputs
 
-    def _normalized(self, x: Any) -> Any:
-        return x.normalized() if isinstance(x, SparseRows) else nn.functional.normalize(x, p=1)
-
-    def _hops(self, x: Tensor | SparseRows, batch: Any) -> list[tuple[Block, Tensor | None]]:
-        """Each layer's block, with its targets' node ids unless they are all the nodes."""
-        hops: list[tuple[Block, Tensor | None]]
-        if isinstance(batch, Batch):
-            padded = isinstance(x, Tensor) and backends.on_triton(x) and self._takes_padding()
-            hops = list(batch.padded_hops if padded else batch.hops)
-        elif isinstance(batch, Graph):
-            batch.check()
-            whole_graph = Block.trusted(batch.indptr, batch.indices, batch.num_nodes).hand_out()
-            hops = [(whole_graph, None)] * self.num_layers
-        elif isinstance(batch, Tensor) or is_sparse(batch):
-            block = as_block(batch, len(x), len(x))
-            if block is None or block.num_src != block.num_dst:
-                raise InputError("GraphSAGE takes a square adj_t with no weights. Stack SAGEConv layers for another.")
-            hops = [(block, None)] * self.num_layers
-        else:
-            raise InputError(
-                f"GraphSAGE takes a Batch, a Graph, an edge_index or an adj_t, not {type(batch).__name__}."
+    def network(self, features: Table, ranks: Ranks | None = None) -> Network:
+        """How the model computes on these features now, with its present mode, modules and hooks."""
+        ranks = ranks or Ranks()
+        stages: list[Stage] = []
+        width = features.width
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            is_last = depth == self.num_layers - 1
+            layer: Layer
+            if isinstance(conv, SAGEConv):
+                layer = conv.as_layer(width, sparse_input=depth == 0 and features.is_sparse)
+            else:
+                layer = OwnLayer(conv, width, self.out_channels if is_last else self.hidden_channels)
+            stages.append(
+                Stage(layer) if is_last else Stage(layer, norm_for(norm, ranks), self._residual(depth, width))
             )
-        if len(hops) != self.num_layers:
-            raise InputError(f"The batch has {len(hops)} hop(s), but the model has {self.num_layers} layer(s).")
-        _check_table(x, hops[0][0].num_src)
-        if isinstance(batch, Batch):
-            batch.check_table(x)
-        return hops
+            width = layer.out_channels
+        return Network(stages, self.normalize_features)
 
-    def _takes_padding(self) -> bool:
-        """Whether only our own code would see the blocks and the rows."""
-        convs: Any = self.convs
-        linears = [getattr(conv, name, None) for conv in convs for name in ("lin", "lin_l", "lin_r")]
-        return (
-            all(type(conv) is SAGEConv and conv._passes_plain_messages() for conv in convs)
-            and all(lin is None or type(lin) is pyg.Linear for lin in (*linears, self.residual))
-            and all(map(norms.takes_padding, self.norms))
-            and not any(has_hooks(module) for module in self.modules() if module is not self)
-            and not being_traced(None)
+    def _residual(self, depth: int, in_channels: int) -> Residual | None:
+        if self.residual is None:
+            return None
+        return ProjectedResidual(self.residual, in_channels) if depth == 0 else Residual()
+
+    def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
+        if not self.training or not (self.dropout or self.input_dropout):
+            return NO_DROPOUT
+        return Dropout(self.dropout, self.input_dropout, (fresh_seed(),) if key is None else key)
+
+    def _trimmed(
+        self, subgraph: Neighbourhood, nodes_by_hop: Sequence[int] | None, edges_by_hop: Sequence[int] | None
+    ) -> list[Neighbourhood]:
+        takes_statistics = any(isinstance(module, nn.BatchNorm1d) and module.training for module in self.modules())
+        return neighbourhoods.of_trimmed(
+            subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=takes_statistics
         )
 
-    def _fused(self, index: int, h: Tensor) -> bool:
-        """Whether this layer's conv may be driven directly, without calling it."""
-        conv: Any = self.convs[index]
-        return type(conv) is SAGEConv and not has_hooks(conv) and conv._ready(h, h)
 
-    def _layer(
-        self,
-        index: int,
-        h: Any,
-        block: Block,
-        rows: Tensor | None,
-        activation: Activation,
-        messages: Messages | None = None,
-        edge_index: Tensor | None = None,
-        wanted: int | None = None,
-    ) -> Tensor:
-        """One layer. The targets are `rows` of `h`, or else its first rows.
-
-        `edge_index` is the block in the user's order, which PyG's edge masks and hooks follow. If only the
-        first `wanted` rows will be read, the others may be missing.
-        """
-        conv: Any = self.convs[index]
-        norm, hidden = self.norms[index], index < self.num_layers - 1
-        if isinstance(h, SparseRows):
-            targets = torch.arange(block.num_dst, dtype=torch.int32, device=h.device) if rows is None else rows
-            out = sparse.convolve(conv, h, block, targets, messages, by_id=rows is not None)
-            out = norms.activated(norm, out, activation, padded=False) if hidden else out
-            return out if self.residual is None else out + sparse.linear(h, targets, self.residual.weight)
-        fused = messages is not None or self._fused(index, h)
-        if rows is not None and messages is None:
-            needs_grad = h.requires_grad and torch.is_grad_enabled()
-            # From host memory, each row should cross the link once, however many edges lead to it.
-            if not fused or conv.project or needs_grad or not h.is_contiguous() or pinned.holds(h):
-                block, sources = relabel(Hop(block, rows))
-                h, rows = ops.take(h, sources), None
-
-        padded = block.capacity is not None
-        if fused and messages is None:
-            messages = conv._messages(h, block.num_dst, block.num_edges)
-        if fused and hidden and not conv.normalize:
-            both, weight, bias = conv._operands(messages, block, h, rows)
-            out = norms.after_linear(norm, both, weight, bias, activation, padded, wanted)
-        else:
-            edges = block if edge_index is None else edge_index
-            out = conv._update(messages, block, h, rows) if fused else conv((h, h[: block.num_dst]), edges)
-            out = norms.activated(norm, out, activation, padded) if hidden else out
-        if hidden and self.residual is not None:
-            own = (ops.prefix(h, len(out)) if rows is None else ops.take(h, rows)).to(out.dtype)
-            if index == 0:
-                plain = fused and is_plain_linear(self.residual, own)
-                own = ops.linear(own, self.residual.weight) if plain else self.residual(own)
-            out = ops.add(out, own)
-        return out
-
-
-def _check_table(x: Tensor | SparseRows, num_nodes: int) -> None:
-    if not (isinstance(x, SparseRows) or (isinstance(x, Tensor) and x.layout == torch.strided)):
-        raise InputError("x must be a dense tensor of features, or a SparseRows.")
-    if len(x.shape) != 2 or len(x) != num_nodes:
+def _check_rows(features: Table, num_nodes: int) -> None:
+    if len(features) != num_nodes:
         raise InputError(
-            f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's {num_nodes:,} nodes. "
+            f"x has the shape {features.shape}, but needs one row for each of the graph's {num_nodes:,} nodes. "
             "Pass graph.x, not graph.x[batch.n_id]."
         )

@@ -4,27 +4,19 @@ The last layer ends with one product, of `[aggregate | root]` and its weights. W
 it is kept in place of the outputs, and the product is made for a few nodes or a few outputs at a time.
 """
 
-import copy
+import dataclasses
 from dataclasses import dataclass
-from typing import TypeVar, cast
 
 import torch
-import torch_geometric.nn as pyg
-from torch import Tensor, nn
+from torch import Tensor
 
-from sagehop.model.conv import SAGEConv
-from sagehop.model.graphsage import GraphSAGE
+from sagehop.model.network import Network, Stage
 from sagehop.runtime.memory import pool
-
-M = TypeVar("M", bound=nn.Module)
 
 NARROW = 256  # up to this many outputs are always held whole
 CELLS = 1 << 23  # of outputs that are made at once; with fewer, reading the weights would take longer than the product
 
-
-def held_width(inputs: int, outputs: int) -> int:
-    """The numbers that are kept for each node, for a last layer of these widths."""
-    return outputs if outputs <= NARROW else min(outputs, 2 * inputs)
+ALL = slice(None)
 
 
 def spans(count: int, cells_each: int) -> list[slice]:
@@ -33,82 +25,81 @@ def spans(count: int, cells_each: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-@dataclass(frozen=True)
-class DeferredOutputs:
-    """A (nodes, outputs) table, of which `[rows]` and `[rows, columns]` compute a slice, in float32."""
-
-    operands: Tensor
-    layer: SAGEConv
-
-    def __len__(self) -> int:
-        return len(self.operands)
-
-    def size(self, dim: int) -> int:
-        return (len(self), self.layer.out_channels)[dim]
-
-    def __getitem__(self, where: slice | tuple[slice, slice]) -> Tensor:
-        rows, columns = where if isinstance(where, tuple) else (where, slice(None))
-        aggregated, root = self.operands[rows].float().chunk(2, dim=1)
-        lin_l, lin_r = self.layer.lin_l, self.layer.lin_r
-        bias = lin_l.bias[columns]
-        # Pooled, as the C allocator puts small results into each freed chunk, which it then cannot reuse.
-        outputs = pool.empty(len(root), len(bias), dtype=torch.float32, device=root.device)
-        with torch.no_grad():
-            torch.addmm(bias, aggregated, lin_l.weight[columns].T, out=outputs)
-            return outputs.addmm_(root, lin_r.weight[columns].T)
-
-    def bound(self) -> float:
-        """No output's magnitude is above this. It is not finite if one may not be."""
-        lin_l, lin_r = self.layer.lin_l, self.layer.lin_r
-        weight = largest(lin_l.weight) + largest(lin_r.weight)
-        return float(largest(self.operands) * weight * self.operands.size(1) + largest(lin_l.bias))
-
-
-Outputs = Tensor | DeferredOutputs
-
-
-class Head:
-    """A model as `fit` makes it, cut before its last product if that saves memory.
-
-    Attributes:
-        body: Gives what is kept for each node. It has the model's own weights, and so follows its training.
-    """
-
-    def __init__(self, model: GraphSAGE) -> None:
-        *hidden, last = cast(list[SAGEConv], model.convs)
-        self.body, self._deferred = model, None
-        if held_width(last.in_channels, last.out_channels) < last.out_channels:
-            self._deferred, passing = last, _passing_on(last)
-            self.body = _replica(model, convs=nn.ModuleList([*hidden, passing]))
-            self.body.out_channels = passing.out_channels
-
-    def outputs(self, held: Tensor) -> Outputs:
-        """The model's outputs, from the body's."""
-        return held if self._deferred is None else DeferredOutputs(held, self._deferred)
-
-
 def largest(values: Tensor) -> Tensor:
     """The largest magnitude, in float32 at least, or NaN if there is one."""
     ends = torch.stack(torch.aminmax(values.detach()))
     return ends.abs().max().to(torch.promote_types(values.dtype, torch.float32))
 
 
-def _passing_on(layer: SAGEConv) -> SAGEConv:
-    """`layer` with weights that make its output `[aggregate | root]`."""
-    width = layer.in_channels
-    identity = torch.eye(2 * width, device=layer.lin_l.weight.device)
-    linears = {}
-    for name, weight in zip(("lin_l", "lin_r"), identity.chunk(2, dim=1), strict=True):
-        with torch.random.fork_rng(devices=[]):
-            linears[name] = pyg.Linear(width, 2 * width, bias=False)
-        linears[name].weight = nn.Parameter(weight.contiguous(), requires_grad=False)
-    passing = _replica(layer, **linears)
-    passing.out_channels = 2 * width
-    return passing
+@dataclass(frozen=True)
+class Outputs:
+    """A model's (nodes, width) outputs, which are read a part at a time."""
+
+    held: Tensor
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    @property
+    def width(self) -> int:
+        return self.held.size(1)
+
+    def part(self, rows: slice = ALL, columns: slice = ALL) -> Tensor:
+        return self.held[rows, columns]
+
+    def bound(self) -> float:
+        """No output's magnitude is above this. It is not finite if one may not be."""
+        return float(largest(self.held))
 
 
-def _replica(module: M, **children: nn.Module) -> M:
-    """A module with the same weights and children, but for those given."""
-    twin = copy.copy(module)
-    twin._modules = {**module._modules, **children}
-    return twin
+@dataclass(frozen=True)
+class DeferredOutputs(Outputs):
+    """What is held is the last layer's `[aggregate | root]`. A part is computed when it is read, in float32."""
+
+    neighbour_weight: Tensor
+    root_weight: Tensor
+    bias: Tensor
+
+    @property
+    def width(self) -> int:
+        return len(self.bias)
+
+    def part(self, rows: slice = ALL, columns: slice = ALL) -> Tensor:
+        aggregated, root = self.held[rows].float().chunk(2, dim=1)
+        bias = self.bias[columns]
+        # Pooled, as the C allocator puts small results into each freed chunk, which it then cannot reuse.
+        outputs = pool.empty(len(root), len(bias), dtype=torch.float32, device=root.device)
+        torch.addmm(bias, aggregated, self.neighbour_weight[columns].T, out=outputs)
+        return outputs.addmm_(root, self.root_weight[columns].T)
+
+    def bound(self) -> float:
+        weight = largest(self.neighbour_weight) + largest(self.root_weight)
+        return float(largest(self.held) * weight * self.held.size(1) + largest(self.bias))
+
+
+class Head:
+    """A network, cut before its last product if that saves memory.
+
+    Attributes:
+        body: Gives what is held for each node.
+    """
+
+    def __init__(self, network: Network) -> None:
+        *hidden, last = network.stages
+        layer = last.layer
+        is_wide = layer.out_channels > max(NARROW, 2 * layer.in_channels)
+        self._cut = layer.cut_before_product() if is_wide else None
+        self.body = network
+        if self._cut is not None:
+            self.body = dataclasses.replace(network, stages=[*hidden, Stage(self._cut.operands)])
+
+    @property
+    def defers(self) -> bool:
+        return self._cut is not None
+
+    def outputs(self, held: Tensor) -> Outputs:
+        """The network's outputs, from the body's."""
+        cut = self._cut
+        if cut is None:
+            return Outputs(held)
+        return DeferredOutputs(held, cut.neighbour_weight.detach(), cut.root_weight.detach(), cut.bias.detach())

@@ -10,6 +10,8 @@ from sagehop.runtime import InputError, backends
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
+Context = Any  # autograd's, which takes any attribute
+
 
 def aggregate(
     x_src: Tensor, block: Block, reduce: str, x_dst: Tensor | None, rows: Tensor | None, dtype: torch.dtype
@@ -20,12 +22,12 @@ def aggregate(
     `rows`, `x_dst` gets no gradient.
     """
     block.check()
-    shared = x_dst is x_src
-    if shared or x_dst is None:
-        x_dst = None
-    elif rows is None and len(x_dst) > block.num_dst:
+    targets_are_sources = x_dst is x_src
+    if x_dst is None or targets_are_sources:
+        return _Aggregate.apply(_as_input(x_src), None, targets_are_sources, block, reduce, rows, dtype)
+    if rows is None and len(x_dst) > block.num_dst:
         x_dst = prefix(x_dst, block.num_dst)
-    return _Aggregate.apply(_dense(x_src), None if x_dst is None else _dense(x_dst), shared, block, reduce, rows, dtype)
+    return _Aggregate.apply(_as_input(x_src), _as_input(x_dst), False, block, reduce, rows, dtype)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None) -> Tensor:
@@ -49,97 +51,111 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
 
 
 def add(one: Tensor, other: Tensor) -> Tensor:
-    """`one + other` for two of one shape and type, in pooled memory."""
-    return (
-        _Add.apply(one, other)
-        if backends.on_numba(one) and one.dtype == other.dtype and one.nbytes > pool.SMALLEST
-        else one + other
-    )
+    """`one + other` for two of one shape, in pooled memory. With `+`, a step with residuals takes 1.12x as long."""
+    if _is_pooled(one) and one.dtype == other.dtype:
+        return _Add.apply(one, other)
+    return one + other
 
 
 def prefix(x: Tensor, count: int) -> Tensor:
-    """`x[:count]`, with the gradient of `x` in pooled memory."""
-    return (
-        _Prefix.apply(x, count) if x.requires_grad and backends.on_numba(x) and x.nbytes > pool.SMALLEST else x[:count]
-    )
+    """`x[:count]`, with its gradient in pooled memory. With a slice, a step with residuals takes 1.16x as long."""
+    if x.requires_grad and _is_pooled(x):
+        return _Prefix.apply(x, count)
+    return x[:count]
 
 
-def compute_dtype(x: Any) -> torch.dtype:
-    """Autocast's dtype where it applies, else that of `x`."""
-    if x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
-        return torch.get_autocast_dtype(x.device.type)
-    return x.dtype
+def compute_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """Autocast's dtype where it applies, else `dtype`."""
+    if dtype != torch.float64 and torch.is_autocast_enabled(device.type):
+        return torch.get_autocast_dtype(device.type)
+    return dtype
 
 
-def _dense(x: Tensor) -> Tensor:
-    """Contiguous, and detached if gradients are off: `needs_input_grad` takes no notice of that."""
-    return (x if torch.is_grad_enabled() else x.detach()).contiguous()
-
-
-def saved(ctx: Any) -> tuple[Any, ...]:
+def saved(ctx: Context) -> tuple[Any, ...]:
+    """The tensors that a forward pass saved, with None where it saved None."""
     if torch.is_grad_enabled():
         raise NotImplementedError("sagehop's fused layers have no second derivative, so create_graph cannot be used.")
     return ctx.saved_tensors
 
 
+def _is_pooled(x: Tensor) -> bool:
+    return backends.on_numba(x) and x.nbytes > pool.SMALLEST
+
+
+def _as_input(x: Tensor) -> Tensor:
+    """Contiguous, and detached if gradients are off, of which `needs_input_grad` takes no notice."""
+    return (x if torch.is_grad_enabled() else x.detach()).contiguous()
+
+
 class _Aggregate(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
+        ctx: Context,
         x_src: Tensor,
         x_dst: Tensor | None,
-        shared: bool,
+        targets_are_sources: bool,
         block: Block,
         reduce: str,
         rows: Tensor | None,
         dtype: torch.dtype,
     ) -> Tensor:
-        root = x_src if shared else x_dst
-        ctx.kernels = kernels_for(x_src, x_src if root is None else root, x_src.new_empty(0, dtype=dtype))
-        out, winners = ctx.kernels.aggregate(x_src, block, reduce, root, rows, dtype, ctx.needs_input_grad[0])
-        if ctx.needs_input_grad[0]:
+        sources_learn, targets_learn = ctx.needs_input_grad[:2]
+        if targets_are_sources:
+            x_dst = x_src
+            targets_learn = sources_learn
+        assert rows is None or not targets_learn
+        ctx.kernels = kernels_for(x_src, x_src if x_dst is None else x_dst, x_src.new_empty(0, dtype=dtype))
+        out, winners = ctx.kernels.aggregate(x_src, block, reduce, x_dst, rows, dtype, sources_learn)
+        if sources_learn:
             ctx.save_for_backward(winners, block.indptr, block.indices)  # so that autograd notices edited edges
-        ctx.block, ctx.reduce, ctx.width, ctx.shared = block, reduce, x_src.size(1), shared
-        assert rows is None or not ctx.needs_input_grad[0 if shared else 1]
+        ctx.block = block
+        ctx.reduce = reduce
+        ctx.width = x_src.size(1)
+        ctx.targets_are_sources = targets_are_sources
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad_src, tensors = None, saved(ctx)
-        if ctx.needs_input_grad[0]:
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = saved(ctx)
+        sources_learn, targets_learn = ctx.needs_input_grad[:2]
+        grad_src = None
+        if sources_learn:
+            winners = tensors[0]
             grad_src = ctx.kernels.aggregate_backward(
-                grad.contiguous(), ctx.block, ctx.reduce, tensors[0], ctx.width, ctx.shared
+                grad.contiguous(), ctx.block, ctx.reduce, winners, ctx.width, ctx.targets_are_sources
             )
-        return grad_src, grad[:, ctx.width :] if ctx.needs_input_grad[1] else None, *[None] * 5
+        grad_dst = grad[:, ctx.width :] if targets_learn else None
+        return grad_src, grad_dst, None, None, None, None, None
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+    def forward(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
         out = kernels_for(x).linear(x, weight, bias, activation)
         ctx.save_for_backward(x, weight, None if activation is None else out)
         ctx.scale = 1.0 if activation is None else activation.scale
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, activated = saved(ctx)
+        x_learns, _, bias_learns, _ = ctx.needs_input_grad
         grad_x, grad_weight, grad_bias = kernels_for(x).linear_backward(
-            grad.contiguous(), x, weight, activated, ctx.scale, ctx.needs_input_grad[0]
+            grad.contiguous(), x, weight, activated, ctx.scale, x_learns
         )
-        return grad_x, grad_weight, grad_bias if ctx.needs_input_grad[2] else None, None
+        return grad_x, grad_weight, grad_bias if bias_learns else None, None
 
 
 class _Activate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
+    def forward(ctx: Context, x: Tensor, activation: Activation) -> Tensor:
         out = kernels_for(x).activate(x, activation)
         ctx.save_for_backward(out if activation.relu else None)
         ctx.activation = activation
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, None]:
         (activated,) = saved(ctx)
         if activated is None:  # dropout alone is its own transpose
             return kernels_for(grad).activate(grad.contiguous(), ctx.activation), None
@@ -148,22 +164,23 @@ class _Activate(torch.autograd.Function):
 
 class _Prefix(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, count: int) -> Tensor:
+    def forward(ctx: Context, x: Tensor, count: int) -> Tensor:
         ctx.shape = x.shape
         return x[:count]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, None]:
         out = pool.empty(*ctx.shape, dtype=grad.dtype)
-        out[: len(grad)], out[len(grad) :] = grad, 0
+        out[: len(grad)] = grad
+        out[len(grad) :] = 0
         return out, None
 
 
 class _Add(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, one: Tensor, other: Tensor) -> Tensor:
+    def forward(ctx: Context, one: Tensor, other: Tensor) -> Tensor:
         return torch.add(one, other, out=pool.empty(*one.shape, dtype=one.dtype))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor, Tensor]:
         return grad, grad

@@ -36,6 +36,7 @@ class RankLostError(Exception):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the known word nearest to `word`."""
-    nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)
-    return f"Did you mean '{nearest[0]}'?"
+    """A sentence that names the known word that `word` is near to, or if there is none, all of them."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.75)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"There are: {', '.join(choices)}."

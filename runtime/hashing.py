@@ -21,6 +21,7 @@ class Purpose(enum.IntEnum):
     SHUFFLE = 1
     NEIGHBOURS = 2
     DROPOUT = 3
+    OWN_CODE = 4  # torch's generators, while the user's layers and loss run
 
 
 @register_jitable

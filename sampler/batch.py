@@ -57,10 +57,6 @@ class Batch:
             self._fullness = self._fullness()
         return self._fullness
 
-    @fullness.setter
-    def fullness(self, value: float | Tensor) -> None:
-        self._fullness = value
-
     @cached_property
     def hops(self) -> tuple[Hop, ...]:
         """`padded_hops` with no padding, outermost first."""
@@ -106,18 +102,6 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch(seeds={len(self.seeds)}, hops={len(self.padded_hops)})"
-
-
-def sample_batch(
-    graph: Graph,
-    seeds: Tensor,
-    fanouts: Sequence[int],
-    seed: int,
-    step: Key,
-    capacities: Sequence[HopSize] | None = None,
-) -> Batch:
-    """A full batch of `sample_hops`."""
-    return Batch(seeds, sample_hops(graph, seeds, fanouts, seed, step, capacities))
 
 
 def sample_hops(

@@ -70,10 +70,6 @@ class BlockLoader:
         """The seeds in every batch but a short last one. Divide a batch's summed loss by it."""
         return min(self.batch_size, len(self.nodes))
 
-    def fullness(self, step: Key) -> float | Tensor:
-        """The `Batch.fullness` of a step. For a step that is a tensor, it is one too, and the host does not wait."""
-        return _fullness(step, len(self), len(self.nodes), self.full_batch_size)
-
     def __len__(self) -> int:
         full_batches, rest = divmod(len(self.nodes), self.batch_size)
         if rest > 0 and not self.drop_last:
@@ -104,7 +100,7 @@ class BlockLoader:
         if isinstance(step, Tensor):  # computing it launches kernels, and only a batch norm needs it
             fullness = partial(_fullness, step, len(self), len(self.nodes), self.full_batch_size)
         else:
-            fullness = self.fullness(step)
+            fullness = _fullness(step, len(self), len(self.nodes), self.full_batch_size)
         return Batch(seeds, hops, fullness, RowOrder(self.graph.x))
 
     def sample_hops(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Sequence[Hop]:

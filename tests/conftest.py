@@ -22,7 +22,6 @@ from torch_geometric.data import Data
 from sagehop.graph import Graph, generate, load_dataset
 from sagehop.runtime import backends, stopping
 from sagehop.runtime.cpu import jit
-from sagehop.runtime.memory import pinned
 from tests.standin import poison, some_gpu
 
 # Test processes that run side by side share the cores: OpenMP's threads spin while they wait.
@@ -86,7 +85,7 @@ def gpu(monkeypatch):
     pytest.importorskip("triton")
     card = some_gpu(monkeypatch)
     yield card
-    if pinned._addresses and not card.real:
+    if card.pinned and not card.real:
         gc.collect()  # so that they are unlocked while CUDA is still played
 
 

@@ -14,13 +14,21 @@ import torch
 from torch.distributed import distributed_c10d
 
 from sagehop.train import Config
+from sagehop.train.job import prepare
 from sagehop.train.runs.checkpoints import Checkpoints
+from sagehop.train.trainer import Trainer
 
 QUICK = Config(fanouts=(3, 3), hidden=8, epochs=4, batch_size=12, lr=0.02, norm="batch", device="cpu", out="run")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
 
 _context = multiprocessing.get_context("forkserver")  # real processes, which need not each import torch
-_context.set_forkserver_preload(["sagehop.train.job", "sagehop.train.predicting", "torch.utils.tensorboard", "pytest"])
+_context.set_forkserver_preload(
+    ["sagehop.train.fitting", "sagehop.train.predicting", "torch.utils.tensorboard", "pytest"]
+)
+
+
+def trainer_for(graph, config, ranks=None, **own_code):
+    return Trainer(prepare(graph, config, **own_code), ranks)
 
 
 def free_port():

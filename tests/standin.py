@@ -19,7 +19,7 @@ from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
 from sagehop.train.health import self_test, trial
 
-HAS_PASSED = self_test._has_passed
+HAS_PASSED = self_test.has_passed
 
 aten = torch.ops.aten
 ALLOCATORS = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.new_empty_strided}
@@ -147,11 +147,11 @@ class Card:
         self.monkeypatch = monkeypatch
         self.launches, self.replays, self.pinned = [], [], set()
         self._record()
-        monkeypatch.setattr(self_test, "_has_passed", lambda device, trial: True)
+        monkeypatch.setattr(self_test, "has_passed", lambda device, trial: True)
 
     def forget_self_tests(self):
         """A card counts as having passed, until a test calls this. Then its verdicts go in ./self-tests."""
-        self.monkeypatch.setattr(self_test, "_has_passed", HAS_PASSED)
+        self.monkeypatch.setattr(self_test, "has_passed", HAS_PASSED)
         self.monkeypatch.setattr(self_test, "_passed", set())
         self.monkeypatch.setattr(self_test, "cache_folder", Path.cwd)
 
@@ -202,7 +202,7 @@ class StandIn(Card):
         self.free, self.capability, self.stream = 80 * 10**9, (9, 0), _Stream()
         monkeypatch.setattr(backends, "is_gpu", lambda device: self.active)
         monkeypatch.setattr(devices, "choose", lambda name, near: self.device)
-        monkeypatch.setattr(trial, "_reference", self.off()(trial._reference))
+        monkeypatch.setattr(trial, "reference", self.off()(trial.reference))
         self._interpret()
         self._play_cuda()
         super().__init__(monkeypatch)

@@ -1,21 +1,21 @@
 """Training. All but `Config` loads on first use, so that `sagehop --help` need not import torch."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sagehop.train.config import Config
 
 if TYPE_CHECKING:
-    from sagehop.train.job import fit
+    from sagehop.train.fitting import fit
     from sagehop.train.predicting import predict
     from sagehop.train.runs.model_file import load_model
-    from sagehop.train.runs.run_folder import Result
+    from sagehop.train.runs.result import Result
 
 __all__ = ["Config", "Result", "fit", "load_model", "predict"]
-_HOMES = {"fit": "job", "Result": "runs.run_folder", "load_model": "runs.model_file", "predict": "predicting"}
+_HOMES = {"fit": "fitting", "Result": "runs.result", "load_model": "runs.model_file", "predict": "predicting"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -18,6 +18,28 @@ from sagehop.train.recipes import RECIPES
 
 MAX_HIDDEN = 16384
 
+# What other libraries call our settings.
+SYNONYMS = {
+    "fanouts": ("num_neighbors", "num_neighbours", "neighbors", "neighbours", "sizes", "num_layers", "layers", "hops"),
+    "hidden": ("hidden_channels", "hidden_size", "hidden_dim", "n_hidden", "width"),
+    "aggr": ("aggregator", "aggregator_type", "aggregation"),
+    "epochs": ("num_epochs", "n_epochs", "max_epochs"),
+    "patience": ("early_stopping", "early_stopping_rounds"),
+    "lr": ("learning_rate",),
+    "weight_decay": ("wd", "l2"),
+    "seed": ("random_state", "random_seed"),
+    "metric": ("eval_metric", "scoring"),
+    "precision": ("dtype", "amp"),
+    "threads": ("num_workers", "num_threads", "n_jobs"),
+    "out": ("output", "output_dir", "out_dir", "folder"),
+}
+# What users look for among the settings, and where it is.
+ELSEWHERE = {
+    ("model", "conv", "layer"): "fit makes the model itself. For other layers, give it conv= in Python.",
+    ("loss", "loss_fn", "criterion", "class_weight"): "For a loss of your own, give fit loss= in Python.",
+    ("optimizer", "optim", "scheduler"): "fit uses Adam, with lr and weight_decay. For another, write your own loop.",
+}
+
 
 def _setting(default: Any, text: str, *, choices: tuple[str, ...] = (), least: int = 0, identity: bool = True) -> Any:
     """`identity` says whether another value makes another run."""
@@ -91,10 +113,11 @@ class Config:
     distributed: bool = _setting(True, "Under torchrun or srun, the processes train one model.", identity=False)
     rank_timeout: float = _setting(600.0, "Seconds that a rank waits for another before it exits.", identity=False)
 
-    def __new__(cls, **settings: Any) -> "Config":
+    def __new__(cls, **settings: object) -> "Config":
         known = [field.name for field in dataclasses.fields(cls)]
-        for name in settings.keys() - known:
-            raise InputError(f"Unknown setting '{name}'. {did_you_mean(name, known)}")
+        for name in settings:
+            if name not in known:
+                raise InputError(f"Unknown setting '{name}'. {_advice(name, known)}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -114,9 +137,11 @@ class Config:
     @classmethod
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
         """`settings` over the TOML `file` over the dataset's recipe. The dataset defaults to the file's, then demo."""
-        chosen = {**(_read(Path(file)) if file else {}), **settings}
-        name = cls(dataset=chosen.get("dataset", "demo") if dataset is None else dataset).dataset or "demo"  # type: ignore[arg-type]
-        if not isinstance(dataset, os.PathLike) and name.lower() in RECIPES:
+        from_file = _read(Path(file)) if file else {}
+        chosen = {**from_file, **settings}
+        name = _as_name("dataset", chosen.get("dataset") if dataset is None else dataset) or "demo"
+        is_a_path = isinstance(dataset, os.PathLike)
+        if name.lower() in RECIPES and not is_a_path:
             return cls(**{**RECIPES[name.lower()], **chosen, "dataset": name.lower()})
         return cls(**{**chosen, "dataset": name})
 
@@ -139,7 +164,19 @@ class Config:
         """Every setting that has a value, but `out`, so that the text can start another run."""
         values = {name: value for name, value in dataclasses.asdict(self).items() if name != "out"}
         # Each of our values is spelled alike in JSON and TOML.
-        return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items() if v is not None)
+        spelled = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items() if value is not None}
+        return "".join(f"{name} = {text}\n" for name, text in spelled.items())
+
+
+def _advice(unknown: str, known: list[str]) -> str:
+    word = unknown.lower().replace("-", "_")
+    for setting, synonyms in SYNONYMS.items():
+        if word in synonyms:
+            return f"Did you mean '{setting}'?"
+    for words, advice in ELSEWHERE.items():
+        if word in words:
+            return advice
+    return did_you_mean(word, known)
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -149,7 +186,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {file} as TOML: {error}") from error
 
 
-def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+def _checked(field: dataclasses.Field[Any], value: object) -> object:
     name, choices = field.name, field.metadata["choices"]
     if name == "fanouts":
         return fanout_list(_split(value) if isinstance(value, str) else value)
@@ -164,12 +201,19 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
             raise InputError(f"{name} must be true or false, not {value!r}.")
         return value
     if choices:
-        if (word := str(value).lower()) not in choices:
+        word = str(value).lower()
+        if word not in choices:
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
         return word
-    if value is not None and (not isinstance(value, str | os.PathLike) or value == ""):
-        raise InputError(f"{name} must be a name or a path, not {value!r}.")
-    return None if value is None else os.fspath(value)
+    return _as_name(name, value)
+
+
+def _as_name(setting: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise InputError(f"{setting} must be a name or a path, not {value!r}.")
+    return os.fspath(value)
 
 
 def _split(text: str) -> list[int]:

@@ -1,22 +1,21 @@
-"""The epochs of one attempt at a run, from its last checkpoint to its final scores."""
+"""The epochs of one attempt at a run, from its last checkpoint on."""
 
-import copy
 import logging
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any
+from typing import NamedTuple
 
 import psutil
 import torch
 from torch import Tensor
 
+from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.stopping import Stopper
-from sagehop.train.machine import hardware, versions
-from sagehop.train.metrics import format_score, is_better
 from sagehop.train.runs.checkpoints import Progress, State
 from sagehop.train.runs.run_folder import RunFolder
+from sagehop.train.tasks.metrics import format_score, is_better
 from sagehop.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -26,155 +25,187 @@ SAVING_SHARE = 0.01  # of the time, at most; a slow disk or a large model stretc
 OnStep = Callable[[int, int], None]
 
 
+class Trained(NamedTuple):
+    progress: Progress
+    best_weights: dict[str, Tensor]
+
+
 class Attempt:
     """A stop is held back while a step changes the model. Anywhere else it takes effect at once.
 
-    Every rank runs one. Only the first has the `run`, and touches files.
+    Every rank runs one. Only the first touches the run's files.
     """
 
-    def __init__(self, trainer: Trainer, run: RunFolder | None, stopper: Stopper, on_step: OnStep | None) -> None:
-        self._trainer, self._config, self._ranks, self._run = trainer, trainer.config, trainer.ranks, run
-        self._stopper, self._on_step = stopper, on_step
-        latest: tuple[Progress, State] | None = self._ranks.from_lead(run and run.checkpoints.latest())
-        self._progress, state = latest or (Progress(), {})
-        self._best = state.pop("best", {})
-        self._losses: list[Tensor] = []  # of the steps that `_progress` does not count yet
-        self._unsaved, self._saved_epoch = False, run.saved_epoch() if run else 0
-        self._clock = self._saved_at = time.perf_counter()
-        self._pause, self._warm = 0.0, False
-        if state:
-            trainer.restore(state)
-            log.info(f"Resuming after {len(self._progress.history)} epoch(s) and {self._progress.steps} step(s).")
+    def __init__(self, trainer: Trainer, run: RunFolder, stopper: Stopper, on_step: OnStep | None) -> None:
+        self._trainer = trainer
+        self._config = trainer.job.config
+        self._ranks = trainer.ranks
+        self._run = run
+        self._stopper = stopper
+        self._on_step = on_step
 
-    def run(self) -> None:
-        run, history = self._run, self._progress.history
-        with run.recording(self._trainer.graph.encoding, history) if run else nullcontext(lambda _: None) as record:
-            if self._progress.best_epoch > self._saved_epoch:  # the model's file is damaged, missing or behind
-                self._save_best()
+        self._progress = Progress()
+        self._best_weights: dict[str, Tensor] = {}
+        self._resume()
+        self._pending_losses: list[Tensor] = []  # of the steps that `_progress` does not count yet
+        self._has_stepped = False
+        self._has_unsaved_work = False
+        self._saved_epoch = run.saved_epoch() if self._ranks.leads else 0  # that of the model's file
+        self._counted_until = time.perf_counter()
+        self._saved_at = self._counted_until
+        self._saving_seconds = 0.0  # that the last checkpoint took
+
+    def run(self) -> Trained:
+        with ExitStack() as files:
+            record = None
+            if self._ranks.leads:
+                record = files.enter_context(self._run.recording(self._progress.history))
+            self._save_best_if_ahead()  # the model's file may be damaged or missing
             try:
                 while not self._is_over():
                     with self._ranks.watched():
-                        self._train()
+                        self._train_epoch()
                     self._validate(record)
             except KeyboardInterrupt:
                 self._save()
                 raise
             self._save()
-        self._finish()
+        self._stopper.check()
+        self._save_best()
+        return Trained(self._progress, self._best_weights)
+
+    def _resume(self) -> None:
+        latest: tuple[Progress, State] | None = self._run.checkpoints.latest() if self._ranks.leads else None
+        latest = self._ranks.from_lead(latest)
+        if latest is not None:
+            self._progress, state = latest
+            self._best_weights = state.pop("best", {})
+            self._trainer.restore(state)
+            log.info(f"Resuming after {len(self._progress.history)} epoch(s) and {self._progress.steps} step(s).")
 
     def _is_over(self) -> bool:
-        done, patience = len(self._progress.history), self._config.patience
-        if done < self._config.epochs and 0 < patience <= done - self._progress.best_epoch:
+        done = len(self._progress.history)
+        patience = self._config.patience
+        if done >= self._config.epochs:
+            return True
+        if 0 < patience <= done - self._progress.best_epoch:
             log.info(f"Stopping early: no better validation score for {patience} epochs.")
             return True
-        return done >= self._config.epochs
+        return False
 
-    def _train(self) -> None:
-        epoch, count = len(self._progress.history), len(self._trainer.loader)
-        steps = self._trainer.steps(epoch, self._progress.steps)
+    def _train_epoch(self) -> None:
+        epoch = len(self._progress.history)
+        steps_in_epoch = len(self._trainer.loader)
         done = self._progress.steps
-        while done < count:
+        steps = self._trainer.steps(epoch, done)
+        while done < steps_in_epoch:
             # An attempt's first step compiles, which is slow. It may be cut short, as there is nothing to save yet.
-            numbers = range(done, min(count, done + (self._trainer.stride if self._warm else 1)))
-            with self._stopper.held(self._warm):
+            count = min(self._trainer.stride, steps_in_epoch - done) if self._has_stepped else 1
+            with self._stopper.held(self._has_stepped):
                 self._ranks.meet()
-                losses = [next(steps) for _ in numbers]
+                losses = [next(steps) for _ in range(count)]
                 with self._stopper.held():
-                    self._losses += losses
-                    self._unsaved = self._warm = True
-            done = numbers.stop
-            if self._on_step:
-                for number in numbers:
-                    self._on_step(epoch * count + number + 1, self._config.epochs * count)
+                    self._pending_losses += losses
+                    self._has_unsaved_work = True
+                    self._has_stepped = True
+            for _ in losses:
+                done += 1
+                if self._on_step:
+                    self._on_step(epoch * steps_in_epoch + done, self._config.epochs * steps_in_epoch)
             self._save_if_due()
         with self._stopper.held():
-            self._settle(training=True)
+            self._count_training()
         self._stopper.check()
 
-    def _validate(self, record: Callable[[dict[str, Any]], None]) -> None:
-        trainer, progress = self._trainer, self._progress
-        score = trainer.validate()
+    def _validate(self, record: Callable[[Json], None] | None) -> None:
+        progress = self._progress
+        score = self._trainer.validate()
         with self._stopper.held():
-            line = {
-                "epoch": len(progress.history) + 1,
-                "loss": progress.loss_sum / len(trainer.graph.train),
-                "steps": progress.steps,
-                "train_seconds": progress.train_seconds,
-                "valid": score,
-                "valid_seconds": self._settle(training=False),
-                "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
-            }
-            if trainer.device.type == "cuda":
-                line["gpu_memory_gb"] = round(torch.cuda.memory_reserved(trainer.device) / 1e9, 3)
+            line = self._line(score)
             if is_better(self._config.metric, score, progress.best_score):
-                progress.best_score, progress.best_epoch = score, line["epoch"]
-                self._best = copy.deepcopy(trainer.model.state_dict())
-            progress.history.append(line)
-            progress.steps, progress.loss_sum, progress.train_seconds, self._unsaved = 0, 0.0, 0.0, True
-            record(line)
+                progress.best_score = score
+                progress.best_epoch = line["epoch"]
+                self._best_weights = {name: each.clone() for name, each in self._trainer.model.state_dict().items()}
+            progress.end_epoch(line)
+            self._has_unsaved_work = True
+            if record is not None:
+                record(line)
             self._report(line)
         self._save_if_due()
         self._stopper.check()
 
-    def _report(self, line: dict[str, Any]) -> None:
-        seconds, epochs = line["train_seconds"] + line["valid_seconds"], self._config.epochs
+    def _line(self, score: float) -> Json:
+        """That of metrics.jsonl, for the epoch that has just been validated."""
+        progress = self._progress
+        device = self._trainer.plan.device
+        line = {
+            "epoch": len(progress.history) + 1,
+            "loss": progress.loss_sum / len(self._trainer.loader.nodes),
+            "steps": progress.steps,
+            "train_seconds": progress.train_seconds,
+            "valid": score,
+            "valid_seconds": self._count_time(),
+            "memory_gb": round(psutil.Process().memory_info().rss / 1e9, 3),
+        }
+        if device.type == "cuda":
+            line["gpu_memory_gb"] = round(torch.cuda.memory_reserved(device) / 1e9, 3)
+        return line
+
+    def _report(self, line: Json) -> None:
+        epochs = self._config.epochs
+        seconds = line["train_seconds"] + line["valid_seconds"]
+        seeds_a_second = len(self._trainer.loader.nodes) / line["train_seconds"]
+        left = timedelta(seconds=round(seconds * (epochs - line["epoch"])))
         log.info(
             f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  valid {format_score(line['valid'])}  "
-            f"{seconds:.2f} s  {len(self._trainer.graph.train) / line['train_seconds']:,.0f} seeds/s  "
-            f"{timedelta(seconds=round(seconds * (epochs - line['epoch'])))} left"
+            f"{seconds:.2f} s  {seeds_a_second:,.0f} seeds/s  {left} left"
         )
 
-    def _settle(self, *, training: bool) -> float:
-        """Count the pending losses, for which the host waits, and the time since the last call, which is returned."""
+    def _count_training(self) -> None:
+        """Add the pending steps to the progress: their losses, for which the host waits, and then their time."""
         progress = self._progress
-        if self._losses:
+        if self._pending_losses:
             epoch = len(progress.history)
-            progress.loss_sum = self._trainer.add_losses(progress.loss_sum, self._losses, epoch, progress.steps)
-            progress.steps += len(self._losses)
-            self._losses.clear()
-        before, self._clock = self._clock, time.perf_counter()
-        progress.seconds += self._clock - before
-        progress.train_seconds += (self._clock - before) * training
-        return self._clock - before
+            progress.loss_sum = self._trainer.add_losses(progress.loss_sum, self._pending_losses, epoch, progress.steps)
+            progress.steps += len(self._pending_losses)
+            self._pending_losses.clear()
+        progress.train_seconds += self._count_time()
+
+    def _count_time(self) -> float:
+        """Add the seconds since the last call to the run's, and return them."""
+        now = time.perf_counter()
+        seconds = now - self._counted_until
+        self._counted_until = now
+        self._progress.seconds += seconds
+        return seconds
 
     def _save_if_due(self) -> None:
         interval = self._config.checkpoint_seconds
-        if time.perf_counter() >= self._saved_at + (interval and max(interval, self._pause / SAVING_SHARE)):
+        if interval > 0:
+            interval = max(interval, self._saving_seconds / SAVING_SHARE)
+        if time.perf_counter() >= self._saved_at + interval:
             self._save()
 
     def _save(self) -> None:
-        if not (self._unsaved and self._run):
+        if not (self._has_unsaved_work and self._ranks.leads):
             return
         with self._stopper.held():
-            self._settle(training=bool(self._losses))
-            self._run.checkpoints.save(self._progress, {**self._trainer.state(), "best": self._best})
-            if self._progress.best_epoch > self._saved_epoch:  # an earlier attempt's stay until this one is past them
-                self._save_best()
-            self._pause, self._saved_at, self._unsaved = self._settle(training=False), self._clock, False
+            if self._pending_losses:
+                self._count_training()
+            else:
+                self._count_time()
+            self._run.checkpoints.save(self._progress, {**self._trainer.state(), "best": self._best_weights})
+            self._save_best_if_ahead()
+            self._has_unsaved_work = False
+            self._saving_seconds = self._count_time()
+            self._saved_at = time.perf_counter()
+
+    def _save_best_if_ahead(self) -> None:
+        """An earlier attempt's weights stay until this one is past them."""
+        if self._progress.best_epoch > self._saved_epoch:
+            self._save_best()
 
     def _save_best(self) -> None:
         self._saved_epoch = self._progress.best_epoch
-        if self._run:
-            self._run.save_weights(self._trainer.model, self._best, self._saved_epoch, self._trainer.meaning)
-
-    def _finish(self) -> None:
-        trainer, progress = self._trainer, self._progress
-        self._stopper.check()
-        self._save_best()
-        log.info(f"Scoring the weights of epoch {progress.best_epoch} with every neighbour.")
-        trainer.model.load_state_dict(self._best)
-        valid, test = trainer.final_scores()
-        if not self._run:
-            return
-        with self._stopper.held():
-            self._settle(training=False)
-            self._run.finish(
-                metric=self._config.metric,
-                best_epoch=progress.best_epoch,
-                valid=valid,
-                test=test,
-                epochs=len(progress.history),
-                seconds=progress.seconds,
-                versions=versions(),
-                hardware={**hardware(trainer.device), "ranks": self._ranks.size},
-            )
+        if self._ranks.leads:
+            self._run.save_model(self._best_weights, self._saved_epoch)

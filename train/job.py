@@ -1,83 +1,96 @@
-"""`fit`: a run from its settings to its result."""
+"""What follows from a graph and the settings, before anything is placed on a device or written."""
 
 import dataclasses
-import logging
-from contextlib import ExitStack, nullcontext
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
-import torch
+from torch import Tensor
 
 from sagehop.graph import Graph
+from sagehop.model import GraphSAGE
+from sagehop.model.layers.building import MakeConv
 from sagehop.runtime import InputError
-from sagehop.runtime.cpu.jit import thread_count
-from sagehop.runtime.disk.files import as_path
-from sagehop.runtime.distributed import messages
-from sagehop.runtime.distributed.rendezvous import joined, require_same
-from sagehop.runtime.stopping import stopping
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.manifest import Json
+from sagehop.runtime.process.generators import seeded
+from sagehop.train import own_code
 from sagehop.train.config import Config
-from sagehop.train.epochs import Attempt, OnStep
-from sagehop.train.health import self_test
-from sagehop.train.placement import LOWER
-from sagehop.train.runs.checkpoints import Progress
-from sagehop.train.runs.run_folder import Result, RunFolder
-from sagehop.train.trainer import Trainer
+from sagehop.train.tasks import Task, task_for
+from sagehop.train.tasks.own_loss import LossFunction, OwnLoss
 
-log = logging.getLogger(__name__)
+EXACT_VALIDATION_EDGES = 5_000_000
 
-messages.allow(Progress, Result)  # the first rank reads them from the run folder, and sends them to the others
+Loss = Callable[[Tensor, Graph, Tensor], Tensor]  # as `Task.loss`
 
 
-def fit(graph: Graph, config: Config | None = None, *, on_step: OnStep | None = None, **settings: Any) -> Result:
-    """Train GraphSAGE on `graph`, and return the exact scores of the best validation epoch.
+@dataclass(frozen=True)
+class Job:
+    """A model to train, and all that decides what it learns.
 
-    A run that was stopped goes on from its last checkpoint, and one that has finished is not repeated.
-    SIGTERM, SIGINT, SIGUSR1 and the time budget save it and raise `sagehop.runtime.stopping.Stopped`.
-    Progress goes to the `sagehop` logger at the INFO level. Under torchrun or srun, every process must call it.
-
-    Args:
-        graph: It needs features, labels, and train and valid splits.
-        config: The settings. By default `Config()`.
-        on_step: Called after each step with the steps done and the most that there will be.
-        **settings: Overrides of `config`.
+    Attributes:
+        config: With its metric chosen.
+        loss: The task's, or the user's.
+        conv: The user's function that made the layers, if any.
+        own_code: A description of the user's `layers` and `loss`, for those that were given.
     """
-    config = dataclasses.replace(config or Config(), **settings)
-    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as ending:
-        stopper = ending.enter_context(stopping(config.time_budget))
-        ranks = ending.enter_context(
-            joined(config.distributed, config.device, config.threads, config.rank_timeout, stopper)
+
+    graph: Graph
+    config: Config
+    task: Task
+    model: GraphSAGE
+    loss: Loss
+    conv: MakeConv | None
+    own_code: Json
+
+    @property
+    def validates_exactly(self) -> bool:
+        if self.config.validation == "auto":
+            return self.graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in self.config.fanouts
+        return self.config.validation == "exact"
+
+    def seeds(self, split: str) -> Tensor:
+        return self.task.seeds(self.graph, split)
+
+
+def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
+    """A graph that cannot be trained on is refused."""
+    _check(graph)
+    task = task_for(graph)
+    config = dataclasses.replace(config, metric=task.choose_metric(graph, config.metric))
+    model = _new_model(graph, config, task, conv)
+    described: Json = {}
+    if conv is not None:
+        described["layers"] = own_code.describe_layers(model)
+    if loss is None:
+        return Job(graph, config, task, model, task.loss, conv, described)
+    own_loss = OwnLoss(task, loss)
+    described["loss"] = own_code.describe_loss(own_loss, devices.choose(config.device, graph.device))
+    return Job(graph, config, task, model, own_loss, conv, described)
+
+
+def _check(graph: Graph) -> None:
+    graph.check(afresh=True)
+    if graph.num_features == 0:
+        raise InputError("The graph has no features (x), and training needs them.")
+    for name, nodes in (("train", graph.train), ("valid", graph.valid)):
+        if len(nodes) == 0:
+            raise InputError(f"The {name} split is empty, and training needs it.")
+
+
+def _new_model(graph: Graph, config: Config, task: Task, conv: MakeConv | None) -> GraphSAGE:
+    if conv is not None and config.aggr != Config.aggr:
+        raise InputError(f"aggr is '{config.aggr}', but conv makes the layers. Give them their aggregator in there.")
+    with seeded(config.seed):
+        return GraphSAGE(
+            graph.num_features,
+            config.hidden,
+            len(config.fanouts),
+            task.num_outputs,
+            config.dropout,
+            normalize_features=config.normalize_features,
+            input_dropout=config.input_dropout,
+            norm=None if config.norm == "none" else config.norm,
+            residual=config.residual,
+            conv=conv,
+            **(config.aggregator() if conv is None else {}),
         )
-        try:
-            trainer = Trainer(graph, config, ranks)
-            ending.callback(trainer.stop)
-            self_test.require_sound(  # only now, so that the plan sees the same free memory with it and without
-                trainer.device,
-                precision=config.precision,
-                in_host=trainer.plan.placement != "device",
-                capture=trainer.plan.training is not None,
-            )
-            config, data = trainer.config, graph.digest()
-            require_same(ranks, {"data": data, **config.identity(), "epochs": config.epochs, "capture": config.capture})
-            run = RunFolder.find(config, data) if ranks.leads else None
-            folder = ranks.from_lead(run and run.path)
-            trainer.scratch = as_path(config.scratch or folder)
-            with run.claim() if run else nullcontext():
-                if ranks.from_lead(run and run.finished):
-                    log.info("This run has finished already.")
-                else:
-                    if run:
-                        _announce(trainer, run)
-                    Attempt(trainer, run, stopper, on_step).run()
-            return ranks.from_lead(run and run.result())
-        except torch.OutOfMemoryError as error:
-            raise InputError(f"The GPU ran out of memory. {LOWER} or --placement host.") from error
-
-
-def _announce(trainer: Trainer, run: RunFolder) -> None:
-    config, graph, model = trainer.config, trainer.graph, trainer.model
-    threads = ("" if trainer.ranks.alone else f"{trainer.ranks.size} ranks of ") + f"{thread_count()} threads"
-    log.info(
-        f"Training {sum(p.numel() for p in model.parameters()):,} parameters on {graph.num_nodes:,} nodes and "
-        f"{graph.num_edges:,} edges ({graph.device.type}, {config.precision}, {threads}) in {run.path}"
-    )
-    for note in trainer.plan.notes:
-        log.info(note)

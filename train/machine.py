@@ -3,7 +3,6 @@
 import platform
 import re
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
@@ -13,6 +12,7 @@ import torch_geometric
 
 import sagehop
 from sagehop.runtime.cpu.jit import thread_count
+from sagehop.runtime.disk.manifest import Json
 
 
 def versions() -> dict[str, str]:
@@ -29,7 +29,7 @@ def triton_version() -> str:
     return str(triton.__version__)
 
 
-def hardware(device: torch.device) -> dict[str, Any]:
+def hardware(device: torch.device) -> Json:
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return {

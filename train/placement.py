@@ -1,22 +1,31 @@
 """Which of a job's tables go on the GPU, and which stay in host memory."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import torch
+from sagehop.runtime import InputError
 
-from sagehop.graph import Graph, SparseRows
-from sagehop.runtime import InputError, limits
-from sagehop.runtime.memory import huge_pages, pinned, pool
-
-DESCRIPTIONS = {  # fastest first
-    "device": "everything on the GPU",
-    "host-features": "the features in host memory, the topology on the GPU",
-    "host": "the features and the topology in host memory",
-}
-SLICE = 1 << 25  # elements moved at once, so that a table is never on the GPU in two types
 LOWER = "Lower --batch-size, --fanouts or --hidden, or use --precision bf16"
+
+
+class Placement(NamedTuple):
+    features_in_host: bool
+    topology_in_host: bool
+
+    def __str__(self) -> str:
+        if self.topology_in_host:
+            return "the features and the topology in host memory"
+        if self.features_in_host:
+            return "the features in host memory, the topology on the GPU"
+        return "everything on the GPU"
+
+
+ON_DEVICE = Placement(features_in_host=False, topology_in_host=False)
+PLACEMENTS = {  # by the setting's values, fastest first
+    "device": ON_DEVICE,
+    "host-features": Placement(features_in_host=True, topology_in_host=False),
+    "host": Placement(features_in_host=True, topology_in_host=True),
+}
 
 
 @dataclass(frozen=True)
@@ -34,81 +43,54 @@ class Needs:
     features: int
     scoring: tuple[int, ...] = ()
 
+    def in_host(self, placement: Placement) -> int:
+        """Pinned, beside the graph as it was loaded."""
+        topology = self.topology if placement.topology_in_host else 0
+        features = self.features if placement.features_in_host else 0
+        return topology + features
 
-def place(needs: Needs, device_free: int, host_free: int, choice: str = "auto") -> str:
-    """The fastest placement that fits, or `choice` if it does."""
-    names = list(DESCRIPTIONS) if choice == "auto" else [choice]
-    for name in names:
-        if _problem(needs, name, device_free, host_free) is None:
-            return name
+    def on_gpu(self, placement: Placement) -> int:
+        return self.work + self.topology + self.features - self.in_host(placement)
+
+    def in_host_for_scoring(self, placement: Placement, gpu_free: int) -> int:
+        in_host = self.topology if placement.topology_in_host else 0
+        spare = gpu_free - self.work - self.topology + in_host
+        for table in self.scoring:
+            if table <= spare:
+                spare -= table
+            else:
+                in_host += table
+        return in_host
+
+
+def candidates(setting: str) -> list[Placement]:
+    return list(PLACEMENTS.values()) if setting == "auto" else [PLACEMENTS[setting]]
+
+
+def place(needs: Needs, gpu_free: int, host_free: int, setting: str = "auto") -> Placement:
+    """The fastest placement that fits, of those that the setting allows."""
+    allowed = candidates(setting)
+    for placement in allowed:
+        if _problem(needs, placement, gpu_free, host_free) is None:
+            return placement
     # The first that the GPU has room for asks the least of the host.
-    closest = next((name for name in names if on_device(needs, name) <= device_free), names[-1])
-    problem = _problem(needs, closest, device_free, host_free)
-    raise InputError(f"{problem}{'.' if choice == 'auto' else ', or try --placement auto.'}")
-
-
-def on_device(needs: Needs, name: str) -> int:
-    return needs.work + needs.topology * (name != "host") + needs.features * (name == "device")
-
-
-def host_bytes(needs: Needs, name: str) -> int:
-    """Pinned, beside the graph as it was loaded."""
-    return on_device(needs, "device") - on_device(needs, name)
-
-
-def _problem(needs: Needs, name: str, device_free: int, host_free: int) -> str | None:
-    on_card, on_host, host_topology = on_device(needs, name), host_bytes(needs, name), needs.topology * (name == "host")
-    start = f"With {DESCRIPTIONS[name]}, this job needs"
-    if on_card > device_free:
-        return f"{start} {gigabytes(on_card)} on the GPU, where {gigabytes(device_free)} is free. {LOWER}"
-    if on_host > host_free:
-        return (
-            f"{start} {gigabytes(on_host)} of host memory, where {gigabytes(host_free)} is free. "
-            "Give it more, or use --precision bf16"
-        )
-    spare, spilled = device_free - needs.work - needs.topology + host_topology, host_topology
-    for table in needs.scoring:
-        spare, spilled = (spare - table, spilled) if table <= spare else (spare, spilled + table)
-    if spilled > host_free:
-        return (
-            f"{start} {gigabytes(spilled)} of host memory for its final scores, where {gigabytes(host_free)} is free. "
-            "Give it more, or lower --hidden"
-        )
-    return None
+    closest = next((placement for placement in allowed if needs.on_gpu(placement) <= gpu_free), allowed[-1])
+    ending = "." if setting == "auto" else ", or try --placement auto."
+    raise InputError(f"With {closest}, this job needs {_problem(needs, closest, gpu_free, host_free)}{ending}")
 
 
 def gigabytes(size: int) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 
-def moved(table: Any, device: torch.device, in_host: bool, dtype: torch.dtype | None = None) -> Any:
-    """`table` as a tensor of `device` and `dtype`, with its memory on the device or in the host."""
-    if isinstance(table, SparseRows):
-        parts = (moved(part, device, in_host) for part in (table.indptr, table.indices, table.values))
-        return table if table.device == device and not in_host else SparseRows(*parts, table.width)  # type: ignore[call-arg]
-    dtype = dtype or table.dtype
-    if not in_host and table.device == device:
-        return table if dtype == table.dtype else pool.table(*table.shape, dtype=dtype, device=device).copy_(table)
-    out = (pinned if in_host else torch).empty(*table.shape, dtype=dtype, device=device)
-    rows = max(1, SLICE // max(1, table.shape[1:].numel()))
-    for part, values in zip(out.split(rows), table.split(rows), strict=True):
-        part.copy_(values.to(device))
-    return out
-
-
-def without_features(graph: Graph, device: torch.device, in_host: bool) -> Graph:
-    indptr, indices = (moved(table, device, in_host) for table in (graph.indptr, graph.indices))
-    return dataclasses.replace(graph, indptr=indptr, indices=indices, x=torch.empty(graph.num_nodes, 0)).to(device)
-
-
-def for_sampling(graph: Graph, x: Any, shared: bool) -> Graph:
-    """`graph`, after its mapped tables and `x` have been given huge pages, if all of them fit in memory.
-
-    Where the system cannot do that, edges that are not `shared` are copied, if that leaves the features room.
-    """
-    tables = [graph.indices, graph.indptr, *((x.indices, x.values) if isinstance(x, SparseRows) else (x,))]
-    sizes, free = list(map(limits.mapped_bytes, tables)), limits.free_memory()
-    huge = sum(sizes) < free and all(huge_pages.collapse(t) for t, size in zip(tables, sizes, strict=True) if size)
-    if huge or shared or not 0 < sizes[0] < free / 4:
-        return graph
-    return dataclasses.replace(graph, indices=pool.table(graph.num_edges, dtype=torch.int32).copy_(graph.indices))
+def _problem(needs: Needs, placement: Placement, gpu_free: int, host_free: int) -> str | None:
+    """What is needed and missing, and the cure."""
+    if needs.on_gpu(placement) > gpu_free:
+        return f"{gigabytes(needs.on_gpu(placement))} on the GPU, where {gigabytes(gpu_free)} is free. {LOWER}"
+    shortage = f"where {gigabytes(host_free)} is free. Give it more"
+    if needs.in_host(placement) > host_free:
+        return f"{gigabytes(needs.in_host(placement))} of host memory, {shortage}, or use --precision bf16"
+    for_scoring = needs.in_host_for_scoring(placement, gpu_free)
+    if for_scoring > host_free:
+        return f"{gigabytes(for_scoring)} of host memory for its final scores, {shortage}, or lower --hidden"
+    return None

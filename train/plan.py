@@ -1,145 +1,142 @@
-"""How a job will run on a GPU: what is replayed, what memory that needs, and so where its tables go."""
+"""How a job will run on its device: what is replayed, what memory that needs, and so where its tables go."""
 
 import gc
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from sagehop.graph import Graph, SparseRows
-from sagehop.model import GraphSAGE
-from sagehop.model.head import held_width
-from sagehop.model.inference import needed_nodes
-from sagehop.model.tables import BYTES_IN_FLIGHT, GPU_CHUNKS
-from sagehop.runtime import InputError, limits
+from sagehop.model.inference.layout import held_at_once
+from sagehop.model.inference.storage import working_bytes
+from sagehop.model.inference.targets import SMALLEST_GPU_CHUNK
+from sagehop.model.tables import as_table
+from sagehop.runtime import InputError, backends, limits
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.sampler import BlockLoader
 from sagehop.sampler.capacity import HopSize, capacities_for
-from sagehop.train.config import Config
-from sagehop.train.placement import DESCRIPTIONS, Needs, place
+from sagehop.train import memory
+from sagehop.train.job import Job
+from sagehop.train.placement import ON_DEVICE, Needs, Placement, place
+from sagehop.train.precision import dtype_of
 
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
-NODE_BYTES = 72  # splits, the relabelling table, and inference's ids, degrees and offsets
+WEIGHT_COPIES = 6  # with gradients, Adam's two moments, the best weights and the ranks' message
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
-LSTM_BYTES = 80  # for each edge and channel: the messages, four gates, two states and their gradients
 GROWTH = 1.5  # of the largest batch over the one that was measured
+
+
+class Replays(NamedTuple):
+    """The capacities of the hops of a replayed training step and validation step, or why there are none."""
+
+    training: list[HopSize] | None = None
+    validation: list[HopSize] | None = None
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The defaults are the CPU's. A pass with capacities is replayed."""
+    """The defaults are the CPU's. `notes` are for the log."""
 
-    placement: str = "device"
-    training: list[HopSize] | None = None
-    validation: list[HopSize] | None = None
-    notes: tuple[str, ...] = ()  # for the log
+    device: torch.device
+    placement: Placement = ON_DEVICE
+    replays: Replays = Replays()  # noqa: RUF009
+    notes: tuple[str, ...] = ()
 
 
-def make_plan(graph: Graph, model: GraphSAGE, config: Config, device: torch.device, exact: bool, ranks: Ranks) -> Plan:
-    """`exact` says how each epoch is validated. A job that cannot fit is refused."""
+def make_plan(job: Job, ranks: Ranks) -> Plan:
+    """A job that cannot fit is refused."""
+    config, graph = job.config, job.graph
+    device = devices.choose(config.device, graph.device)
+    if not backends.is_gpu(device):
+        return Plan(device)
     devices.require_triton(device)
     if config.precision == "bf16":
         devices.require_bf16(device)
-    capacities, validation, obstacle, work = gpu_work(graph, model, config, exact, ranks)
+    replays = plan_replays(job, ranks)
+    work = work_bytes(job, replays, ranks)
+
     gc.collect()  # an earlier job may be dead and yet hold memory
-    free = devices.free_memory(device), limits.free_memory() // ranks.neighbours
+    gpu_free = devices.free_memory(device)
+    host_free = limits.free_memory() // ranks.neighbours
+    every_node = [HopSize(graph.num_nodes, graph.num_edges, graph.num_nodes)] * job.model.num_layers
     try:
-        rows = [graph.num_nodes] * model.num_layers
-        placement = place(gpu_needs(graph, config, device, work, rows), *free, config.placement)
+        placement = place(gpu_needs(job, device, work, every_node), gpu_free, host_free, config.placement)
     except InputError:  # the final scores may depend on far fewer nodes than all, but counting them takes time
-        rows = list(map(len, needed_nodes(graph, torch.cat([graph.valid, graph.test]), model.num_layers)))
-        placement = place(gpu_needs(graph, config, device, work, rows), *free, config.placement)
+        needs = gpu_needs(job, device, work, memory.scoring_sizes(job))
+        placement = place(needs, gpu_free, host_free, config.placement)
 
-    step = f"The step runs uncaptured, as {obstacle}." if obstacle else "The step is replayed as one CUDA graph."
-    notes = f"Placement on the {torch.cuda.get_device_name(device)}: {DESCRIPTIONS[placement]}.", step
-    return Plan(placement, capacities, validation, notes)
-
-
-def gpu_work(
-    graph: Graph, model: GraphSAGE, config: Config, exact: bool, ranks: Ranks
-) -> tuple[list[HopSize] | None, list[HopSize] | None, str | None, int]:
-    """The capacities of a replayed step and validation, or why there are none, and the bytes always on the GPU."""
-    capacities = capacities_for(graph, _share(min(config.batch_size, len(graph.train)), ranks), config.fanouts)
-    obstacle = "the features are sparse" if isinstance(graph.x, SparseRows) else _obstacle(model, config, capacities)
-    validation = None if obstacle else _validation_rooms(graph, config, exact, ranks)
-    work = LIBRARIES + NODE_BYTES * graph.num_nodes + graph.y.nbytes + 6 * sum(p.nbytes for p in model.parameters())
-    work += step_bytes(graph, config, capacities or measured_rooms(graph, config, ranks, GROWTH))
-    work += step_bytes(graph, config, validation) // 2 if validation else BYTES_IN_FLIGHT * GPU_CHUNKS[0]
-    return None if obstacle else capacities, validation, obstacle, work
+    where = f"Placement on the {torch.cuda.get_device_name(device)}: {placement}."
+    how = f"runs uncaptured, as {replays.obstacle}" if replays.obstacle else "is replayed as one CUDA graph"
+    return Plan(device, placement, replays, (where, f"The step {how}."))
 
 
-def step_bytes(graph: Graph, config: Config, capacities: Sequence[HopSize]) -> int:
-    """A bound on the buffers of one training step."""
-    size = 2 if config.precision == "bf16" else 4
-    features = 3 * config.hidden if multiplies_sparse(graph, config) else graph.num_features  # products, and gradients
-    widths = [features, *[config.hidden] * (len(capacities) - 1), graph.num_outputs]
-    copies = 12 if config.normalize_features or config.input_dropout else size  # the second is for host features
-    total = capacities[-1].sources * features * copies
-    for room, (inputs, outputs) in zip(reversed(capacities), itertools.pairwise(widths), strict=True):
-        each_input = size * (2 + config.residual) + 4 * (config.aggr in ("max", "pool"))
-        each_output = 3 * size + 2 * size * config.residual + {"none": 0, "layer": 12, "batch": 24}[config.norm]
-        total += room.targets * (inputs * each_input + outputs * each_output + 32)
-        total += room.edges * (40 + inputs // 16 + LSTM_BYTES * inputs * (config.aggr == "lstm"))
-        total += room.sources * inputs * 3 * size * (config.aggr == "pool")
-    return total + capacities[0].targets * graph.num_outputs * 16
+def plan_replays(job: Job, ranks: Ranks) -> Replays:
+    config = job.config
+    obstacle = _obstacle(job)
+    if obstacle is not None:
+        return Replays(obstacle=obstacle)
+    training = capacities_for(job.graph, _largest_share(job, "train", ranks), config.fanouts)
+    if training is None:
+        fanouts = ",".join(map(str, config.fanouts))
+        return Replays(obstacle=f"batches of this graph vary too much in size with the fanouts {fanouts}")
+    return Replays(training, _validation_capacities(job, ranks))
 
 
-def multiplies_sparse(graph: Graph, config: Config) -> bool:
-    """Other aggregators get a batch's sparse features as dense rows."""
-    return isinstance(graph.x, SparseRows) and config.aggr in ("mean", "sum")
+def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
+    """What is on the GPU whatever the placement."""
+    graph = job.graph
+    seeds = _largest_share(job, "train", ranks)
+    hops = replays.training or capacities_for(graph, seeds, job.config.fanouts)
+    step = memory.step_bytes(job, hops or memory.measured_sizes(job, seeds, GROWTH), on_gpu=True)
+    # A replayed validation keeps its buffers too, but has no gradients.
+    validation = memory.step_bytes(job, replays.validation, on_gpu=True) // 2 if replays.validation else 0
+    labels = sum(tensor.nbytes for tensor in (graph.y, graph.train, graph.valid, graph.test))
+    weights = WEIGHT_COPIES * memory.weight_bytes(job)
+    return LIBRARIES + labels + weights + step + validation + working_bytes(graph, SMALLEST_GPU_CHUNK)
 
 
-def _obstacle(model: GraphSAGE, config: Config, capacities: list[HopSize] | None) -> str | None:
-    """Why the step cannot be captured."""
-    if not config.capture:
+def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence[HopSize]) -> Needs:
+    """A table that is on the GPU already needs no more room there."""
+    graph = job.graph
+    features = as_table(graph.x)
+    is_there = graph.device.type == "cuda" and graph.device == device
+    topology = 0 if is_there else graph.indptr.nbytes + graph.indices.nbytes
+    for_scoring = 0 if is_there else features.nbytes
+    for_training = features.placed_bytes(dtype_of(job.config.precision))
+    if for_training == features.nbytes:  # it is the same table
+        for_training = for_scoring
+    tables = held_at_once(memory.scoring_tables(job, scoring_sizes))
+    return Needs(work, topology, for_training, (for_scoring, memory.normalized_bytes(job), *tables))
+
+
+def _obstacle(job: Job) -> str | None:
+    """Why the step cannot be captured, whatever its size."""
+    features = as_table(job.graph.x)
+    if not job.config.capture:
         return "capture is off"
-    if config.sampler == "pyg-lib":
+    if job.config.sampler == "pyg-lib":
         return "pyg-lib samples on the CPU"
-    if not model._takes_padding():
-        return f"the aggregator {config.aggr} needs exactly sized blocks"
-    if capacities is None:
-        return f"batches of this graph vary too much in size with the fanouts {','.join(map(str, config.fanouts))}"
+    if job.own_code:
+        return f"it runs your own {' and '.join(job.own_code)}"
+    if features.is_sparse:
+        return "the features are sparse"
+    if not job.model.network(features).takes_padding:
+        return f"the aggregator {job.config.aggr} needs exactly sized blocks"
     return None
 
 
-def _validation_rooms(graph: Graph, config: Config, exact: bool, ranks: Ranks) -> list[HopSize] | None:
-    if not exact:
-        return capacities_for(graph, _share(min(config.batch_size, len(graph.valid)), ranks), config.fanouts)
-    capacities = capacities_for(graph, _share(len(graph.valid), ranks), [-1] * len(config.fanouts))
-    return capacities if capacities and step_bytes(graph, config, capacities) <= WHOLE_VALIDATION else None
+def _validation_capacities(job: Job, ranks: Ranks) -> list[HopSize] | None:
+    if not job.validates_exactly:
+        return capacities_for(job.graph, _largest_share(job, "valid", ranks), job.config.fanouts)
+    seeds = math.ceil(len(job.seeds("valid")) / ranks.size)
+    capacities = capacities_for(job.graph, seeds, [-1] * job.model.num_layers)
+    if capacities is None or memory.step_bytes(job, capacities, on_gpu=True) > WHOLE_VALIDATION:
+        return None
+    return capacities
 
 
-def _share(seeds: int, ranks: Ranks) -> int:
-    """The most of them that one rank gets."""
-    return -(-seeds // ranks.size)
-
-
-def measured_rooms(graph: Graph, config: Config, ranks: Ranks, growth: float = 1) -> list[HopSize]:
-    """The sizes of one batch, times `growth`."""
-    seeds = _share(config.batch_size, ranks)
-    batch = next(iter(BlockLoader(graph, config.fanouts, graph.train, seeds, True, seed=config.seed)))
-    sizes = [(block.num_dst, block.num_edges, block.num_src) for block in reversed(batch.blocks)]
-    most = graph.num_nodes, graph.num_edges, graph.num_nodes
-    return [HopSize(*(min(math.ceil(growth * n), limit) for n, limit in zip(hop, most, strict=True))) for hop in sizes]
-
-
-def gpu_needs(graph: Graph, config: Config, device: torch.device, work: int, rows: list[int]) -> Needs:
-    """`rows` is the nodes that each layer computes for the final scores."""
-
-    def to_move(table: Tensor) -> int:
-        return 0 if table.device.type == "cuda" and table.device == device else table.nbytes
-
-    halved = config.precision == "bf16" and not isinstance(graph.x, SparseRows)
-    features = graph.x.nbytes // 2 if halved else to_move(graph.x)
-    last_width = held_width(config.hidden if len(rows) > 1 else graph.num_features, graph.num_outputs)
-    layers = [4 * count * config.hidden for count in rows[:-1]] + [4 * rows[-1] * last_width]
-    if config.normalize_features:
-        layers.insert(0, graph.x.nbytes)
-    held: tuple[int, ...] = max(itertools.pairwise([0, *layers]), key=sum)
-    if config.aggr == "pool":  # a layer's input is projected as a whole
-        held += (max(graph.x.nbytes, *layers),)
-    return Needs(work, to_move(graph.indptr) + to_move(graph.indices), features, (to_move(graph.x), *held))
+def _largest_share(job: Job, split: str, ranks: Ranks) -> int:
+    """The most seeds of a batch that one rank gets."""
+    return math.ceil(min(job.config.batch_size, len(job.seeds(split))) / ranks.size)

@@ -1,5 +1,6 @@
 """Predictions as Parquet, which is exact, or as CSV, which is safe to open in a spreadsheet."""
 
+import functools
 import itertools
 import json
 import os
@@ -28,20 +29,24 @@ def check_path(path: Path) -> None:
 
 
 def write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
-    as_csv = path.suffix.lower() == ".csv"
-    batches = map(_for_csv, batches) if as_csv else batches
+    """There is at least one batch."""
+    if path.suffix.lower() == ".csv":
+        batches = map(_for_csv, batches)
+        new_writer = pyarrow.csv.CSVWriter
+    else:
+        new_writer = functools.partial(pq.ParquetWriter, use_dictionary=["prediction"])
     first = next(batches)
-    with atomic(path) as draft, draft.open("wb") as file:
-        options = {} if as_csv else {"use_dictionary": ["prediction"]}
-        with (pyarrow.csv.CSVWriter if as_csv else pq.ParquetWriter)(file, first.schema, **options) as writer:
-            for batch in itertools.chain([first], batches):
-                writer.write_batch(batch)
+    with atomic(path) as draft, draft.open("wb") as file, new_writer(file, first.schema) as writer:
+        for batch in itertools.chain([first], batches):
+            writer.write_batch(batch)
 
 
 def _columns(path: Path) -> list[str] | None:
+    """Those of a Parquet or CSV file: none if it is empty, and None if it cannot be read."""
     try:
         with path.open("rb") as file:
-            if (start := file.readline(200)).startswith(b"PAR1"):
+            start = file.readline(200)
+            if start.startswith(b"PAR1"):
                 return pq.read_schema(file).names
     except (OSError, pa.ArrowException):
         return None
@@ -60,5 +65,5 @@ def _cells(column: pa.Array) -> pa.Array:
         return pa.array([json.dumps(labels, ensure_ascii=False) for labels in column.to_pylist()], pa.string())
     if not pa.types.is_string(column.type):
         return column
-    risky = pc.and_not(*(pc.match_substring_regex(column, pattern) for pattern in (FORMULA, NEGATIVE_NUMBER)))
+    risky = pc.and_not(pc.match_substring_regex(column, FORMULA), pc.match_substring_regex(column, NEGATIVE_NUMBER))
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

@@ -1,9 +1,9 @@
 """The settings that each named dataset starts from."""
 
-from typing import Any
+from sagehop.runtime.disk.manifest import Json
 
 # Chosen on Cora's validation nodes alone; docs/performance.md gives the method.
-_CORA = {
+_CORA: Json = {
     "fanouts": (-1, -1, -1),
     "dropout": 0.9,
     "normalize_features": True,
@@ -14,7 +14,7 @@ _CORA = {
     "patience": 100,
 }
 
-RECIPES: dict[str, dict[str, Any]] = {
+RECIPES: dict[str, Json] = {
     "demo": {"fanouts": (10, 10), "hidden": 128, "batch_size": 256, "lr": 0.01},
     "cora": _CORA,
     "citeseer": _CORA,

@@ -1,217 +1,130 @@
-"""A model, its optimizer and the steps that train it. Nothing here touches a file."""
+"""A job's training steps and validation, set up on its device. Nothing here writes a run's files."""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph, SparseRows, checks
-from sagehop.model import norms, tables
-from sagehop.model.head import DeferredOutputs, Head, largest
-from sagehop.model.inference import infer
-from sagehop.runtime import DivergedError, backends
-from sagehop.runtime.cuda import devices
+from sagehop.runtime import backends
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key
 from sagehop.runtime.memory import pool
-from sagehop.runtime.process.precision import matmul_precision
-from sagehop.sampler import Batch, BlockLoader
+from sagehop.sampler import BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
-from sagehop.train.config import Config
-from sagehop.train.metrics import METRICS
-from sagehop.train.objective import loss_of, meaning_of
-from sagehop.train.placement import for_sampling, moved, without_features
+from sagehop.train import scoring
+from sagehop.train.divergence import diverged
+from sagehop.train.job import Job
+from sagehop.train.optimizer import moments_of, new_optimizer, restore_moments
 from sagehop.train.plan import Plan, make_plan
+from sagehop.train.precision import Precision, dtype_of
+from sagehop.train.replaying import replaying
+from sagehop.train.resident import Resident
 from sagehop.train.runs.checkpoints import State
-from sagehop.train.setup import new_model, resolved, validates_exactly
-from sagehop.train.sweep import Sweep
+from sagehop.train.step import TrainingStep
 
 REPLAYS_BETWEEN_MEETINGS = 8  # a meeting takes the host about as long as a replay takes the GPU
+LOADERS = {"sagehop": BlockLoader, "pyg-lib": PygLibLoader}
 
 
 class Trainer:
-    """Trains on `graph.train`, on the device that `config` names. Each of `ranks` takes a share of every batch.
+    """Each of `ranks` takes a share of every batch.
+
+    Args:
+        plan: By default one is made.
+        scratch: Where exact validation may put what does not fit in memory.
+        dtype: That of the features. By default the precision's.
 
     Attributes:
-        graph: The topology, labels and split, on the device. Its features are `x`.
-        x: The features in the precision of training.
-        scratch: Where exact inference may put what does not fit in memory.
+        resident: The graph on the device. It can outlive the trainer, for the final scores.
         stride: The steps between two meetings of the ranks.
     """
 
-    def __init__(self, graph: Graph, config: Config, ranks: Ranks | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        ranks: Ranks | None = None,
+        plan: Plan | None = None,
+        *,
+        scratch: Path | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.job = job
         self.ranks = ranks = ranks or Ranks()
-        self.config = config = resolved(graph, config)
-        self.meaning, self._features = meaning_of(graph), graph.x
-        self.device = device = devices.choose(config.device, graph.device)
-        self.model, exact = new_model(graph, config), validates_exactly(graph, config)
-        self.scratch: Path | None = None
-        on_gpu = backends.is_gpu(device)
-        self.plan = plan = make_plan(graph, self.model, config, device, exact, ranks) if on_gpu else Plan()
-        self.stride = REPLAYS_BETWEEN_MEETINGS if plan.training and not ranks.alone else 1
+        self.plan = plan = plan or make_plan(job, ranks)
+        config, device, replays = job.config, plan.device, plan.replays
+        self.stride = REPLAYS_BETWEEN_MEETINGS if replays.training and not ranks.alone else 1
 
-        self.graph = graph = without_features(graph, device, in_host=plan.placement == "host")
-        mapped = not on_gpu and ranks.size > 1  # a copy for each rank would undo their sharing of the store
-        halved = config.precision == "bf16" and not mapped and not isinstance(self._features, SparseRows)
-        dtype = torch.bfloat16 if halved else torch.float32
-        self.x = moved(self._features, device, plan.placement != "device", dtype)
-        if dtype != torch.float32:
-            checks.check_finite(self.x)
-        norms.share(self.model.to(device), ranks)
-        self._head = Head(self.model)
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(),
-            torch.tensor(config.lr, device=device) if on_gpu else config.lr,  # a replay would keep a number for ever
-            weight_decay=config.weight_decay,
-            fused=True,
-            capturable=plan.training is not None,
-        )
-        graph = graph if on_gpu else for_sampling(graph, self.x, shared=mapped)
-        kind = PygLibLoader if config.sampler == "pyg-lib" else BlockLoader
-        self.loader = kind(graph, config.fanouts, graph.train, config.batch_size, True, seed=config.seed)
-        self._sweeps = {"train": Sweep(self.loader, ranks.part, self._learn, plan.training)}
-        if plan.validation or not exact:
-            fanouts, size = ([-1] * len(config.fanouts), len(graph.valid)) if exact else (config.fanouts, None)
-            loader = BlockLoader(graph, fanouts, graph.valid, size or config.batch_size, seed=config.seed)
-            self._sweeps["valid"] = Sweep(
-                loader, ranks.part, lambda batch, _: self._head.body(self.x, batch), plan.validation
-            )
+        # On the CPU, ranks share a mapped store, which a copy for each of them would undo.
+        shares_store = not backends.is_gpu(device) and not ranks.alone
+        self.resident = Resident(job.graph, device, plan.placement)
+        if dtype is None:
+            dtype = torch.float32 if shares_store else dtype_of(config.precision)
+        features = self.resident.features(dtype)
+        graph = self.resident.graph
+        sampled = self.resident.graph_for_sampling(features, shared=shares_store)
+
+        self.model = job.model.to(device)
+        self._agree_on_own_layers([*self.model.parameters(), *self.model.buffers()])
+        self.optimizer = new_optimizer(self.model, config, device, replayed=replays.training is not None)
+        seeds = job.task.seeds(graph, "train")
+        loader = LOADERS[config.sampler]
+        self.loader = loader(sampled, config.fanouts, seeds, config.batch_size, shuffle=True, seed=config.seed)
+
+        precision = Precision(config.precision, device)
+        self.step = TrainingStep(job, graph, features, self.loader, self.optimizer, precision, ranks, replays.training)
+        self._cuda_graphs = ExitStack()
+        self._run_step = self._cuda_graphs.enter_context(replaying(self.step, replays.training, device))
+        self._scorer = scoring.Scorer(job, graph, features, precision, ranks, scratch)
+        if replays.validation or not job.validates_exactly:
+            batched = scoring.in_batches(self._scorer, sampled, replays.validation, self.stride)
+            self._scorer = self._cuda_graphs.enter_context(batched)
 
     def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
         """Train for an epoch from its step `first`, both counted from 0, yielding each step's loss.
 
-        That is the sum over its seeds, divided by those of a full batch. On a GPU the host does not wait.
+        On a GPU the host does not wait for it.
         """
         self.model.train()
-        losses = self._sweeps["train"](epoch, first)
-        for number in range(first, len(self.loader)):
+        for step, seeds in self.loader.schedule(epoch, first):
             with self.ranks.stepping():
-                loss = next(losses)
-            if not backends.is_gpu(self.device):
-                self._check_loss(float(loss), epoch, number)
+                loss = self._run_step(seeds[self.ranks.part].contiguous(), step)
+            if not backends.is_gpu(self.plan.device):
+                self._check_loss(float(loss), step)
             yield loss
 
     def add_losses(self, total: float, losses: Sequence[Tensor], epoch: int, first: int = 0) -> float:
         """`total` plus the loss of each seed node, from what `steps` yielded, in an order that a resume keeps."""
-        for number, loss in enumerate(torch.stack(list(losses)).tolist(), first):
-            self._check_loss(loss, epoch, number)
+        for step, loss in enumerate(torch.stack(list(losses)).tolist(), epoch * len(self.loader) + first):
+            self._check_loss(loss, step)
             total += loss * self.loader.full_batch_size
         return total
 
+    def validate(self) -> float:
+        self._agree_on_own_layers(list(self.model.buffers()))
+        return self._scorer.validate()
+
     def state(self) -> State:
-        """The model's and the optimizer's tensors, by the parameters' names."""
-        named = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self.model.named_parameters()}
-        adam = {f"{name}/{key}": tensor for name, moments in named.items() for key, tensor in moments.items()}
-        return {"model": self.model.state_dict(), "adam": adam}
+        return {"model": self.model.state_dict(), "adam": moments_of(self.optimizer, self.model)}
 
     def restore(self, state: State) -> None:
         """Before the first step, as a captured one would keep the optimizer's old tensors."""
         self.model.load_state_dict(state["model"])
-        places = {name: place for place, (name, _) in enumerate(self.model.named_parameters())}
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in state["adam"].items():
-            name, moment = key.split("/")
-            moments.setdefault(places[name], {})[moment] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        restore_moments(self.optimizer, self.model, state["adam"])
 
-    def validate(self) -> float:
-        """The validation score that picks the best epoch. A sampled one sees the same samples each time."""
-        nodes = self.graph.valid
-        self._head.body.eval()
-        with torch.no_grad(), self._products():
-            with self._autocast():
-                held = self._swept(self._sweeps["valid"]) if "valid" in self._sweeps else self._exact(nodes)
-            return self.ranks.from_lead(self._score(held, nodes))  # other processors may round otherwise
-
-    def stop(self) -> None:
-        """Free what only training needs."""
-        while self._sweeps:
-            self._sweeps.popitem()[1].close()
-        self.loader.graph = self.graph
+    def close(self) -> None:
+        """Free the CUDA graphs, the gradients and the steps' buffers."""
+        self._cuda_graphs.close()
         self.optimizer.zero_grad()
-        self.optimizer.state.clear()
-        if self.x.dtype != torch.float32:
-            self.x = self.x.new_empty(0)
         pool.release()
 
-    def final_scores(self) -> tuple[float, float | None]:
-        """Stop training, and give the exact validation and test scores, in float32 whatever its precision was."""
-        self.stop()
-        if self.x.dtype != torch.float32:
-            in_host = self.plan.placement != "device" or not tables.fits(self._features.nbytes, self.device)
-            self.x = moved(self._features, self.device, in_host and self._features.device.type != "cuda")
-        valid, test = self.graph.valid, self.graph.test
-        self._head.body.eval()
-        with torch.no_grad(), matmul_precision(tf32=False):
-            of_valid, of_test = self._exact(torch.cat([valid, test])).split([len(valid), len(test)])
-            return self._score(of_valid, valid), self._score(of_test, test) if len(test) else None
+    def _agree_on_own_layers(self, tensors: list[Tensor]) -> None:
+        """The user's layers may start from other numbers on each rank, and keep statistics of a rank's own rows."""
+        if self.job.conv is not None:
+            self.ranks.broadcast(tensors)
 
-    def _exact(self, nodes: Tensor) -> Tensor:
-        return infer(self._head.body, self.graph, nodes, self.x, ranks=self.ranks, scratch=self.scratch)[0]
-
-    def _swept(self, sweep: Sweep) -> Tensor:
-        """The body's output for each of the sweep's nodes, from every rank."""
-        logits = torch.zeros(len(sweep.loader.nodes), self._head.body.out_channels, device=self.device)
-        for number, (rows, outputs) in enumerate(zip(logits.split(sweep.loader.batch_size), sweep(0), strict=True)):
-            own = rows[self.ranks.part]
-            own.copy_(outputs[: len(own)])
-            if (number + 1) % self.stride == 0:
-                self.ranks.meet()
-        return self.ranks.add_up(logits)
-
-    def _learn(self, batch: Batch, step: Key) -> Tensor:
-        """The one training step. A seed counts the same whichever batch it is in, and whichever rank has it."""
-        if isinstance(step, Tensor) and self.config.norm == "batch":  # a replayed batch is not the loader's
-            batch.fullness = self.loader.fullness(step)
-        with self._products():
-            with self._autocast():
-                logits = self.model(self.x, batch, dropout_key=(self.config.seed, step))
-            summed = loss_of(logits, self.graph.y[batch.seeds], batch.seeds >= 0, self.meaning)
-            loss = summed / self.loader.full_batch_size
-            self.optimizer.zero_grad()
-            loss.backward()
-        loss = loss.detach() if self.ranks.alone else self._exchange(loss.detach())
-        self.optimizer.step()
-        return loss
-
-    def _exchange(self, loss: Tensor) -> Tensor:
-        """Add up the ranks' gradients and losses, in one message."""
-        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        grads = [(torch.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in parameters]
-        *sums, loss = self.ranks.add_up_in_step(torch.cat([*grads, loss[None]])).split([*map(len, grads), 1])
-        for parameter, grad in zip(parameters, sums, strict=True):
-            parameter.grad = grad.view_as(parameter)
-        return loss[0].clone()  # a view would keep the whole message for an epoch
-
-    def _products(self) -> AbstractContextManager[None]:
-        return matmul_precision(tf32=self.config.precision == "tf32" and backends.is_gpu(self.device))
-
-    def _autocast(self) -> torch.autocast:
-        enabled = self.config.precision == "bf16"
-        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)  # a capture forbids it
-
-    def _check_loss(self, loss: float, epoch: int, number: int) -> None:
+    def _check_loss(self, loss: float, step: int) -> None:
         if not math.isfinite(loss):
-            step = epoch * len(self.loader) + number
-            raise self._diverged(f"The loss became {loss} in epoch {epoch + 1}, at step {step + 1}")
-
-    def _score(self, held: Tensor, nodes: Tensor) -> float:
-        """From the body's output for `nodes`."""
-        outputs = self._head.outputs(held)
-        bound = outputs.bound() if isinstance(outputs, DeferredOutputs) else float(largest(outputs))
-        if not math.isfinite(bound):
-            raise self._diverged("The model's output stopped being finite in evaluation")
-        if self.meaning.task == "regression":
-            outputs = self.meaning.in_users_units(outputs[:])
-        return METRICS[self.config.metric][0](outputs, self.graph.y[nodes])
-
-    def _diverged(self, event: str) -> DivergedError:
-        values = self._features.values if isinstance(self._features, SparseRows) else self._features
-        if len(values) and (feature := float(largest(values))) > 1e6:
-            cause = f"The features reach {feature:.3g} and overflow: scale them to about 1."
-        else:
-            cause = f"The weights have grown too large: lower the learning rate, which is {self.config.lr:g}."
-        return DivergedError(f"{event}. {cause}")
+            epoch = step // len(self.loader)
+            raise diverged(self.job, f"The loss became {loss} in epoch {epoch + 1}, at step {step + 1}")

@@ -9,26 +9,26 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from sagehop.bench.scaling import ceiling
-from sagehop.bench.scaling.measuring import PHASES
-from sagehop.bench.workers.protocol import Job, Work, forever, serve
+from sagehop.bench import ceiling
+from sagehop.bench.workers.protocol import PHASES, Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv, dropout
 from sagehop.model.inference import infer
 from sagehop.runtime.distributed.rendezvous import joined
-from sagehop.sampler import BlockLoader, NeighborLoader, NeighborSampler
+from sagehop.sampler import Batch, BlockLoader, NeighborLoader, NeighborSampler
 from sagehop.train import Config, fit, predict
+from sagehop.train.job import prepare
 from sagehop.train.runs import model_file
+from sagehop.train.scoring import final_scores
 from sagehop.train.trainer import Trainer
 
-_for_ever = ExitStack()
+_until_exit = ExitStack()  # a worker is a process of its own, which stays among its ranks
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -52,28 +52,38 @@ def step(job: Job) -> Iterator[None]:
 
 def phases(job: Job) -> Iterator[dict[str, float] | None]:
     """The same steps uncaptured, with a clock between their phases, and what each had to do."""
-    trainer, marks, batches = _trainer(job, capture=False), [], []
+    trainer = _trainer(job, capture=False)
+    marks: list[float] = []
+    batches: list[Batch] = []
 
     def mark(*_: object) -> None:
         if job.device == "cuda":
             torch.cuda.synchronize()
         marks.append(time.perf_counter())
 
-    trainer.model.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[1]) or mark())  # type: ignore[func-returns-value]
+    def after_sampling(_model: object, inputs: tuple[object, Batch]) -> None:
+        batches.append(inputs[1])
+        mark()
+
+    trainer.model.register_forward_pre_hook(after_sampling)
     trainer.model.register_forward_hook(mark)
     trainer.optimizer.register_step_pre_hook(mark)
-    graph = dataclasses.replace(trainer.graph, x=trainer.x)
     yield None
-    for number in itertools.count():
-        steps = trainer.steps(number)
+    for epoch in itertools.count():
+        steps = trainer.steps(epoch)
         for _ in range(len(trainer.loader)):
             marks.clear()
-            mark(), next(steps), mark()  # type: ignore[func-returns-value]
-            batch = batches.pop()
-            sizes = {"seeds": len(batch.seeds), "edges": sum(block.num_edges for block in batch.blocks)}
-            everyones = trainer.ranks.gather(sizes | ceiling.work(graph, trainer.config, batch))
-            times = dict(zip(PHASES, (after - before for before, after in itertools.pairwise(marks)), strict=True))
-            yield times | {name: sum(theirs[name] for theirs in everyones) for name in everyones[0]}
+            mark()
+            next(steps)
+            mark()
+            durations = [after - before for before, after in itertools.pairwise(marks)]
+            yield dict(zip(PHASES, durations, strict=True)) | _work_of_all_ranks(trainer, batches.pop())
+
+
+def _work_of_all_ranks(trainer: Trainer, batch: Batch) -> dict[str, float]:
+    sizes = {"seeds": len(batch.seeds), "edges": sum(block.num_edges for block in batch.blocks)}
+    everyones = trainer.ranks.gather(sizes | ceiling.work(trainer.job.graph, trainer.job.config, batch))
+    return {name: sum(theirs[name] for theirs in everyones) for name in everyones[0]}
 
 
 def machine_speeds(job: Job) -> Iterator[dict[str, float] | None]:
@@ -85,7 +95,8 @@ def own_loop(job: Job) -> Iterator[None]:
     """The README's loop, on a mapped store."""
     graph = Graph.open(job.store).to(job.device)
     model = new_model(GraphSAGE, job, graph.num_features, graph.num_classes)
-    optimizer, loader = adam(job, model), _loader(job, graph)
+    optimizer = adam(job, model)
+    loader = _loader(job, graph)
     x = graph.x.bfloat16() if job.precision == "bf16" else graph.x
     yield None
     for batch in forever(loader):
@@ -98,12 +109,14 @@ def own_loop(job: Job) -> Iterator[None]:
 def own_model(job: Job, dropout: Callable[..., Tensor] = Learner.dropout) -> Iterator[None]:
     """A model of one's own: `SAGEConv` on pairs, with torch's gather, ReLU and dropout."""
     graph = Graph.open(job.store)
-    learner, loader = Learner(job, graph.x, graph.y, SAGEConv), _loader(job, graph)
+    learner = Learner(job, graph.x, graph.y, SAGEConv)
+    loader = _loader(job, graph)
     learner.dropout = dropout
     yield None
     for batch in forever(loader):
         h = learner.x.index_select(0, batch.n_id)
-        learner.learn(learner.forward(h, lambda conv, h, b: conv((h, h[: b.num_dst]), b), batch.blocks), batch.seeds)
+        logits = learner.forward(h, lambda conv, h, block: conv((h, h[: block.num_dst]), block), batch.blocks)
+        learner.learn(logits, batch.seeds)
         yield None
 
 
@@ -120,7 +133,8 @@ def epochs_then_inference(job: Job) -> Iterator[None]:
     while True:
         yield None
         with autocast(job), torch.no_grad():
-            infer(trainer.model.eval(), trainer.graph, None, trainer.x, ranks=trainer.ranks)
+            features = trainer.step.features
+            infer(trainer.model.eval().network(features), trainer.step.graph, None, features, ranks=trainer.ranks)
 
 
 def epoch(job: Job) -> Iterator[None]:
@@ -157,7 +171,8 @@ def accuracy(job: Job) -> Iterator[float | None]:
     yield None
     for number in range(job.epochs):
         list(trainer.steps(number))
-    yield trainer.final_scores()[1]
+    trainer.close()
+    yield final_scores(trainer.job, trainer.resident, trainer.ranks).test
 
 
 def from_ogb(job: Job) -> Iterator[None]:
@@ -176,13 +191,11 @@ def from_tables(job: Job) -> Iterator[None]:
 
 def to_parquet(job: Job) -> Iterator[None]:
     """`predict` with the graph in memory, as `inference` has it."""
-    trainer = _trainer(job)
-    graph, model = dataclasses.replace(trainer.graph, x=trainer.x), trainer.model
-    graph.check()
+    untrained = prepare(load_dataset(job.store), _config(job))
     with tempfile.TemporaryDirectory() as folder:
-        model_file.save(Path(folder, model_file.FILE), model, model.state_dict(), trainer.config, 0, trainer.meaning)
+        model_file.save(Path(folder, model_file.FILE), untrained, untrained.model.state_dict(), 0)
         yield None
-        predict(folder, graph, f"{folder}/predictions.parquet", device=job.device)
+        predict(folder, untrained.graph, f"{folder}/predictions.parquet", device=job.device)
         yield None
 
 
@@ -193,15 +206,16 @@ def show_help(_: Job) -> Iterator[None]:
 
 
 def _config(job: Job) -> Config:
-    return Config(
-        **{name: value for name, value in dataclasses.asdict(job).items() if name not in ("work", "store", "inputs")}
-    )
+    settings = dataclasses.asdict(job)
+    return Config(**{name: value for name, value in settings.items() if name not in ("work", "store", "inputs")})
 
 
-def _trainer(job: Job, **settings: Any) -> Trainer:
-    config = dataclasses.replace(_config(dataclasses.replace(job, epochs=1)), **settings)  # it counts no epochs
-    ranks = _for_ever.enter_context(joined(True, job.device, job.threads, config.rank_timeout))
-    return Trainer(load_dataset(job.store), config, ranks)
+def _trainer(job: Job, *, capture: bool = True) -> Trainer:
+    config = _config(dataclasses.replace(job, epochs=1))  # a trainer counts no epochs, and a job may have none
+    if not capture:
+        config = dataclasses.replace(config, capture=False)
+    ranks = _until_exit.enter_context(joined(True, job.device, job.threads, config.rank_timeout))
+    return Trainer(prepare(load_dataset(job.store), config), ranks)
 
 
 def _loader(job: Job, graph: Graph) -> BlockLoader:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sagehop.model.kernels import cpu, plain
 from sagehop.model.kernels.dropout import Activation
+from sagehop.model.kernels.normalisation import Normalisation, Normalised, NormGradients
 from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
 from sagehop.sampler import Block
@@ -59,6 +60,22 @@ class Kernels(Protocol):
 
     def activate_backward(self, grad: Tensor, activated: Tensor, scale: float) -> Tensor:
         """`grad * scale` where `activated` is positive, else zero."""
+
+    def column_moments(self, x: Tensor, nodes: Tensor | None) -> Tensor:
+        """float64 (3, width): each column's count, sum and sum of squares, without the rows whose node is -1."""
+
+    def normalise(self, x: Tensor, norm: Normalisation, activation: Activation) -> Normalised:
+        """`activation(norm(x))` in `x`'s dtype."""
+
+    def norm_parameter_gradients(
+        self, grad: Tensor, passed: Normalised, norm: Normalisation, activation: Activation
+    ) -> Tensor:
+        """Only the `parameters` of `normalise_backward`, for a batch norm."""
+
+    def normalise_backward(
+        self, grad: Tensor, passed: Normalised, norm: Normalisation, activation: Activation, pull: Tensor | None
+    ) -> NormGradients:
+        """`pull` is given where the statistics are the batch's own: the parameters' gradients over its count."""
 
 
 def kernels_for(*tensors: Tensor) -> Kernels:

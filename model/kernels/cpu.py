@@ -3,6 +3,19 @@
 from sagehop.model.kernels.cpu_activation import activate, activate_backward
 from sagehop.model.kernels.cpu_aggregate import aggregate, aggregate_backward
 from sagehop.model.kernels.cpu_linear import linear, linear_backward
+from sagehop.model.kernels.cpu_norm import column_moments, norm_parameter_gradients, normalise, normalise_backward
 from sagehop.model.kernels.plain import take
 
-__all__ = ["activate", "activate_backward", "aggregate", "aggregate_backward", "linear", "linear_backward", "take"]
+__all__ = [
+    "activate",
+    "activate_backward",
+    "aggregate",
+    "aggregate_backward",
+    "column_moments",
+    "linear",
+    "linear_backward",
+    "norm_parameter_gradients",
+    "normalise",
+    "normalise_backward",
+    "take",
+]

@@ -1,6 +1,25 @@
-"""The model's kernels in Triton."""
+"""The model's kernels in Triton. Its norms are torch's, with our activation."""
 
+from sagehop.model.kernels import torch_norm
 from sagehop.model.kernels.gpu_aggregate import aggregate, aggregate_backward
 from sagehop.model.kernels.gpu_rows import activate, activate_backward, linear, linear_backward, take
 
-__all__ = ["activate", "activate_backward", "aggregate", "aggregate_backward", "linear", "linear_backward", "take"]
+__all__ = [
+    "activate",
+    "activate_backward",
+    "aggregate",
+    "aggregate_backward",
+    "column_moments",
+    "linear",
+    "linear_backward",
+    "norm_parameter_gradients",
+    "normalise",
+    "normalise_backward",
+    "take",
+]
+
+_norms = torch_norm.WithActivation(activate, activate_backward)
+column_moments = torch_norm.column_moments
+normalise = _norms.normalise
+norm_parameter_gradients = _norms.norm_parameter_gradients
+normalise_backward = _norms.normalise_backward

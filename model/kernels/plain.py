@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from sagehop.model.kernels import torch_norm
 from sagehop.model.kernels.dropout import LANES, Activation
 from sagehop.runtime.hashing import draw_tensor
 from sagehop.runtime.memory import pool
@@ -22,7 +23,8 @@ def aggregate(
     dtype: torch.dtype,
     for_backward: bool,
 ) -> tuple[Tensor, Tensor | None]:
-    width, degree = x_src.size(1), block.indptr.diff()[:, None]
+    width = x_src.size(1)
+    degree = block.indptr.diff()[:, None]
     out = x_src.new_full((block.num_dst, width), -torch.inf if reduce == "max" else 0, dtype=_wide(dtype))
     for _, sources, targets in _edge_slices(block, width):
         messages = x_src[sources].to(out.dtype)
@@ -33,9 +35,12 @@ def aggregate(
     winners = _first_maxima(x_src, block, out) if reduce == "max" and for_backward else None
     if reduce == "sum" and block.scale is not None:
         out *= block.scale[:, None]
-    out = (out / degree.clamp(min=1) if reduce == "mean" else out.masked_fill_(degree == 0, 0)).to(dtype)
+    if reduce == "mean":
+        out /= degree.clamp(min=1)
+    out = out.masked_fill_(degree == 0, 0).to(dtype)
     if x_dst is not None:
-        out = torch.cat([out, (x_dst[: block.num_dst] if rows is None else x_dst[rows]).to(dtype)], 1)
+        roots = x_dst[: block.num_dst] if rows is None else x_dst[rows]
+        out = torch.cat([out, roots.to(dtype)], 1)
     return out, winners
 
 
@@ -73,7 +78,8 @@ def linear_backward(
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     if activated is not None:
         grad = activate_backward(grad, activated, scale)
-    return grad @ weight.to(x.dtype) if for_x else None, grad.T @ x, grad.sum(0, dtype=_wide(x.dtype))
+    grad_x = grad @ weight.to(x.dtype) if for_x else None
+    return grad_x, grad.T @ x, grad.sum(0, dtype=_wide(x.dtype))
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
@@ -91,6 +97,13 @@ def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
     return torch.where(activated > 0, grad * scale, 0)
 
 
+_norms = torch_norm.WithActivation(activate, activate_backward)
+column_moments = torch_norm.column_moments
+normalise = _norms.normalise
+norm_parameter_gradients = _norms.norm_parameter_gradients
+normalise_backward = _norms.normalise_backward
+
+
 def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
@@ -100,7 +113,8 @@ def _edge_slices(block: Block, width: int) -> Iterator[tuple[Tensor, Tensor, Ten
     step = max(1, MESSAGE_ELEMENTS // max(1, width))
     for start in range(0, block.num_edges, step):
         positions = torch.arange(start, min(start + step, block.num_edges), device=block.indptr.device)
-        yield positions, block.indices[positions].long(), torch.searchsorted(block.indptr, positions, right=True) - 1
+        targets = torch.searchsorted(block.indptr, positions, right=True) - 1
+        yield positions, block.indices[positions].long(), targets
 
 
 def _first_maxima(x_src: Tensor, block: Block, maxima: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from sagehop.bench.workers.protocol import Job
 from sagehop.bench.workers.with_torch import Sampler
 from sagehop.runtime import InputError
 from sagehop.train import Config
-from sagehop.train.trainer import Trainer
+from tests.jobs import trainer_for
 
 
 class Rehearsal(NamedTuple):
@@ -123,7 +123,7 @@ def test_the_profile_lists_every_call_of_a_step(standin, awkward, monkeypatch):
     monkeypatch.setattr(gpu_profile, "COPY_BYTES", 1000)
     monkeypatch.setattr(gpu_profile, "REPEATS", 1)
 
-    text = gpu_profile.profile(Trainer(awkward, Config(fanouts=(3, 2), hidden=16, placement="host-features")))
+    text = gpu_profile.profile(trainer_for(awkward, Config(fanouts=(3, 2), hidden=16, placement="host-features")))
 
     shares = [(kernel, share) for kernel, *_, share in table_rows(text)]
     sampling = ["sample", "relabel", "sample", "relabel", "take"]

@@ -10,7 +10,8 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from sagehop.bench.scaling import ceiling, measuring, report, results, running, shapes
+from sagehop.bench import ceiling
+from sagehop.bench.scaling import measuring, report, results, running, shapes
 from sagehop.bench.scaling.sweeps import Point, plan
 from sagehop.bench.workers.protocol import Job
 from sagehop.cli import app
@@ -19,7 +20,7 @@ from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config
 
-RELEASED = Path(__file__).with_name("results-1.json")  # as the first format was written
+RELEASED = Path(__file__).parents[1] / "released/sweep-results-1.json"  # as the first format was written
 
 
 def bench(*words):

@@ -13,8 +13,8 @@ from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit
-from sagehop.train.trainer import Trainer
-from tests.jobs import as_ranks, assert_same_within_rounding
+from sagehop.train.scoring import final_scores
+from tests.jobs import as_ranks, assert_same_within_rounding, trainer_for
 from tests.standin import some_gpu
 
 TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled", epochs=2)
@@ -67,11 +67,12 @@ def as_a_job_of_one(_, graph):
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     config, losses = dataclasses.replace(TINY, norm="batch"), []
     for ranks in (Ranks(dist.new_group(backend="gloo"), dist.new_group(backend="nccl"), timeout=60), Ranks()):
-        trainer = Trainer(graph, config, ranks)
+        trainer = trainer_for(graph, config, ranks)
         with ranks.watched():
             losses.append(torch.stack([loss for epoch in range(3) for loss in trainer.steps(epoch)]).tolist())
         trainer.validate()
-        trainer.final_scores()
+        trainer.close()
+        final_scores(trainer.job, trainer.resident, trainer.ranks)
     dist.destroy_process_group()
     return losses
 

@@ -10,8 +10,9 @@ from sagehop.graph import generate
 from sagehop.model import GraphSAGE
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config
-from sagehop.train.placement import DESCRIPTIONS
-from sagehop.train.trainer import Trainer
+from sagehop.train.placement import PLACEMENTS
+from sagehop.train.scoring import final_scores
+from tests.jobs import trainer_for
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -35,15 +36,15 @@ def test_a_wait_is_caught():
         torch.ones(1, device="cuda").item()
 
 
-@pytest.mark.parametrize("placement", DESCRIPTIONS)
+@pytest.mark.parametrize("placement", PLACEMENTS)
 def test_an_epoch_has_no_wait_and_memory_is_flat(medium, placement):
-    trainer, memory = Trainer(medium, Config(precision="bf16", placement=placement, validation="sampled")), []
+    trainer, memory = trainer_for(medium, Config(precision="bf16", placement=placement, validation="sampled")), []
     for epoch in range(6):
         with no_waiting() if epoch else contextlib.nullcontext():  # the first captures
             losses = list(trainer.steps(epoch))
         assert trainer.add_losses(0, losses, epoch) < 4 * len(medium.train) and trainer.validate() > 0
         memory.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
-    trainer.stop()
+    trainer.close()
     assert len(set(memory[2:])) == 1
 
 
@@ -51,10 +52,10 @@ def test_an_epoch_has_no_wait_and_memory_is_flat(medium, placement):
 def test_two_runs_are_equal_where_threads_could_race(medium, settings):
     weights = []
     for _ in range(2):
-        trainer = Trainer(medium, dataclasses.replace(Config(), **settings))
+        trainer = trainer_for(medium, dataclasses.replace(Config(), **settings))
         for epoch in range(3):
             list(trainer.steps(epoch))
-        weights.append((trainer.model.state_dict(), trainer.final_scores()))
+        weights.append((trainer.model.state_dict(), final_scores(trainer.job, trainer.resident, trainer.ranks)))
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 

@@ -7,10 +7,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from sagehop.model.kernels import torch_norm
 from sagehop.runtime import DivergedError
 from sagehop.train import Config, fit
-from sagehop.train import trainer as trainer_module
-from sagehop.train.trainer import Trainer
+from sagehop.train.step import TrainingStep
+from sagehop.train.tasks import NodeTask
+from tests.jobs import trainer_for
 from tests.standin import CaptureError
 
 TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled")  # 33 seeds: the last is alone
@@ -18,7 +20,7 @@ TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="samp
 
 def trained(graph, config, epochs=3):
     """(losses, validation scores, weights), with a learning rate that falls after each epoch."""
-    trainer, losses, scores = Trainer(graph, config), [], []
+    trainer, losses, scores = trainer_for(graph, config), [], []
     if config.norm == "batch":  # it cancels this bias, whose gradient is then rounding, which Adam scales up
         trainer.model.convs[0].lin_l.bias.requires_grad_(False)
     schedule = torch.optim.lr_scheduler.ExponentialLR(trainer.optimizer, 0.5)
@@ -26,7 +28,7 @@ def trained(graph, config, epochs=3):
         losses += trainer.steps(epoch)
         scores.append(trainer.validate())
         schedule.step()
-    trainer.stop()
+    trainer.close()
     weights = {name: tensor.cpu() for name, tensor in trainer.model.state_dict().items()}
     return torch.stack(losses).cpu(), torch.tensor(scores), weights
 
@@ -86,28 +88,28 @@ def test_replay_equals_the_uncaptured_step_and_itself(gpu, awkward, precision):
 
 
 def reads_on_the_host(learn):
-    return lambda self, batch, step: learn(self, batch, int(step))
+    return lambda self, seeds, step: learn(self, seeds, int(step))
 
 
 def reads_a_list(learn):
-    return lambda self, batch, step: learn(self, batch, step.tolist()[0])
+    return lambda self, seeds, step: learn(self, seeds, step.tolist()[0])
 
 
 def has_a_shape_from_the_data(learn):
-    return lambda self, batch, step: learn(self, batch, step) + 0 * batch.seeds[batch.seeds >= 0].sum()
+    return lambda self, seeds, step: learn(self, seeds, step) + 0 * seeds[seeds >= 0].sum()
 
 
 def bakes_in_the_step(learn):
     steps = iter(range(100))
-    return lambda self, batch, step: learn(self, batch, next(steps))
+    return lambda self, seeds, step: learn(self, seeds, next(steps))
 
 
 def bakes_in_the_learning_rate(learn):
-    def baked(self, batch, step):
+    def baked(self, seeds, step):
         group = self.optimizer.param_groups[0]
         tensor, group["lr"] = group["lr"], TINY.lr
         try:
-            return learn(self, batch, step)
+            return learn(self, seeds, step)
         finally:
             group["lr"] = tensor
 
@@ -126,15 +128,15 @@ def bakes_in_the_learning_rate(learn):
 )
 def test_the_check_catches_each_planted_fault(standin, awkward, monkeypatch, fault, error, message):
     standin.hurry(4096)
-    learn, faulty = Trainer._learn, fault(Trainer._learn)
-    monkeypatch.setattr(Trainer, "_learn", lambda *args: (faulty if standin.active else learn)(*args))
+    learn, faulty = TrainingStep.__call__, fault(TrainingStep.__call__)
+    monkeypatch.setattr(TrainingStep, "__call__", lambda *args: (faulty if standin.active else learn)(*args))
     with pytest.raises(error, match=message):
         assert_replay_is_the_ordinary_loop(standin, awkward, TINY, epochs=2)
 
 
 def test_the_check_catches_padding_in_batch_norm(standin, awkward, monkeypatch):
     standin.hurry(4096)
-    monkeypatch.setattr("sagehop.model.norms.apply", lambda norm, x, nodes: norm(x))
+    monkeypatch.setattr("sagehop.model.kernels.gpu.column_moments", lambda x, nodes: torch_norm.column_moments(x, None))
     with pytest.raises(AssertionError, match="not close"):
         assert_replay_is_the_ordinary_loop(standin, awkward, dataclasses.replace(TINY, norm="batch"), epochs=1)
 
@@ -157,7 +159,7 @@ def test_the_papers_other_aggregators(gpu, awkward, aggr):
     gpu.hurry(4096)
     config = dataclasses.replace(TINY, aggr=aggr)
     assert_replay_is_the_ordinary_loop(gpu, awkward, config, epochs=1, slack=20 if gpu.real else 1)
-    assert ("uncaptured, as the aggregator lstm" in Trainer(awkward, config).plan.notes[1]) == (aggr == "lstm")
+    assert ("uncaptured, as the aggregator lstm" in trainer_for(awkward, config).plan.notes[1]) == (aggr == "lstm")
 
 
 def test_a_run_resumes_into_a_replay_and_on_another_device(gpu, awkward):
@@ -185,16 +187,16 @@ def test_divergence_is_found_when_the_loss_is_read(gpu, awkward):
 @pytest.mark.parametrize("users", [False, True])
 def test_tf32_only_when_asked(gpu, awkward, monkeypatch, precision, expected, users):
     gpu.hurry(4096)
-    flags, loss, seen = torch.backends.cuda.matmul, trainer_module.loss_of, set()
+    flags, loss, seen = torch.backends.cuda.matmul, NodeTask.loss, set()
 
-    def watch(logits, *args, **kwargs):
+    def watch(task, logits, *args, **kwargs):
         logits.register_hook(lambda _: seen.add((flags.allow_tf32, flags.allow_bf16_reduced_precision_reduction)))
-        return loss(logits, *args, **kwargs)
+        return loss(task, logits, *args, **kwargs)
 
-    monkeypatch.setattr(trainer_module, "loss_of", watch)
+    monkeypatch.setattr(NodeTask, "loss", watch)
     flags.allow_tf32 = users
     try:
-        next(Trainer(awkward, dataclasses.replace(TINY, precision=precision)).steps(0))
+        next(trainer_for(awkward, dataclasses.replace(TINY, precision=precision)).steps(0))
         assert (flags.allow_tf32, flags.allow_bf16_reduced_precision_reduction) == (users, True)
     finally:
         flags.allow_tf32 = False

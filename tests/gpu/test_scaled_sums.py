@@ -8,7 +8,7 @@ from sagehop.graph import Graph
 from sagehop.model import ops
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config
-from sagehop.train.trainer import Trainer
+from tests.jobs import trainer_for
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -29,10 +29,10 @@ def test_the_kernels_scale_a_sum_and_its_gradient(gpu, fanout):
 
 def test_a_replayed_step_scales_as_the_cpus_does(gpu, awkward):
     def losses(device):
-        trainer = Trainer(awkward, Config(fanouts=(3, 2), hidden=8, batch_size=12, aggr="sum", device=device))
-        assert (trainer.plan.training is not None) == (device == "auto")
+        trainer = trainer_for(awkward, Config(fanouts=(3, 2), hidden=8, batch_size=12, aggr="sum", device=device))
+        assert (trainer.plan.replays.training is not None) == (device == "auto")
         steps = torch.stack(list(trainer.steps(0))).cpu()
-        trainer.stop()
+        trainer.close()
         return steps
 
     gpu.hurry(4096)

@@ -72,7 +72,7 @@ def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch):
         return activate(x, activation)
 
     monkeypatch.setattr(plain, "activate", watched)
-    trial._reference()
+    trial.reference()
     assert len(nearest) == 3 and min(nearest) > 1e-4
 
 

@@ -79,11 +79,11 @@ def test_no_edit_of_the_graph_goes_unseen(edges, fused_calls, kind):
 
 
 @pytest.mark.parametrize("aggr", ["mean", "sum"])
-def test_tiny_input_matches_pyg_and_its_errors_are_named(edges, aggr):
+def test_tiny_input_takes_pygs_path_and_its_errors_are_named(edges, aggr, monkeypatch):
     convs, inputs = twins((-1, -1), 5, aggr), [torch.randn(NUM_SRC, 6), torch.randn(NUM_DST, 4)]
     convs[0](inputs, edges)
     convs[1].load_state_dict(convs[0].state_dict())
-    assert convs[0]._is_tiny(*inputs, edges, None)
+    monkeypatch.delattr(ops, "aggregate")
     assert_same(*convs, inputs, *[lambda c, *x: c(x, edges)] * 2)
     assert_same(*convs, inputs[:1], *[lambda c, x: c((x, None), edges)] * 2)
     for bad, message in ((edges - 1, "negative"), (edges + 20, "out of range"), (edges + 0.5, "whole number")):
@@ -153,8 +153,8 @@ def test_trim_to_layer_gives_the_whole_graphs_output(awkward):
 @pytest.mark.parametrize("options", [{}, {"norm": "batch_norm"}, {"aggr": "min"}], ids=str)
 @pytest.mark.parametrize("fold_rows", [1, 99])
 def test_graphsage_trims_as_pygs_does(awkward, monkeypatch, hops, options, fold_rows):
-    monkeypatch.setattr("sagehop.model.norms.FOLD_ROWS", fold_rows / 9)
-    monkeypatch.setattr("sagehop.model.norms.FOLD_WIDTH", 3)
+    monkeypatch.setattr("sagehop.model.norms.covariance.LEAST_ROWS", fold_rows / 9)
+    monkeypatch.setattr("sagehop.model.norms.covariance.MOST_INPUTS", 3)
     ours, theirs = GraphSAGE(9, 8, 3, 4, **options), pyg.GraphSAGE(9, 8, 3, 4, **options)
     theirs.load_state_dict(ours.state_dict())
     (batch,) = NeighborLoader(awkward.to_pyg(), hops, [12, 55, 7, 0], batch_size=4)

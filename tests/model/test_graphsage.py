@@ -11,7 +11,8 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import k_hop_subgraph
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.model import GraphSAGE, inference, tables
+from sagehop.model import GraphSAGE
+from sagehop.model.inference import passes, targets
 from sagehop.model.kernels.cpu_order import community_labels
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
@@ -56,11 +57,11 @@ def test_every_way_in_matches_pygs_whole_graph_forward(backend, awkward, monkeyp
     assert_close(batched, expected[SEEDS], **close)
     assert_close(gradients(batched, ours), gradients(expected[SEEDS], theirs), atol=1e-2, rtol=1e-2)
 
-    monkeypatch.setattr(inference, "REORDER_DEGREE", 0)
-    monkeypatch.setattr(inference, "REORDER_BYTES", 0)
+    monkeypatch.setattr(passes, "REORDER_DEGREE", 0)
+    monkeypatch.setattr(passes, "REORDER_BYTES", 0)
     for elements, reorder_from in ((10**6, 10**6), (100, 10**6), (10**6, 0), (100, 0)):
-        monkeypatch.setattr(inference, "REORDER_EDGES", reorder_from)
-        monkeypatch.setattr(tables, "CPU_CHUNK", elements)
+        monkeypatch.setattr(passes, "REORDER_EDGES", reorder_from)
+        monkeypatch.setattr(targets, "CPU_CHUNK", elements)
         for nodes in (SEEDS, [55], [12], [], torch.randperm(60)):
             assert_close(ours.inference(awkward, nodes), expected[nodes], **close)
         assert_close(ours.inference(awkward), expected, **close)

@@ -1,7 +1,8 @@
 import torch
 from torch.testing import assert_close
 
-from sagehop.model import GraphSAGE, SAGEConv, tables
+from sagehop.model import GraphSAGE, SAGEConv
+from sagehop.model.inference import targets
 from sagehop.model.lstm import LastNeighbourLSTM
 from sagehop.sampler import BlockLoader
 
@@ -23,7 +24,7 @@ def test_a_prediction_depends_on_neither_batch_nor_chunk(awkward, monkeypatch):
     model = GraphSAGE(9, 8, 2, 3, aggr="lstm-last").eval()
     expected = model(awkward.x, awkward)
     for size, elements in ((1, 100), (7, 2000), (60, 10**6)):
-        monkeypatch.setattr(tables, "CPU_CHUNK", elements)
+        monkeypatch.setattr(targets, "CPU_CHUNK", elements)
         assert_close([batched(model, size), model.inference(awkward)], [expected] * 2)
 
     pygs = GraphSAGE(9, 8, 2, 3, aggr="lstm").eval()

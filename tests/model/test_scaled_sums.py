@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from sagehop.graph import SparseRows
 from sagehop.model import GraphSAGE, SAGEConv
+from sagehop.model.layers.sage import FusedSAGE, MultiplyFirst
 from sagehop.runtime import InputError
 from sagehop.sampler import Block, BlockLoader
 from sagehop.sampler.block import Origin
@@ -52,7 +53,8 @@ def test_each_spelling_is_scaled(awkward, aggr):
     "way", ["fused", "multiplied first", "sparse", "normalised", "projected", "hooked", "explained", "compiled"]
 )
 def test_each_way_through_the_model_is_scaled(backend, awkward, monkeypatch, way):
-    monkeypatch.setattr(SAGEConv, "_multiplies_first", lambda *_: way == "multiplied first")
+    order = MultiplyFirst if way == "multiplied first" else FusedSAGE
+    monkeypatch.setattr(FusedSAGE, "suited_to", lambda layer, size: order(layer.weights))
     model = GraphSAGE(9, 8, 2, 3, aggr="sum", project=way == "projected", normalize_features=way == "normalised")
     batch, x = sampled(awkward), awkward.x
     inputs = torch.nn.functional.normalize(x, p=1) if way == "normalised" else x

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from sagehop.graph import Graph, SparseRows, import_tables
 from sagehop.model import GraphSAGE
+from sagehop.model.tables import SparseTable
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
 from sagehop.train import fit, predict
@@ -50,12 +51,10 @@ def test_a_model_gives_what_it_does_on_dense_features(words, backend, settings):
 
 @pytest.mark.parametrize("threads", [1, 4])
 def test_the_gradient_with_several_threads(set_threads, threads):
-    from sagehop.model.sparse import linear
-
     set_threads(threads)
     x, weight = torch.randn(5000, 40) * (torch.rand(5000, 40) < 0.1), torch.randn(65, 40, requires_grad=True)
     rows, grad = torch.randint(5000, (4500,), dtype=torch.int32), torch.randn(4500, 65)
-    outputs = linear(SparseRows.from_matrix(x), rows, weight), x[rows] @ weight.T
+    outputs = SparseTable(SparseRows.from_matrix(x)).take(rows).linear(weight), x[rows] @ weight.T
     assert_close(*((out, torch.autograd.grad(out, weight, grad)) for out in outputs), atol=1e-3, rtol=1e-4)
 
 
@@ -70,7 +69,7 @@ def test_a_store_a_run_and_predictions(words):
 
 
 def test_no_aggregator_makes_the_whole_table_dense(words, monkeypatch):
-    monkeypatch.setattr("sagehop.model.tables.CPU_CHUNK", 1000)
+    monkeypatch.setattr("sagehop.model.inference.targets.CPU_CHUNK", 1000)
     monkeypatch.setattr("sagehop.graph.sparse.LARGE", 0)
     monkeypatch.setattr("sagehop.graph.sparse.free_memory", lambda: 4 * 55 * 150)
     model = GraphSAGE(150, 8, 2, aggr="max")

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from sagehop.model import GraphSAGE, spill, tables
-from sagehop.model.inference import infer
-from sagehop.model.spill import Sizes, lay_out
+from sagehop.model import GraphSAGE
+from sagehop.model.inference import infer, storage, targets
+from sagehop.model.inference.layout import TableBytes, lay_out
+from sagehop.model.tables import SpilledTable, as_table
 from sagehop.runtime import InputError, limits
 from sagehop.train import fit, predict
 from tests.jobs import QUICK, as_ranks, assert_same_within_rounding
@@ -17,13 +18,21 @@ from tests.jobs import QUICK, as_ranks, assert_same_within_rounding
 
 def cramp(monkeypatch, budget):
     """Inference has `budget` bytes for its tables. Returns the list that gets the shape of each spilled one."""
-    made, make = [], spill.Spilled.__init__
-    monkeypatch.setattr(spill.Spilled, "__init__", lambda self, *args: make(self, *args) or made.append(self.shape))
-    for name, value in {"ALWAYS_FITS": 0, "USABLE": 1, "CPU_CHUNK": 2000, "node_bytes": lambda graph: 0}.items():
-        monkeypatch.setattr(tables, name, value)
+    made = []
+
+    class Noted(SpilledTable):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            made.append(self.shape)
+
+    monkeypatch.setattr(storage, "SpilledTable", Noted)
+    monkeypatch.setattr(storage, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(storage, "USABLE", 1)
+    monkeypatch.setattr(storage, "working_bytes", lambda *_: 0)
+    monkeypatch.setattr(targets, "CPU_CHUNK", 2000)
     monkeypatch.setattr(limits, "free_memory", lambda: budget)
     for name in ("EDGES", "DEGREE", "BYTES"):
-        monkeypatch.setattr(f"sagehop.model.inference.REORDER_{name}", 0)
+        monkeypatch.setattr(f"sagehop.model.inference.passes.REORDER_{name}", 0)
     return made
 
 
@@ -57,7 +66,11 @@ def test_embeddings_and_half_precision(awkward, monkeypatch):
     def answers():
         with torch.autocast("cpu", torch.bfloat16):
             half = model.inference(awkward).float()
-        return [infer(model, awkward, nodes, awkward.x, True)[1][1:] for nodes in (None, [9, 3, 3])], half
+        features = as_table(awkward.x)
+        found = [
+            infer(model.network(features), awkward, nodes, features, with_hidden=True) for nodes in (None, [9, 3, 3])
+        ]
+        return [each.hidden.dense() for each in found], half
 
     expected, _ = answers(), cramp(monkeypatch, 0)
     assert_close((got := answers())[0], expected[0])
@@ -84,14 +97,26 @@ def test_a_run_spills_into_its_folder_and_a_full_disk_loses_nothing(awkward, mon
 
 def test_the_layout_of_ten_times_products():
     n = 24_490_290 * 4
-    layers = [Sizes(0, n * 100, (n * 256,)), Sizes(0, n * 256, (n * 47,) * 2), Sizes(0, n * 47, (n * 47,))]
-    assert lay_out(layers, 40e9, n * 100) == ([[False] * 2, [False] * 3, [False] * 2], n * 356, 0)
-    assert lay_out(layers, 13e9, n * 100) == ([[False, True], [False, False, True], [False, False]], n * 100, n * 559)
+    layers = [
+        TableBytes(0, n * 100, (n * 256,)),
+        TableBytes(0, n * 256, (n * 47,) * 2),
+        TableBytes(0, n * 47, (n * 47,)),
+    ]
+    assert lay_out(layers, 40e9, n * 100) == (
+        [(False, (False,)), (False, (False, False)), (False, (False,))],
+        n * 356,
+        0,
+    )
+    assert lay_out(layers, 13e9, n * 100) == (
+        [(False, (True,)), (False, (False, True)), (False, (False,))],
+        n * 100,
+        n * 559,
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9)), min_size=1, max_size=4), st.integers(0, 30))
 def test_a_layout_keeps_within_its_budget_and_spills_nothing_needlessly(sizes, budget):
-    layers = [Sizes(messages, 1, (out,)) for messages, out in sizes]
+    layers = [TableBytes(messages, 1, (out,)) for messages, out in sizes]
     layout, whole = lay_out(layers, budget), lay_out(layers, 99)
-    assert layout.memory <= max(budget, sizes[-1][1]) and not layout.spilled[-1][-1]
+    assert layout.memory <= max(budget, sizes[-1][1]) and not layout.layers[-1].outputs[0]
     assert (layout.disk == 0) == (whole.memory <= max(budget, sizes[-1][1]))

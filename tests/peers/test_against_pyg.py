@@ -17,7 +17,7 @@ import sagehop.sampler as ours
 from sagehop.model import GraphSAGE
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train import Config, fit
-from sagehop.train.trainer import Trainer
+from tests.jobs import trainer_for
 
 pytest.importorskip("pyg_lib")
 SparseTensor = pytest.importorskip("torch_sparse").SparseTensor
@@ -169,7 +169,7 @@ def test_pyg_libs_sampled_sums_are_scaled(awkward):
 
 def test_training_with_pyg_lib(small):
     config, state = Config(fanouts=(5, 5), hidden=32, epochs=8, batch_size=128, lr=0.02), torch.get_rng_state()
-    assert isinstance(Trainer(small, dataclasses.replace(config, sampler="pyg-lib")).loader, PygLibLoader)
+    assert isinstance(trainer_for(small, dataclasses.replace(config, sampler="pyg-lib")).loader, PygLibLoader)
     fit(small, config, sampler="pyg-lib", out="b", epochs=3)  # which is then resumed
     own, other, again = fit(small, config), *(fit(small, config, sampler="pyg-lib", out=out) for out in "ab")
     assert other.history[-1]["loss"] == again.history[-1]["loss"] != own.history[-1]["loss"]

@@ -57,16 +57,16 @@ def test_a_card_with_and_without_a_compiler(standin, monkeypatch):
     standin.hurry(4096)
     standin.forget_self_tests()
     standin.capability = 7, 5
-    card, *trials = doctor._examine_card(standin.device)
+    card, *trials = doctor.examine_gpu(standin.device)
     assert card.fact == "stand-in, 80.00 GB, capability 7.5, no bf16"
     assert [finding[1:] for finding in trials] == [("ok in fp32", None), ("ok in fp32, from host memory", None)]
-    assert self_test._has_passed(standin.device, Trial())
+    assert self_test.has_passed(standin.device, Trial())
 
     devices.require_triton.cache_clear()
     monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.derive", lambda *_: 1 / 0)
     monkeypatch.setenv("CC", "no-such-compiler")
-    _, failed = doctor._examine_card(standin.device)
-    assert "install gcc" in failed.fix and not self_test._has_passed(standin.device, Trial())
+    _, failed = doctor.examine_gpu(standin.device)
+    assert "install gcc" in failed.fix and not self_test.has_passed(standin.device, Trial())
 
 
 @no_gpu

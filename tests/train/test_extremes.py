@@ -13,9 +13,10 @@ from torch.utils._pytree import tree_leaves
 
 from sagehop.graph import Graph
 from sagehop.model import head
+from sagehop.model.tables import as_table
 from sagehop.train import Config, fit, predict, predicting
-from sagehop.train.metrics import rmse
-from sagehop.train.sizing import dry_run
+from sagehop.train.dry_run import dry_run
+from sagehop.train.tasks import OutputSpec, task_of
 
 QUICK = Config(fanouts=(3, 3), hidden=4, epochs=2, batch_size=16, lr=0.05)
 SCORES = {
@@ -48,7 +49,7 @@ def test_classes_scored_in_chunks_get_the_scores_of_the_whole(awkward, deferring
     y = awkward.x[:, :2].argmax(1) * 19
     graph = dataclasses.replace(awkward, y=y)
     result = fit(graph, QUICK, epochs=8, **settings)
-    assert head.Head(result.model).body is not result.model
+    assert head.Head(result.model.network(as_table(graph.x))).defers
     logits = result.model.inference(graph)
     expected = [SCORES["accuracy"](y[nodes], logits[nodes]) for nodes in (graph.valid, graph.test)]
     assert [result.valid, result.test] == pytest.approx(expected) and min(expected) > 0
@@ -118,4 +119,7 @@ def test_a_regression_is_the_same_in_any_unit(awkward, caplog, unit):
 
 def test_rmse_keeps_small_errors_beside_a_huge_value():
     y = torch.tensor([1e200, 0, 0, 0], dtype=torch.float64)
-    assert rmse((y + torch.tensor([0, 2, 2, 2]))[:, None], y) == pytest.approx(3**0.5)
+    graph = Graph.from_csr([0] * 5, [], y=y, regression=True)
+    outputs = head.Outputs((y + torch.tensor([0, 2, 2, 2]))[:, None])
+    amounts = task_of(OutputSpec("regression"), 1)
+    assert amounts.score("rmse", outputs, graph, torch.arange(4)) == pytest.approx(3**0.5)

@@ -14,7 +14,7 @@ from sagehop.graph import Graph
 from sagehop.runtime import DivergedError, InputError
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config, fit
-from sagehop.train.trainer import Trainer
+from tests.jobs import trainer_for
 
 QUICK = Config(fanouts=(5, 5), hidden=32, epochs=3, batch_size=128, lr=0.02, device="cpu")
 
@@ -130,7 +130,7 @@ def test_test_labels_guide_nothing(small):
 
 
 def test_sampled_validation_is_repeatable(small):
-    trainer = Trainer(small, dataclasses.replace(QUICK, validation="sampled", fanouts=(1, 1)))
+    trainer = trainer_for(small, dataclasses.replace(QUICK, validation="sampled", fanouts=(1, 1)))
     list(trainer.steps(0))
     assert len({trainer.validate() for _ in range(5)}) == 1
 

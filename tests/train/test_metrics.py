@@ -1,10 +1,21 @@
 import pytest
 import torch
-from sklearn import metrics as sk
 
 from sagehop.graph import Graph
+from sagehop.model.head import Outputs
 from sagehop.runtime import InputError
-from sagehop.train.metrics import accuracy, average_precision, choose_metric, f1, rmse, roc_auc
+from sagehop.train.tasks import OutputSpec, task_for, task_of
+
+
+from sklearn import metrics as sk
+
+
+def score(metric, outputs, y):
+    graph = Graph.from_csr([0] * (len(y) + 1), [], y=y, regression=y.is_floating_point())
+    task = task_of(OutputSpec(graph.task), outputs.size(1))
+    return task.score(metric, Outputs(outputs), graph, torch.arange(len(y)))
+
+
 
 
 def test_binary_scores_match_scikit_learn_with_ties():
@@ -12,20 +23,24 @@ def test_binary_scores_match_scikit_learn_with_ties():
     logits = torch.randint(5, (500, 2)).float() + torch.eye(2)[y]
     margin, predicted = logits[:, 1] - logits[:, 0], logits.argmax(1)
     expected = sk.roc_auc_score(y, margin), sk.average_precision_score(y, margin), sk.f1_score(y, predicted)
-    assert (roc_auc(logits, y), average_precision(logits, y), f1(logits, y)) == pytest.approx(expected)
-    assert accuracy(logits, y) == sk.accuracy_score(y, predicted)
+    assert (
+        score("roc-auc", logits, y),
+        score("average-precision", logits, y),
+        score("f1", logits, y),
+    ) == pytest.approx(expected)
+    assert score("accuracy", logits, y) == sk.accuracy_score(y, predicted)
 
 
 def test_the_other_tasks_scores_match_scikit_learn():
     y, logits = torch.randint(4, (300,)), torch.randn(300, 6) - torch.tensor([0, 0, 0, 0, 0, 99])
-    assert f1(logits, y) == pytest.approx(sk.f1_score(y, logits.argmax(1), average="macro"))
-    assert rmse(logits.double(), y.double()) == pytest.approx(sk.root_mean_squared_error(y, logits[:, 0]))
+    assert score("f1", logits, y) == pytest.approx(sk.f1_score(y, logits.argmax(1), average="macro"))
+    assert score("rmse", logits.double(), y.double()) == pytest.approx(sk.root_mean_squared_error(y, logits[:, 0]))
     y = (torch.rand(300, 4) < torch.tensor([0.1, 0.5, 0.8, 0])).to(torch.int8)
     logits = torch.randint(-2, 2, y.shape).float() + y
-    assert (accuracy(logits, y), f1(logits, y)) == pytest.approx(
+    assert (score("accuracy", logits, y), score("f1", logits, y)) == pytest.approx(
         (sk.accuracy_score(y, logits > 0), sk.f1_score(y, logits > 0, average="micro"))
     )
-    assert (roc_auc(logits, y), average_precision(logits, y)) == pytest.approx(
+    assert (score("roc-auc", logits, y), score("average-precision", logits, y)) == pytest.approx(
         (sk.roc_auc_score(y[:, :3], logits[:, :3]), sk.average_precision_score(y[:, :3], logits[:, :3]))
     )
 
@@ -45,6 +60,6 @@ def test_the_other_tasks_scores_match_scikit_learn():
 def test_the_default_suits_the_label(pattern, expected, unfit):
     y, splits = (pattern * 300)[:300], {"train": range(200), "valid": range(200, 300)}
     graph = Graph.from_csr([0] * 301, [], y=y, **splits, regression=expected == "rmse")
-    assert choose_metric("auto", graph) == expected
+    assert task_for(graph).choose_metric(graph, "auto") == expected
     with pytest.raises(InputError, match=f"{unfit} needs"):
-        choose_metric(unfit, graph)
+        task_for(graph).choose_metric(graph, unfit)

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.train.placement import DESCRIPTIONS, Needs, for_sampling, place
+from sagehop.train.placement import ON_DEVICE, PLACEMENTS, Needs, place
+from sagehop.train.resident import Resident
 
 GB = 10**9
 NEEDS = Needs(work=2 * GB, topology=3 * GB, features=5 * GB)
@@ -21,7 +22,7 @@ NEEDS = Needs(work=2 * GB, topology=3 * GB, features=5 * GB)
     ],
 )
 def test_each_boundary(device, host, expected):
-    assert place(NEEDS, device, host) == expected
+    assert place(NEEDS, device, host) == PLACEMENTS[expected]
 
 
 @pytest.mark.parametrize(
@@ -40,12 +41,12 @@ def test_a_refusal_says_what_is_needed(device, host, choice, message):
 
 
 def test_the_setting_overrides():
-    assert [place(NEEDS, 99 * GB, 99 * GB, name) for name in DESCRIPTIONS] == list(DESCRIPTIONS)
+    assert [place(NEEDS, 99 * GB, 99 * GB, name) for name in PLACEMENTS] == list(PLACEMENTS.values())
 
 
 def test_the_final_scores_need_room_too():
     needs = Needs(2 * GB, 3 * GB, 5 * GB, scoring=(5 * GB, 6 * GB, 6 * GB))
-    assert place(needs, 22 * GB, 0) == place(needs, 22 * GB - 1, 6 * GB) == place(needs, 10 * GB, 12 * GB) == "device"
+    assert place(needs, 22 * GB, 0) == place(needs, 22 * GB - 1, 6 * GB) == place(needs, 10 * GB, 12 * GB) == ON_DEVICE
     with pytest.raises(InputError, match=r"6\.00 GB of host memory for its final scores.*lower --hidden"):
         place(needs, 22 * GB - 1, 1 * GB)
 
@@ -56,7 +57,7 @@ def test_a_choice_fits_and_more_memory_is_never_slower(sizes):
     on_host = {"device": 0, "host-features": features, "host": features + topology}
     fitting = [name for name, size in on_host.items() if size <= host and sum(sizes[:3]) - size <= device]
     if fitting:
-        assert place(Needs(work, topology, features), device, host) == fitting[0]
+        assert place(Needs(work, topology, features), device, host) == PLACEMENTS[fitting[0]]
     else:
         with pytest.raises(InputError):
             place(Needs(work, topology, features), device, host)
@@ -78,6 +79,11 @@ def test_a_mapped_store_gets_huge_pages_or_else_its_edges_are_copied(
     mapped, calls = Graph.open("store"), []
     monkeypatch.setattr("sagehop.runtime.limits.free_memory", lambda: free * mapped.indices.nbytes)
     monkeypatch.setattr("sagehop.runtime.memory.huge_pages.collapse", lambda table: calls.append(table) or able)
-    graph = for_sampling(mapped, mapped.x, shared)
-    assert for_sampling(awkward, awkward.x, shared) is awkward
-    assert (len(calls), graph is not mapped, graph.digest()) == (asked, copied, mapped.digest())
+    in_memory, on_disk = (Resident(graph, graph.device, ON_DEVICE) for graph in (awkward, mapped))
+
+    sampled = on_disk.graph_for_sampling(on_disk.features(), shared=shared)
+
+    assert in_memory.graph_for_sampling(in_memory.features(), shared=shared) is in_memory.graph
+    assert len(calls) == asked
+    assert (sampled.indices is not mapped.indices) == copied
+    assert sampled.digest() == on_disk.graph.digest()

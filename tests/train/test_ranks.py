@@ -17,8 +17,10 @@ import torch
 from torch.testing import assert_close
 
 from sagehop.graph import load_dataset
-from sagehop.model import norms
 from sagehop.model.kernels import Activation
+from sagehop.model.layers.layer import Finished, Product
+from sagehop.model.norms.names import new_norm
+from sagehop.model.norms.norm import norm_for
 from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.train import Config, fit, predict
 from sagehop.train.runs.checkpoints import Checkpoints
@@ -61,19 +63,22 @@ def test_any_number_of_ranks_gives_one_ranks_run(awkward, size):
 
 def normalise(rank, x, weights):
     with joined(True, "cpu", 0, 60) as ranks:
-        norms.share(norm := norms.NORMS["batch"](4), ranks)
+        norm = new_norm("batch", 4).double()
         rows = [slice(0, 7), slice(7, 7), slice(7, 9)][rank]
         own = torch.cat([x[rows], torch.full((2, 4), 1e3)]).requires_grad_()
-        out = norms.apply(norm, own, torch.cat([torch.arange(len(own) - 2), -torch.ones(2)]))[:-2]
+        nodes = torch.cat([torch.arange(len(own) - 2), torch.tensor([-1, -1])])
+        out = norm_for(norm, ranks).activated(Finished(own), Activation(nodes=nodes))[:-2]
         (out * weights[rows]).sum().backward()
+        assert not own.grad[-2:].any()
         tensors = out, own.grad[:-2], ranks.add_up(norm.module.weight.grad), norm.module.running_var
         return [tensor.detach().numpy() for tensor in tensors]
 
 
 def test_batch_norm_is_torchs_over_the_real_rows_of_every_rank():
-    x, weights, oracle = torch.randn(9, 4), torch.randn(9, 4), torch.nn.BatchNorm1d(4)
+    x, weights = torch.randn(2, 9, 4, dtype=torch.float64).clone().unbind()
+    oracle = torch.nn.BatchNorm1d(4).double()
     parts = [list(map(torch.from_numpy, each)) for each in zip(*as_ranks(3, normalise, x, weights), strict=True)]
-    out = oracle(x.requires_grad_())
+    out = oracle(x.requires_grad_()).relu()
     (out * weights).sum().backward()
     assert_close([torch.cat(parts[0]), torch.cat(parts[1])], [out, x.grad])
     assert_close(parts[2:], [[oracle.weight.grad] * 3, [oracle.running_var] * 3])
@@ -83,9 +88,9 @@ def fold(rank, x, weight, weights):
     with joined(True, "cpu", 0, 60) as ranks:
         answers, rows = [], [slice(0, 150), slice(150, 150), slice(150, 200)][rank]
         for objector in (None, 2):
-            norms.share(norm := norms.NORMS["batch"](4), ranks)
+            norm = new_norm("batch", 4)
             own, leaf = x[rows].clone().requires_grad_(rank == objector), weight.clone().requires_grad_()
-            out = norms.after_linear(norm, own, leaf, None, Activation(), False, None)
+            out = norm_for(norm, ranks).activated(Product(own, leaf, None), Activation())
             (out * weights[rows]).sum().backward()
             tensors = out, ranks.add_up(leaf.grad.contiguous()), norm.module.running_var
             answers.append([out.grad_fn.name(), *(tensor.detach().numpy() for tensor in tensors)])
@@ -97,7 +102,7 @@ def test_every_rank_folds_a_batch_norm_or_none_does():
     answers = zip(*as_ranks(3, fold, x, weight, weights), strict=True)
     out = oracle(x @ weight.requires_grad_().T).relu()
     (out * weights).sum().backward()
-    for answer, function in zip(answers, ["_LinearBackward", "_FusedBackward"], strict=True):
+    for answer, function in zip(answers, ["_LinearBackward", "_NormaliseBackward"], strict=True):
         names, *parts = zip(*answer, strict=True)
         outs, *shared = (list(map(torch.from_numpy, each)) for each in parts)
         assert set(names) == {function}

@@ -20,7 +20,8 @@ from sagehop.runtime.distributed import launch
 from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit, predict
 from sagehop.train.runs.checkpoints import Checkpoints
-from sagehop.train.trainer import Trainer
+from sagehop.train.scoring import Scorer
+from sagehop.train.step import TrainingStep
 from tests.jobs import QUICK, outcome
 
 KILLS = int(os.environ.get("SAGEHOP_TEST_KILLS", 4))
@@ -52,11 +53,16 @@ def test_a_run_stopped_after_any_step_ends_as_an_undisturbed_one(awkward, settin
 
 
 @pytest.mark.parametrize(
-    ("method", "call", "saved"),
-    [("_learn", 1, None), ("_learn", 2, (0, 2)), ("validate", 2, (1, 3)), ("final_scores", 1, (4, 0))],
+    ("owner", "method", "call", "saved"),
+    [
+        (TrainingStep, "__call__", 1, None),
+        (TrainingStep, "__call__", 2, (0, 2)),
+        (Scorer, "validate", 2, (1, 3)),
+        (Scorer, "exact_scores", 1, (4, 0)),
+    ],
 )
-def test_a_signal_inside_a_step_or_an_evaluation(awkward, monkeypatch, method, call, saved):
-    original, calls = getattr(Trainer, method), []
+def test_a_signal_inside_a_step_or_an_evaluation(awkward, monkeypatch, owner, method, call, saved):
+    original, calls = getattr(owner, method), []
 
     def signalled(*args):
         out = original(*args)
@@ -66,7 +72,7 @@ def test_a_signal_inside_a_step_or_an_evaluation(awkward, monkeypatch, method, c
         return out
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Trainer, method, signalled)
+        patch.setattr(owner, method, signalled)
         fit(awkward, QUICK)
     latest = Checkpoints(Path("run/checkpoints")).latest()
     assert (latest and (len(latest[0].history), latest[0].steps)) == saved

@@ -10,12 +10,12 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from sagehop.graph import Graph
-from sagehop.model import GraphSAGE, norms
+from sagehop.model import GraphSAGE
+from sagehop.model.norms import covariance
 from sagehop.runtime.distributed.rendezvous import joined
 from sagehop.sampler import BlockLoader
 from sagehop.train import Config
-from sagehop.train.trainer import Trainer
-from tests.jobs import as_ranks
+from tests.jobs import as_ranks, trainer_for
 
 CONFIG = Config(fanouts=(3, 2), hidden=8, dropout=0.0, lr=0.02, device="cpu")
 
@@ -46,7 +46,7 @@ def plain_epoch(graph, config):
 
 
 def new_trainer(graph, config, ranks=None):
-    trainer = Trainer(graph, config, ranks)
+    trainer = trainer_for(graph, config, ranks)
     # Batch norm cancels this bias, whose gradient is then rounding, which Adam scales up.
     trainer.model.convs[0].lin_l.bias.requires_grad_(config.norm != "batch")
     return trainer
@@ -55,7 +55,7 @@ def new_trainer(graph, config, ranks=None):
 def our_epoch(graph, config, ranks=None):
     trainer = new_trainer(graph, config, ranks)
     total = trainer.add_losses(0.0, list(trainer.steps(0)), 0)
-    trainer.stop()
+    trainer.close()
     return {name: tensor.tolist() for name, tensor in trainer.model.state_dict().items()}, total / len(graph.train)
 
 
@@ -91,7 +91,7 @@ def test_so_it_does_where_a_rank_gets_none_of_the_last_batch():
 
 @pytest.mark.parametrize("path", ["folded", "fused", "float64", "hooked"])
 def test_in_ones_own_loop_batch_norm_tracks_in_proportion(awkward, monkeypatch, path):
-    monkeypatch.setattr(norms, "FOLD_ROWS", 0 if path == "folded" else 10**6)
+    monkeypatch.setattr(covariance, "LEAST_ROWS", 0 if path == "folded" else 10**6)
     x = awkward.x.double() if path == "float64" else awkward.x
     model = GraphSAGE(9, 16, 3, 3, norm="batch").to(x.dtype)
     oracle = copy.deepcopy(model)

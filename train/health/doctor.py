@@ -43,17 +43,20 @@ def examine() -> Iterator[Finding]:
     yield Finding("driver", driver or "nvidia-smi finds none")
     if not torch.cuda.is_available():
         reason = devices.why_no_gpu()
-        yield Finding("gpu", "not usable", reason) if driver else Finding("gpu", f"none. If there is one: {reason}")
+        if driver:
+            yield Finding("gpu", "not usable", reason)
+        else:
+            yield Finding("gpu", f"none. If there is one: {reason}")
         return
     yield Finding("cuda", str(torch.version.cuda))
     for index in range(torch.cuda.device_count()):
-        yield from _examine_card(torch.device("cuda", index))
+        yield from examine_gpu(torch.device("cuda", index))
 
 
-def _examine_card(device: torch.device) -> Iterator[Finding]:
-    card = torch.cuda.get_device_properties(device)
-    has_bf16 = card.major >= devices.BF16_CAPABILITY
-    facts = f"{card.name}, {gigabytes(card.total_memory)}, capability {card.major}.{card.minor}"
+def examine_gpu(device: torch.device) -> Iterator[Finding]:
+    gpu = torch.cuda.get_device_properties(device)
+    has_bf16 = gpu.major >= devices.BF16_CAPABILITY
+    facts = f"{gpu.name}, {gigabytes(gpu.total_memory)}, capability {gpu.major}.{gpu.minor}"
     yield Finding(str(device), f"{facts}, {'with' if has_bf16 else 'no'} bf16")
     trials = [Trial(), Trial(placement="host")]
     if has_bf16:

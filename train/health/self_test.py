@@ -35,7 +35,7 @@ def require_sound(
     precisions = ["fp32", "bf16"] if precision == "bf16" else ["fp32"]  # fp32 shows far smaller faults
     for each in precisions:
         trial = Trial(each, "host" if in_host else "device", capture)
-        if _has_passed(device, trial):
+        if has_passed(device, trial):
             continue
         name = torch.cuda.get_device_name(device)
         log.info(f"Testing the {name} in {each} against the CPU, once for this driver and these versions.")
@@ -80,10 +80,15 @@ def _advice(device: torch.device, trial: Trial, found: list[Difference]) -> str:
     return f"Try {' or '.join(flags)}. Another driver, or another version of torch and Triton, may mend it."
 
 
-def _has_passed(device: torch.device, trial: Trial) -> bool:
+def has_passed(device: torch.device, trial: Trial) -> bool:
     """A pass with capture stands for one without, too. A failure is never trusted, as its cause may be mended."""
     setups = (_setup(device, each) for each in {trial, dataclasses.replace(trial, capture=True)})
-    return any(_record(setup) in _passed or _read(_record(setup)) == _verdict(setup, None) for setup in setups)
+    return any(map(_is_recorded_as_passed, setups))
+
+
+def _is_recorded_as_passed(setup: Setup) -> bool:
+    record = _record(setup)
+    return record in _passed or _read(record) == _verdict(setup, failure=None)
 
 
 def _setup(device: torch.device, trial: Trial) -> Setup:

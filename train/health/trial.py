@@ -1,6 +1,6 @@
 """A tiny fixed job, run on a device and in float64 on the CPU, and where the two differ.
 
-Both runs are the real `Trainer`'s. In float64 the model computes in plain torch, so none of its kernels is
+Both runs are made of the real `TrainingStep`. In float64 the model computes in plain torch, so none of its kernels is
 compiled for the reference or shared with it.
 """
 
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.runtime.process.precision import matmul_precision
 from sagehop.train.config import Config
+from sagehop.train.job import prepare
 from sagehop.train.trainer import Trainer
 
 NODES, FEATURES, CLASSES = 150, 20, 5
@@ -57,7 +57,7 @@ class Difference(NamedTuple):
 def differences(device: torch.device, trial: Trial) -> list[Difference]:
     """What differs from the reference by more than rounding, in the order of its computation."""
     with torch.inference_mode(False), torch.enable_grad():
-        expected = _reference()
+        expected = reference()
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             found = _observe(_trainer(device.type, trial))
     beyond_rounding = []
@@ -69,15 +69,15 @@ def differences(device: torch.device, trial: Trial) -> list[Difference]:
     return beyond_rounding
 
 
-def _reference() -> dict[Quantity, Tensor]:
+def reference() -> dict[Quantity, Tensor]:
+    """What the job gives in float64 on the CPU."""
     with torch.device("cpu"):
-        trainer = _trainer("cpu", Trial())
+        trainer = _trainer("cpu", Trial(), torch.float64)
         trainer.model.double()
-        trainer.x = trainer.x.double()
         return _observe(trainer)
 
 
-def _trainer(device: str, trial: Trial) -> Trainer:
+def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Trainer:
     config = Config(
         fanouts=(5, 5),
         hidden=32,
@@ -89,7 +89,7 @@ def _trainer(device: str, trial: Trial) -> Trainer:
         placement=trial.placement,
         capture=trial.capture,
     )
-    trainer = Trainer(_graph(), config)
+    trainer = Trainer(prepare(_graph(), config), dtype=dtype)
     trainer.optimizer.param_groups[0]["eps"] = ADAM_EPSILON
     return trainer
 
@@ -114,21 +114,22 @@ def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:
     """Each step starts from fixed weights of its own, so that one step's rounding does not grow in the next."""
     observed: dict[Quantity, Tensor] = {}
     random = np.random.RandomState(SEED)
-    device_type, in_bf16 = trainer.device.type, trainer.config.precision == "bf16"
+    precision = trainer.step.precision
     steps = trainer.steps(0)
     try:
         for step in range(1, len(trainer.loader) + 1):
             before = _draw_weights(trainer.model, random)
-            with torch.autocast(device_type, enabled=False):  # the program may have turned it on
+            with torch.autocast(precision.device.type, enabled=False):  # the program may have turned it on
                 observed[Quantity("the loss", step)] = _copy(next(steps))
             for name, weight in trainer.model.named_parameters():
                 observed[Quantity(f"the gradient of {name}", step, True)] = _copy(weight.grad)
                 observed[Quantity(f"the update of {name}", step, True)] = _copy(weight) - before[name]
         _draw_weights(trainer.model, random)
-        with matmul_precision(tf32=False), torch.autocast(device_type, torch.bfloat16, enabled=in_bf16):
-            observed[Quantity("the output", None)] = _copy(trainer.model.inference(trainer.graph, x=trainer.x))
+        with precision.products(), precision.autocast():
+            outputs = trainer.model.inference(trainer.step.graph, x=trainer.step.features)
+        observed[Quantity("the output", None)] = _copy(outputs)
     finally:
-        trainer.stop()
+        trainer.close()
     return observed
 
 

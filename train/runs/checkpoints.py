@@ -8,7 +8,6 @@ import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic, writing
+from sagehop.runtime.disk.manifest import Json
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +37,19 @@ class Progress:
         seconds: Spent in all, by every attempt.
     """
 
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Json] = field(default_factory=list)
     steps: int = 0
     loss_sum: float = 0.0
     train_seconds: float = 0.0
     best_score: float | None = None
     best_epoch: int = 0
     seconds: float = 0.0
+
+    def end_epoch(self, line: Json) -> None:
+        self.history.append(line)
+        self.steps = 0
+        self.loss_sum = 0.0
+        self.train_seconds = 0.0
 
 
 class Checkpoints:
@@ -58,14 +64,16 @@ class Checkpoints:
 
     def save(self, progress: Progress, state: State) -> None:
         """Older ones are removed only once this one is whole and on disk."""
-        tensors = {
-            f"{group}/{name}": tensor.detach().cpu().contiguous()
+        tensors = {  # copies, as safetensors refuses weights that are tied
+            f"{group}/{name}": tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
             for group, named in state.items()
             for name, tensor in named.items()
         }
-        text, older = json.dumps(dataclasses.asdict(progress)), self.files()
+        text = json.dumps(dataclasses.asdict(progress))
         metadata = {"sagehop_checkpoint": str(VERSION), "progress": text, "digest": checksum(text, tensors)}
-        path = self._folder / f"{int(older[-1].stem) + 1 if older else 1:08}.safetensors"
+        older = self.files()
+        number = int(older[-1].stem) + 1 if older else 1
+        path = self._folder / f"{number:08}.safetensors"
         with atomic(path) as draft:
             draft.write_bytes(safetensors.torch.save(tensors, metadata))
         self._whole = [*self._whole, path][-KEPT:]
@@ -92,11 +100,17 @@ class _Damaged(Exception):
     pass
 
 
-def _read(file: Path) -> tuple[Progress, State]:
+def read_tensors(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """A safetensors file's metadata, and copies of its tensors."""
     with safetensors.safe_open(file, "pt") as opened:
-        metadata = opened.metadata() or {}
         tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-    if (version := metadata.get("sagehop_checkpoint", "")).isdecimal() and int(version) > VERSION:
+        return opened.metadata() or {}, tensors
+
+
+def _read(file: Path) -> tuple[Progress, State]:
+    metadata, tensors = read_tensors(file)
+    version = metadata.get("sagehop_checkpoint", "")
+    if version.isdecimal() and int(version) > VERSION:
         raise InputError(f"{file} has a newer checkpoint format than this sagehop reads. Upgrade sagehop.")
     if metadata.get("digest") != checksum(metadata.get("progress", ""), tensors):
         raise _Damaged("its content has changed since it was written")

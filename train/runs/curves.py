@@ -1,12 +1,12 @@
 """The picture of a run's loss and validation score."""
 
 from pathlib import Path
-from typing import Any
 
 from sagehop.runtime.disk.files import atomic
+from sagehop.runtime.disk.manifest import Json
 
 
-def draw_curves(path: Path, history: list[dict[str, Any]], metric: str, best_epoch: int) -> None:
+def draw_curves(path: Path, history: list[Json], metric: str, best_epoch: int) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 

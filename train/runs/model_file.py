@@ -2,24 +2,31 @@
 
 import json
 import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from sagehop.model import GraphSAGE
+from sagehop.model.layers.building import MakeConv
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, atomic
-from sagehop.train.config import Config
-from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum
+from sagehop.runtime.disk.manifest import Json
+from sagehop.runtime.process.generators import seeded
+from sagehop.train import own_code
+from sagehop.train.job import Job
+from sagehop.train.runs import migrations
+from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum, read_tensors
+from sagehop.train.tasks import OutputSpec, Task, task_of
 
 log = logging.getLogger(__name__)
 
 FILE = "model.safetensors"
-VERSION = 1
-HUGE = 1e300  # from this scale, a value's distance from the mean may be beyond float64
+VERSION = 2
 RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
 
 
@@ -27,104 +34,135 @@ class DamagedModelError(InputError):
     """A model's file is missing, cut off, or changed since it was written."""
 
 
-class OutputSpec(NamedTuple):
-    """What the outputs are. A regression's are standardised: its value is `output * scale + mean`."""
+class Contents(NamedTuple):
+    """Those of a file that is whole, in today's format."""
 
-    task: str
-    mean: float = 0.0
-    scale: float = 1.0
-
-    def standardised(self, targets: Tensor) -> Tensor:
-        """What a regression's outputs should be."""
-        if self.scale < HUGE:
-            return (targets - self.mean) / self.scale
-        return targets / self.scale - self.mean / self.scale
-
-    def in_users_units(self, outputs: Tensor) -> Tensor:
-        """A regression's values. One beyond the range of float64 becomes its nearest end."""
-        outputs, limit = outputs.double(), torch.finfo(torch.float64).max
-        if self.scale < HUGE:
-            return (outputs * self.scale + self.mean).clamp(-limit, limit)
-        return ((outputs + self.mean / self.scale) * self.scale).clamp(-limit, limit)
+    metadata: dict[str, str]
+    weights: dict[str, Tensor]
 
 
-def save(
-    path: Path, model: GraphSAGE, weights: dict[str, Tensor], config: Config, epoch: int, meaning: OutputSpec
-) -> None:
-    names = ("in_channels", "hidden_channels", "num_layers", "out_channels", "dropout")
-    arguments: dict[str, Any] = {**{name: getattr(model, name) for name in names}, **config.aggregator()}
+class SavedModel(NamedTuple):
+    model: GraphSAGE
+    task: Task
+
+
+def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
+    metadata = {
+        "format": "pt",
+        "sagehop_format": str(VERSION),
+        "epoch": str(epoch),
+        "arguments": json.dumps(_pyg_arguments(job)),
+        "normalize_features": json.dumps(job.config.normalize_features),  # in PyG, a transform of the data
+        "outputs": json.dumps(job.task.spec._asdict()),
+    }
+    if job.conv is None:
+        metadata["aggr"] = job.config.aggregator()["aggr"]
+    else:
+        metadata["layers"] = json.dumps(job.own_code["layers"])
+    weights = {name: tensor.cpu().contiguous() for name, tensor in weights.items()}
+    metadata["digest"] = _checksum(metadata, weights)
+    with atomic(path) as draft:
+        draft.write_bytes(safetensors.torch.save(weights, metadata))
+
+
+def load_model(path: PathLike, *, conv: MakeConv | None = None) -> GraphSAGE:
+    """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode.
+
+    Our files hold no code, so a model with layers of your own needs the `conv` that `fit` was given.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load_model takes the path of a run's folder or of a model, not a {type(path).__name__}.")
+    file = Path(path) / FILE if Path(path).is_dir() else Path(path)
+    return load(file, conv).model
+
+
+def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
+    metadata, weights = read(file)
+    with _described_rightly(file):
+        arguments = json.loads(metadata["arguments"])
+        arguments["normalize_features"] = json.loads(metadata["normalize_features"])
+        layers = json.loads(metadata["layers"]) if "layers" in metadata else None
+        task = task_of(OutputSpec(**json.loads(metadata["outputs"])), arguments["out_channels"])
+    if layers is None:
+        if conv is not None:
+            raise InputError(f"{file} has sagehop's own layers, so it takes no conv.")
+        with _described_rightly(file), seeded(0):
+            model = GraphSAGE(**{**arguments, "aggr": metadata["aggr"]})
+    else:
+        model = _with_own_layers(file, arguments, layers, conv)
+    with _described_rightly(file):
+        model.load_state_dict(weights)
+    if "warning" in metadata:
+        log.warning(f"{file} {metadata['warning']}")
+    return SavedModel(model.eval(), task)
+
+
+def read(file: Path) -> Contents:
+    """Checked against the file's checksum, or if it has none against its run's checkpoint."""
+    try:
+        metadata, weights = read_tensors(file)
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise _damaged(file, str(error)) from error
+    except OSError as error:
+        raise InputError(f"Cannot read the model {file}: {error}") from error
+    version = metadata.get("sagehop_format", "")
+    is_changed = "digest" in metadata and metadata["digest"] != _checksum(metadata, weights)
+    if version.isdecimal() and int(version) > VERSION:
+        raise InputError(f"{file} has a newer model format than this sagehop reads, or is damaged. Upgrade sagehop.")
+    if is_changed:
+        raise _damaged(file, "its content has changed since it was written")
+    if not (version.isdecimal() and metadata.get("epoch", "").isdecimal()):
+        raise DamagedModelError(f"{file} was not written by sagehop, or is damaged.")
+    if "digest" not in metadata and _differs_from_checkpoint(file, int(metadata["epoch"]), weights):
+        raise _damaged(file, "its weights are not those in the run's checkpoint")
+    with _described_rightly(file):
+        return Contents(migrations.upgraded_metadata(metadata), weights)
+
+
+def _pyg_arguments(job: Job) -> Json:
+    """Those of `torch_geometric.nn.GraphSAGE`, which ours takes too."""
+    model, config = job.model, job.config
+    arguments: Json = {
+        "in_channels": model.in_channels,
+        "hidden_channels": model.hidden_channels,
+        "num_layers": model.num_layers,
+        "out_channels": model.out_channels,
+        "dropout": model.dropout,
+    }
+    if job.conv is None:
+        arguments.update(config.aggregator())
+    if config.aggr == "lstm":
+        arguments["aggr"] = "lstm"  # PyG's has the same weights, but reads its output after padding
     if config.norm != "none":
         arguments["norm"] = f"{config.norm}_norm"
     if config.norm == "layer":
         arguments["norm_kwargs"] = {"mode": "node"}  # PyG's default is over the whole graph
     if model.residual is not None:
         arguments["residual"] = True  # which PyG refuses
-    if config.aggr == "lstm":
-        arguments["aggr"] = "lstm"  # PyG's has the same weights, but reads its output after padding
-    metadata = {"format": "pt", "sagehop_format": str(VERSION), "epoch": str(epoch), "arguments": json.dumps(arguments)}
-    metadata["normalize_features"] = json.dumps(model.normalize_features)  # in PyG, a transform of the data
-    metadata["aggr"] = config.aggregator()["aggr"]
-    metadata["outputs"] = json.dumps(meaning._asdict())
-    if config.aggr == "sum":
-        metadata["sampled_sums"] = "scaled"
-    weights = {name: tensor.cpu() for name, tensor in weights.items()}
-    metadata["digest"] = _checksum(metadata, weights)
-    with atomic(path) as draft:
-        draft.write_bytes(safetensors.torch.save(weights, metadata))
+    return arguments
 
 
-def read(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
-    """(metadata, weights), checked against the file's checksum, or if it has none against its run's checkpoint."""
-    try:
-        with safetensors.safe_open(file, "pt") as opened:
-            metadata, weights = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
-    except (FileNotFoundError, safetensors.SafetensorError) as error:
-        raise _damaged(file, str(error)) from error
-    except OSError as error:
-        raise InputError(f"Cannot read the model {file}: {error}") from error
-    version = metadata.get("sagehop_format", "")
-    if version.isdecimal() and int(version) > VERSION:
-        raise InputError(f"{file} has a newer model format than this sagehop reads. Upgrade sagehop.")
-    if "digest" in metadata and metadata["digest"] != _checksum(metadata, weights):
-        raise _damaged(file, "its content has changed since it was written")
-    if not (version.isdecimal() and metadata.get("epoch", "").isdecimal()):
-        raise DamagedModelError(f"{file} was not written by sagehop, or is damaged.")
-    if "digest" not in metadata and _differs_from_checkpoint(file, int(metadata["epoch"]), weights):
-        raise _damaged(file, "its weights are not those in the run's checkpoint")
-    return metadata, weights
-
-
-def load_model(path: PathLike) -> GraphSAGE:
-    """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode."""
-    file = Path(path) / FILE if Path(path).is_dir() else Path(path)
-    return load(file)[0]
-
-
-def load(file: Path) -> tuple[GraphSAGE, OutputSpec]:
-    """The model, and what its outputs are. One that may have been trained on unscaled sums is reported."""
-    metadata, weights = read(file)
-    model, meaning = rebuild(file, metadata, weights)
-    if model.convs[0].aggr == "sum" and "sampled_sums" not in metadata:
-        log.warning(
-            f"{file} was trained by an earlier sagehop, which did not scale sampled sums. Unless its fanouts took "
-            "every neighbour, its outputs are those of far larger sums than it ever saw: train it again."
+def _with_own_layers(file: Path, arguments: Json, layers: list[Json], conv: MakeConv | None) -> GraphSAGE:
+    if conv is None:
+        raise InputError(
+            f"{file} was trained with layers of your own ({own_code.names(layers)}), and our files hold no code. "
+            "In Python, pass the conv= that fit was given."
         )
-    return model, meaning
+    with seeded(0):
+        model = GraphSAGE(**arguments, conv=conv)
+    difference = own_code.layer_difference(layers, own_code.describe_layers(model))
+    if difference is not None:
+        raise InputError(f"{file} was trained with {difference}. Pass the conv= that fit was given.")
+    return model
 
 
-def rebuild(file: Path, metadata: dict[str, str], weights: dict[str, Tensor]) -> tuple[GraphSAGE, OutputSpec]:
-    """From what `read` found in `file`. Where that has no checksum, damage may first show here."""
+@contextmanager
+def _described_rightly(file: Path) -> Iterator[None]:
+    """In a file with no checksum, damage may first show when its metadata is used."""
     try:
-        arguments = json.loads(metadata["arguments"])
-        arguments["aggr"] = metadata.get("aggr", arguments["aggr"])
-        with torch.random.fork_rng(devices=[]):
-            model = GraphSAGE(**arguments, normalize_features=json.loads(metadata["normalize_features"]))
-        model.load_state_dict(weights)
-        classes = OutputSpec("binary" if model.out_channels == 2 else "multi-class")
-        meaning = OutputSpec(**json.loads(metadata["outputs"])) if "outputs" in metadata else classes
+        yield
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise _damaged(file, f"its metadata does not describe its weights ({error})") from error
-    return model.eval(), meaning
 
 
 def _checksum(metadata: dict[str, str], weights: dict[str, Tensor]) -> str:
@@ -133,7 +171,7 @@ def _checksum(metadata: dict[str, str], weights: dict[str, Tensor]) -> str:
 
 
 def _differs_from_checkpoint(file: Path, epoch: int, weights: dict[str, Tensor]) -> bool:
-    """Earlier releases gave a model no checksum, but their checkpoints have one, and hold the same weights."""
+    """A checkpoint always has a checksum, and holds the best epoch's weights too."""
     latest = Checkpoints(file.parent / CHECKPOINTS).latest() if file.name == FILE else None
     if latest is None:
         return False

@@ -2,147 +2,127 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from sagehop.graph.encoding import write_encoding
-from sagehop.model import GraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import LOCK, as_path, atomic, locked, writing
-from sagehop.runtime.disk.manifest import Manifest
+from sagehop.runtime.disk.manifest import Json, Manifest
+from sagehop.train import own_code
 from sagehop.train.config import Config
+from sagehop.train.job import Job
 from sagehop.train.recipes import RECIPES
-from sagehop.train.runs import model_file
+from sagehop.train.runs import history, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
+from sagehop.train.runs.result import Result
 
 log = logging.getLogger(__name__)
 
-MANIFEST = Manifest("run", "run.json", version=1)
-EVENTS = "tensorboard/events.out.tfevents.*"  # they are written again from the history
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run. The scores are exact; `test` is None if the graph has no test split."""
-
-    folder: Path
-    metric: str
-    best_epoch: int
-    valid: float
-    test: float | None
-    history: list[dict[str, Any]] = dataclasses.field(repr=False)  # the lines of metrics.jsonl
-
-    @cached_property
-    def model(self) -> GraphSAGE:
-        """The best epoch's model, on the CPU and in evaluation mode."""
-        return model_file.load_model(self.folder)
+MANIFEST = Manifest("run", "run.json", version=2)
+RESULT = "result.json"
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The folder of the run that trains with `config` on the graph whose digest is `data`."""
+    """The folder of the run that does `job`, whose graph has the digest `data`."""
 
     path: Path
-    config: Config
+    job: Job
     data: str
 
     @classmethod
-    def find(cls, config: Config, data: str) -> "RunFolder":
+    def find(cls, job: Job, data: str) -> "RunFolder":
+        """The one that `out` names, or else the first under runs/ that is free or can become this run."""
+        config = job.config
         if config.out:
-            return cls(as_path(config.out).absolute(), config, data)
-        # Defaults stay out of the hash, so that a new setting does not move the runs that exist.
-        plain = Config(metric="accuracy").identity()  # by now auto has been resolved
-        changed = {name: value for name, value in _identity(config).items() if value != plain.get(name)}
-        digest = hashlib.sha256(json.dumps([data, changed], sort_keys=True).encode()).hexdigest()[:10]
-        name = f"{Path(os.path.abspath(config.dataset or 'graph')).name}-{digest}"
-        run = cls(Path("runs", name).absolute(), config, data)
-        if os.path.exists(run.path / MANIFEST.file) and not run._can_reach(run._manifest()["epochs"]):
-            return cls(run.path.with_name(f"{name}-{config.epochs}epochs"), config, data)
+            return cls(as_path(config.out).absolute(), job, data)
+        settings = migrations.settings_in_name(config)
+        if job.own_code:
+            settings["own_code"] = [own_code.names(job.own_code.get("layers")), "loss" in job.own_code]
+        digest = hashlib.sha256(json.dumps([data, settings], sort_keys=True).encode()).hexdigest()[:10]
+        dataset = Path(os.path.abspath(config.dataset or "graph")).name
+
+        # The rest of the user's code is known only within rounding, and so cannot be hashed.
+        suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        names = (f"{dataset}-{digest}{suffix}" for suffix in suffixes)
+        runs = (cls(Path("runs", name).absolute(), job, data) for name in names)
+        run = next(run for run in runs if not run.has_other_code())
+        if run.has_started() and not run.can_reach_its_epochs():
+            return cls(run.path.with_name(f"{run.path.name}-{config.epochs}epochs"), job, data)
         return run
-
-    @property
-    def finished(self) -> bool:
-        """Whether nothing is left to do. A run whose model is damaged goes on from its last checkpoint."""
-        ended = os.path.exists(self.path / "result.json") and self._manifest()["epochs"] == self.config.epochs
-        return ended and self._has_whole_model()
-
-    def _has_whole_model(self) -> bool:
-        file = self.path / model_file.FILE
-        try:
-            model_file.rebuild(file, *model_file.read(file))
-        except model_file.DamagedModelError:
-            return False
-        return True
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.path / CHECKPOINTS)
 
-    def _can_reach(self, epochs: int) -> bool:
-        """Whether the folder's run, which was set to `epochs`, can become this one and lose nothing."""
-        resumable = self.checkpoints.files() or not os.path.exists(self.path / model_file.FILE)
-        return epochs == self.config.epochs or bool(epochs < self.config.epochs and resumable)
-
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder, unless it holds anything but this very run or another job is training in it."""
-        self.check()
-        with ExitStack() as held:
-            if not self.finished:
-                held.enter_context(locked(self.path, "Another job is training"))
-                self.check()  # another job may have come and gone before the lock
-            yield
-
-    @contextmanager
-    def recording(
-        self, encoding: dict[str, Any] | None, history: list[dict[str, Any]]
-    ) -> Iterator[Callable[[dict[str, Any]], None]]:
-        """Set the run's files to the epochs of `history`, and yield the function that records another."""
-        from torch.utils.tensorboard import SummaryWriter
-
-        stale = [self.path / "result.json", *self.path.glob(EVENTS)]
-        with writing(self.path):
-            for file in filter(Path.is_file, stale):
-                file.unlink()
-        MANIFEST.write(self.path, data=self.data, settings=_identity(self.config), epochs=self.config.epochs)
-        self._write("config.toml", _with_absolute_paths(self.config).to_toml())
-        write_encoding(self.path, encoding)
-        self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
-        with writing(self.path):
-            events = SummaryWriter(str(self.path / "tensorboard"), purge_step=0)
-
-        def plot(line: dict[str, Any]) -> None:
-            with writing(self.path):
-                events.add_scalar("train/loss", line["loss"], line["epoch"])
-                events.add_scalar(f"valid/{self.config.metric}", line["valid"], line["epoch"])
-
-        def record(line: dict[str, Any]) -> None:
-            with writing(self.path), (self.path / "metrics.jsonl").open("a") as lines:
-                lines.write(json.dumps(line) + "\n")
-            plot(line)
-
+    @property
+    def finished(self) -> bool:
+        """Whether nothing is left to do. A run whose model is damaged goes on from its last checkpoint."""
+        if not os.path.exists(self.path / RESULT) or self._manifest()["epochs"] != self.job.config.epochs:
+            return False
         try:
-            for line in history:
-                plot(line)
-            yield record  # outside `writing`, as an OSError in the caller's code is not a write of ours
-        finally:
-            with writing(self.path):
-                events.close()
+            model_file.load(self.path / model_file.FILE, self.job.conv)
+        except model_file.DamagedModelError:
+            return False
+        return True
 
-    def save_weights(
-        self, model: GraphSAGE, state: dict[str, Tensor], epoch: int, meaning: model_file.OutputSpec
-    ) -> None:
-        model_file.save(self.path / model_file.FILE, model, state, self.config, epoch, meaning)
+    def has_started(self) -> bool:
+        return os.path.exists(self.path / MANIFEST.file)
+
+    def has_other_code(self) -> bool:
+        return self.has_started() and bool(own_code.differences(self._manifest()["own_code"], self.job.own_code))
+
+    def can_reach_its_epochs(self) -> bool:
+        """Whether the folder's run, which may have been set to other epochs, can become this one and lose nothing."""
+        theirs = self._manifest()["epochs"]
+        ours = self.job.config.epochs
+        can_go_on = bool(self.checkpoints.files()) or not os.path.exists(self.path / model_file.FILE)
+        return theirs == ours or (theirs < ours and can_go_on)
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything but this very run."""
+        if not self.has_started():
+            self._require_empty()
+            return
+        differences = self._differences()
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run, with {'; '.join(differences)}. It is never overwritten: "
+                "choose another --out."
+            )
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the folder, unless another job is training in it."""
+        return locked(self.path, "Another job is training")
+
+    @contextmanager
+    def recording(self, lines: list[Json]) -> Iterator[Callable[[Json], None]]:
+        """Set the run's files to the epochs of these lines, and yield the function that records another."""
+        job, config = self.job, self.job.config
+        with writing(self.path):
+            if (self.path / RESULT).is_file():
+                (self.path / RESULT).unlink()
+        MANIFEST.write(
+            self.path, data=self.data, settings=config.identity(), epochs=config.epochs, own_code=job.own_code
+        )
+        self._write("config.toml", _with_absolute_paths(config).to_toml())
+        write_encoding(self.path, job.graph.encoding)
+        with history.recording(self.path, config.metric, lines) as record:
+            yield record
+
+    def save_model(self, weights: dict[str, Tensor], epoch: int) -> None:
+        model_file.save(self.path / model_file.FILE, self.job, weights, epoch)
 
     def saved_epoch(self) -> int:
         """The epoch of the weights that an earlier attempt left, or 0 if it left none that are whole."""
@@ -150,50 +130,50 @@ class RunFolder:
         if not file.exists():
             return 0
         try:
-            return int(model_file.read(file)[0]["epoch"])
+            return int(model_file.read(file).metadata["epoch"])
         except model_file.DamagedModelError:
             log.warning(f"The model {file} is damaged, and will be written again.")
             return 0
 
-    def finish(self, **result: Any) -> None:
-        draw_curves(self.path / "curves.png", self._history(), result["metric"], result["best_epoch"])
-        self._write("result.json", json.dumps(result, indent=2) + "\n")  # last: it marks the run as finished
+    def finish(self, result: Json) -> None:
+        draw_curves(self.path / "curves.png", history.read(self.path), result["metric"], result["best_epoch"])
+        self._write(RESULT, json.dumps(result, indent=2) + "\n")  # last: it marks the run as finished
 
     def result(self) -> Result:
         try:
-            result = json.loads((self.path / "result.json").read_bytes())
+            result = json.loads((self.path / RESULT).read_bytes())
             scores = {key: result[key] for key in ("metric", "best_epoch", "valid", "test")}
-            return Result(self.path, **scores, history=self._history())
+            return Result(self.path, **scores, history=history.read(self.path))
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"The finished run in {self.path} is damaged: {error}") from error
 
-    def check(self) -> None:
-        """Refuse a folder that holds anything but this very run."""
-        if not os.path.exists(self.path / MANIFEST.file):
-            with writing(self.path):
-                names = os.listdir(self.path) if os.path.lexists(self.path) else []
-            if any(not name.startswith((LOCK, f".{MANIFEST.file}.")) for name in names):
-                raise InputError(f"{self.path} holds files that are not a sagehop run. Choose another --out.")
-            return
+    def _require_empty(self) -> None:
+        """But for what a job leaves that is killed before it has written its manifest."""
+        with writing(self.path):
+            names = os.listdir(self.path) if os.path.lexists(self.path) else []
+        if any(not name.startswith((LOCK, f".{MANIFEST.file}.")) for name in names):
+            raise InputError(f"{self.path} holds files that are not a sagehop run. Choose another --out.")
+
+    def _differences(self) -> list[str]:
+        """What the folder's run has in place of this one's, each as a phrase."""
         manifest = self._manifest()
-        theirs = {**Config().identity(), **manifest["settings"], "epochs": manifest["epochs"]}
-        ours = self.config.identity() | ({} if self._can_reach(manifest["epochs"]) else {"epochs": self.config.epochs})
-        differences = [f"{name} {theirs[name]}, not {value}" for name, value in ours.items() if theirs[name] != value]
-        if not differences and theirs.get("sampled_sums") != _identity(self.config).get("sampled_sums"):
-            differences.append("sampled sums that an earlier sagehop did not scale, so its exact scores may be far off")
-        if manifest["data"] != self.data:
-            differences.insert(0, "other data")
-        if differences:
-            raise InputError(
-                f"{self.path} holds another run, with {'; '.join(differences)}. It is never overwritten: "
-                "choose another --out."
-            )
+        config = self.job.config
+        differences = ["other data"] if manifest["data"] != self.data else []
+        for name, value in config.identity().items():
+            if manifest["settings"][name] != value:
+                differences.append(f"{name} {manifest['settings'][name]}, not {value}")
+        if not self.can_reach_its_epochs():
+            differences.append(f"epochs {manifest['epochs']}, not {config.epochs}")
+        differences += own_code.differences(manifest["own_code"], self.job.own_code)
+        if manifest.get("obsolete"):
+            differences.append(manifest["obsolete"])
+        return differences
 
-    def _manifest(self) -> dict[str, Any]:
-        return MANIFEST.read(self.path, data=str, settings=dict, epochs=int)
-
-    def _history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in (self.path / "metrics.jsonl").read_text().splitlines()]
+    def _manifest(self) -> Json:
+        manifest = migrations.upgraded_manifest(MANIFEST.read(self.path, data=str, settings=dict, epochs=int))
+        if not own_code.is_description(manifest.get("own_code")):
+            raise InputError(f"{self.path / MANIFEST.file} is damaged: it has no valid 'own_code'.")
+        return manifest
 
     def _write(self, name: str, text: str) -> None:
         with atomic(self.path / name) as draft:
@@ -205,15 +185,13 @@ def trained_on(folder: Path) -> str:
     return MANIFEST.read(folder, data=str)["data"]
 
 
-def _identity(config: Config) -> dict[str, Any]:
-    """What tells this run from others on the same data. Earlier releases did not scale sums, so theirs are others."""
-    samples_sums = config.aggr == "sum" and set(config.fanouts) != {-1}
-    return config.identity() | ({"sampled_sums": "scaled"} if samples_sums else {})
-
-
 def _with_absolute_paths(config: Config) -> Config:
     """So that config.toml works from any folder."""
-    paths = {"data_root": config.data_root, "scratch": config.scratch}
-    paths |= {"dataset": None if config.dataset in RECIPES else config.dataset}
-    absolute: dict[str, Any] = {name: as_path(path).absolute() for name, path in paths.items() if path}
-    return dataclasses.replace(config, **absolute)
+
+    def absolute(path: str | None) -> str | None:
+        return None if path is None else str(as_path(path).absolute())
+
+    dataset = config.dataset if config.dataset in RECIPES else absolute(config.dataset)
+    return dataclasses.replace(
+        config, dataset=dataset, data_root=absolute(config.data_root), scratch=absolute(config.scratch)
+    )

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from sagehop.graph import Graph, SparseRows
-from sagehop.model.conv import GATHER_COST
+from sagehop.model.layers.sage import GATHER_COST
 from sagehop.sampler import Batch, Block
 from sagehop.train import Config
+from sagehop.train.precision import Precision
 
 # The side of the square matrices whose product is timed.
 CPU_SIDE = 2048
@@ -65,18 +66,15 @@ class LayerShape(NamedTuple):
 
 
 def speeds(device: str, precision: str) -> dict[str, float]:
-    """Operations a second of the faster of torch's and NumPy's product, and bytes a second of reading memory.
-
-    It sets torch's TF32 switch and leaves it so, and is meant for a process of its own.
-    """
+    """Operations a second of the faster of torch's and NumPy's product, and bytes a second of reading memory."""
     side = GPU_SIDE if device == "cuda" else CPU_SIDE
     matrix = torch.randn(side, side, device=device)
     table = torch.ones(TABLE_FLOATS, device=device)
     read_seconds = _best_seconds(table.sum, device)
 
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     typed = matrix.bfloat16() if precision == "bf16" else matrix
-    product_seconds = _best_seconds(lambda: typed @ typed, device)
+    with Precision(precision, torch.device(device)).products():
+        product_seconds = _best_seconds(lambda: typed @ typed, device)
     if device == "cpu":
         array = matrix.numpy()
         other = array.copy()  # or NumPy would notice the symmetry

@@ -12,7 +12,7 @@ from sagehop.cli import app
 from sagehop.graph import generate
 from sagehop.runtime import InputError
 from sagehop.train import Config, fit
-from sagehop.train.sizing import dry_run
+from sagehop.train.dry_run import dry_run
 from tests.jobs import QUICK
 
 

@@ -1,0 +1,57 @@
+"""Each layer's neighbourhood, from any of the graphs that `GraphSAGE` takes."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.model.layers.neighbourhood import Neighbourhood
+from sagehop.model.network import Network
+from sagehop.model.tables import Table
+from sagehop.runtime import InputError, backends
+from sagehop.sampler import Batch, Block
+from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
+
+
+def of_batch(batch: Batch, network: Network, features: Table) -> list[Neighbourhood]:
+    """The outermost hop reads the whole table of features by node id. Padding spares a GPU's host its waits."""
+    if len(batch.padded_hops) != len(network.stages):
+        raise InputError(
+            f"The batch has {len(batch.padded_hops)} hop(s), but the model has {len(network.stages)} layer(s)."
+        )
+    padded = backends.on_triton(*features.tensors) and network.takes_padding
+    outermost, *inner = batch.padded_hops if padded else batch.hops
+    first = Neighbourhood(outermost.block, rows=outermost.targets, nodes=outermost.targets)
+    return [first, *(Neighbourhood(hop.block, nodes=hop.targets) for hop in inner)]
+
+
+def of_whole_graph(graph: object, num_nodes: int) -> Neighbourhood:
+    """For a `Graph`, an `adj_t`, or an `edge_index` among `num_nodes`."""
+    if isinstance(graph, Graph):
+        graph.check()
+        return Neighbourhood(Block.trusted(graph.indptr, graph.indices, graph.num_nodes).hand_out())
+    if not (isinstance(graph, Tensor) or is_sparse(graph)):
+        raise InputError(f"GraphSAGE takes a Batch, a Graph, an edge_index or an adj_t, not {type(graph).__name__}.")
+    block = as_block(graph, num_nodes, num_nodes)
+    if block is None or block.num_src != block.num_dst:
+        raise InputError("GraphSAGE takes a square adj_t with no weights. Stack SAGEConv layers for another.")
+    if isinstance(graph, Tensor) and not is_sparse(graph):
+        return Neighbourhood(block, edge_index=graph)
+    return Neighbourhood(block)
+
+
+def of_trimmed(
+    whole: Block,
+    nodes_by_hop: Sequence[int] | None,
+    edges_by_hop: Sequence[int] | None,
+    num_layers: int,
+    *,
+    every_row_counts: bool,
+) -> list[Neighbourhood]:
+    """For a `NeighborLoader`'s subgraph, of which each layer leaves out one more hop.
+
+    A layer also leaves out the targets that the next one does not read, unless `every_row_counts` in a statistic.
+    """
+    blocks = trimmed(whole, nodes_by_hop, edges_by_hop, num_layers, not every_row_counts)
+    rows_read = [*(block.num_src for block in blocks[1:]), None]
+    return [Neighbourhood(block, rows_read=count) for block, count in zip(blocks, rows_read, strict=True)]

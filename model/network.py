@@ -1,0 +1,146 @@
+"""The forward pass. For each layer but the last:
+
+    h = dropout(relu(norm(layer(h)))) + residual(h)
+
+`GraphSAGE` holds the weights, and makes a `Network` of them for each pass. Training runs it on a batch's
+neighbourhoods, and exact inference runs its stages on the graph's.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sagehop.model import ops
+from sagehop.model.kernels import Activation
+from sagehop.model.layers.layer import Footprint, Layer, Messages
+from sagehop.model.layers.neighbourhood import Neighbourhood
+from sagehop.model.norms.norm import Norm
+from sagehop.model.residuals import Residual
+from sagehop.model.tables import DenseTable, FeatureTable, Table
+from sagehop.runtime.hashing import Key, Purpose, derive
+from sagehop.sampler.capacity import HopSize
+
+INPUT_DEPTH = -1  # the place of the input's dropout among the layers'
+
+
+class Dropout(NamedTuple):
+    """The rates of one pass, and the integers that fix its masks, such as (seed, step)."""
+
+    hidden: float = 0.0
+    input: float = 0.0
+    key: tuple[Key, ...] = ()
+
+    def after_layer(self, depth: int, nodes: Tensor | None) -> Activation:
+        key = derive(Purpose.DROPOUT, *self.key, depth) if self.hidden else 0
+        return Activation(self.hidden, key, nodes)
+
+    def of_input(self, nodes: Tensor | None) -> Activation:
+        return Activation(self.input, derive(Purpose.DROPOUT, *self.key, INPUT_DEPTH), nodes, relu=False)
+
+
+NO_DROPOUT = Dropout()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A layer and what follows it. The last has no norm, and so no activation."""
+
+    layer: Layer
+    norm: Norm | None = None
+    residual: Residual | None = None
+
+    def forward(self, h: Table, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+        if neighbourhood.rows is not None and not self.layer.reads_in_place(h):
+            neighbourhood, used_rows = neighbourhood.compacted()
+            h = h.take(used_rows)
+        stage = self.with_layer(self.layer.suited_to(neighbourhood.size))
+        return stage.update(stage.layer.messages(h), neighbourhood, activation)
+
+    def update(self, messages: Messages, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+        output = self.layer.update(messages, neighbourhood)
+        if self.norm is None:
+            return output.compute()
+        h = self.norm.activated(output, activation, neighbourhood.rows_read)
+        if self.residual is None:
+            return h
+        own_rows = neighbourhood.own_rows(messages.roots, len(h))
+        return ops.add(h, self.residual(own_rows, h.dtype))
+
+    def with_layer(self, layer: Layer) -> "Stage":
+        return self if layer is self.layer else dataclasses.replace(self, layer=layer)
+
+    @property
+    def takes_padding(self) -> bool:
+        return all(part.takes_padding for part in (self.layer, self.norm, self.residual) if part is not None)
+
+    def footprint(self, size: HopSize, itemsize: int, on_gpu: bool) -> Footprint:
+        """Of a training step."""
+        elements = size.targets * self.layer.out_channels
+        output_and_gradient = Footprint(kept=elements * itemsize, transient=elements * itemsize)
+        total = self.layer.footprint(size, itemsize).then(output_and_gradient)
+        if self.norm is not None:
+            total = total.then(self.norm.footprint(elements, itemsize, on_gpu))
+        if self.residual is not None:
+            total = total.then(Footprint(kept=2 * elements * itemsize))  # its term, and the sum
+        return total
+
+
+@dataclass(frozen=True)
+class Network:
+    stages: Sequence[Stage]
+    normalize_features: bool = False
+
+    def forward(
+        self, features: FeatureTable, neighbourhoods: Sequence[Neighbourhood], dropout: Dropout = NO_DROPOUT
+    ) -> Tensor:
+        """The output for the last neighbourhood's targets. Each one's targets are the next one's sources."""
+        h, first = self._input(features, neighbourhoods[0], dropout)
+        for depth, (stage, neighbourhood) in enumerate(zip(self.stages, [first, *neighbourhoods[1:]], strict=True)):
+            if len(h) > neighbourhood.block.num_src:  # PyG's trimming leaves rows that no later layer reads
+                h = h.run(0, neighbourhood.block.num_src)
+            stage.layer.check(h)
+            h = DenseTable(stage.forward(h, neighbourhood, dropout.after_layer(depth, neighbourhood.nodes)))
+        return h.dense()
+
+    @property
+    def takes_padding(self) -> bool:
+        """Whether only our own code would see the blocks and the rows."""
+        return all(stage.takes_padding for stage in self.stages)
+
+    @property
+    def out_channels(self) -> int:
+        return self.stages[-1].layer.out_channels
+
+    def footprint(
+        self, features: FeatureTable, sizes: Sequence[HopSize], dtype: torch.dtype, dropout: Dropout, on_gpu: bool
+    ) -> Footprint:
+        """Of a training step in `dtype`. `sizes` are the hops', outermost first."""
+        total = Footprint()
+        if self._edits_input(dropout):
+            total = Footprint(kept=features.copy_bytes(sizes[0].sources))
+        for stage, size in zip(self.stages, sizes, strict=True):
+            total = total.then(stage.footprint(size, dtype.itemsize, on_gpu))
+        for stage, size in zip(self.stages[1:], sizes[1:], strict=True):  # only these have a gradient for their input
+            total = total.then(Footprint(transient=size.targets * 2 * stage.layer.in_channels * dtype.itemsize))
+        return total
+
+    def _edits_input(self, dropout: Dropout) -> bool:
+        return self.normalize_features or dropout.input > 0
+
+    def _input(self, features: FeatureTable, first: Neighbourhood, dropout: Dropout) -> tuple[Table, Neighbourhood]:
+        """The first layer's input. Only features that must be edited are copied out, and then only a batch's."""
+        if not self._edits_input(dropout):
+            return features, first
+        nodes = None
+        if first.rows is not None:
+            first, nodes = first.compacted()
+            features = features.take(nodes)
+        if self.normalize_features:
+            features = features.normalized()
+        if dropout.input > 0:
+            features = features.dropped(dropout.of_input(nodes))
+        return features, first

@@ -1,0 +1,27 @@
+"""Tables of rows: a graph's features, a layer's messages or its outputs."""
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import SparseRows
+from sagehop.model.tables.dense import DenseTable, PinnedTable
+from sagehop.model.tables.sparse import SparseTable
+from sagehop.model.tables.spilled import SpilledTable
+from sagehop.model.tables.table import FeatureTable, Table
+from sagehop.runtime import InputError
+
+__all__ = ["DenseTable", "FeatureTable", "Features", "PinnedTable", "SparseTable", "SpilledTable", "Table", "as_table"]
+
+Features = Tensor | SparseRows | FeatureTable
+
+
+def as_table(x: Features) -> FeatureTable:
+    if isinstance(x, FeatureTable):
+        return x
+    if isinstance(x, SparseRows):
+        return SparseTable(x)
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        raise InputError("x must be a dense tensor of features, or a SparseRows.")
+    if x.dim() != 2:
+        raise InputError(f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's nodes.")
+    return DenseTable(x)

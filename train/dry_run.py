@@ -1,0 +1,119 @@
+"""What a job will need, worked out with no training, no GPU and no file written."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from sagehop.graph import Graph
+from sagehop.model.head import CELLS, Head
+from sagehop.model.inference.layout import lay_out
+from sagehop.model.inference.storage import working_bytes
+from sagehop.model.inference.targets import CPU_CHUNK
+from sagehop.model.tables import as_table
+from sagehop.model.tables.spilled import STRIP_COLUMNS
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.train import memory
+from sagehop.train.config import Config
+from sagehop.train.job import Job, prepare
+from sagehop.train.placement import candidates, gigabytes
+from sagehop.train.plan import gpu_needs, make_plan, plan_replays, work_bytes
+from sagehop.train.precision import dtype_of
+from sagehop.train.runs.run_folder import RunFolder
+
+# Resident bytes, measured with torch 2.13 on Linux; a CUDA context's is an estimate.
+PROGRAM = 620_000_000
+CUDA_CONTEXT = 1_000_000_000
+TRAINING_WEIGHT_COPIES = (
+    10  # with gradients, Adam's two moments and the best; and as many while a checkpoint is written
+)
+SCORING_WEIGHT_COPIES = 2
+OUTPUT_BYTES = 8  # for each deferred output that is scored at once: itself, and a metric's masks
+WORTH_SAYING = 0.8  # of the peak, below which a job's least memory is mentioned
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """`memory` is one process's peak in bytes, and `notes` say all of it in words."""
+
+    config: Config
+    memory: int
+    notes: list[str]
+
+
+class _Estimate(NamedTuple):
+    memory: int
+    notes: list[str]
+
+
+def dry_run(graph: Graph, config: Config) -> Sizing:
+    """Check what `fit` would, but for the machine: this may be one that only queues the job."""
+    job = prepare(graph, config)
+    run = RunFolder.find(job, graph.digest())
+    run.check()
+    on_gpu = config.device == "cuda" or backends.is_gpu(devices.choose(config.device, graph.device))
+    estimate = _on_gpu(job) if on_gpu else _on_cpu(job)
+    return Sizing(job.config, estimate.memory, [f"Run folder: {run.path} ({_state(run)})", *estimate.notes])
+
+
+def _state(run: RunFolder) -> str:
+    if run.finished:
+        return "finished"
+    return "to be resumed" if run.checkpoints.files() else "new"
+
+
+def _on_cpu(job: Job) -> _Estimate:
+    graph = job.graph
+    features = as_table(graph.x)
+    loaded = PROGRAM + graph.nbytes
+
+    training = loaded + TRAINING_WEIGHT_COPIES * memory.weight_bytes(job)
+    training += memory.step_bytes(job, memory.measured_sizes(job, job.config.batch_size), on_gpu=False)
+    converted = features.placed_bytes(dtype_of(job.config.precision))
+    if converted != features.nbytes:
+        training += converted
+
+    sizes = memory.scoring_sizes(job)
+    tables = memory.scoring_tables(job, sizes)
+    in_memory = lay_out(tables, budget=math.inf)
+    on_disk = lay_out(tables, budget=0)
+    scored = sizes[-1].targets
+    scoring = loaded + SCORING_WEIGHT_COPIES * memory.weight_bytes(job) + memory.normalized_bytes(job)
+    scoring += min(working_bytes(graph, CPU_CHUNK), 2 * in_memory.memory)
+    scoring += scored * graph.y[0].nbytes  # a copy of the labels, of which a node may have very many
+    if Head(job.model.network(features)).defers:
+        scoring += OUTPUT_BYTES * min(CELLS, scored * job.task.num_outputs)
+
+    peak = max(training, scoring + in_memory.memory)
+    notes = ["Placement: everything in host memory, on the CPU", f"Memory needed: {gigabytes(peak)}"]
+    one_strip = STRIP_COLUMNS * sizes[0].targets * torch.float32.itemsize
+    least = max(training, scoring + on_disk.memory + one_strip)
+    if least < WORTH_SAYING * peak:
+        notes.append(f"It can do with {gigabytes(least)}, and up to {gigabytes(on_disk.disk)} of disk in --scratch")
+    return _Estimate(peak, notes)
+
+
+def _on_gpu(job: Job) -> _Estimate:
+    ranks = Ranks()
+    loaded = PROGRAM + CUDA_CONTEXT + job.graph.nbytes
+    work = work_bytes(job, plan_replays(job, ranks), ranks)
+    needs = gpu_needs(job, torch.device("cuda", 0), work, memory.scoring_sizes(job))
+    try:
+        devices.choose("cuda", job.graph.device)
+    except InputError:
+        notes = ["Placement: not known, as there is no GPU here"]
+        placements = candidates(job.config.placement)
+    else:
+        plan = make_plan(job, ranks)
+        notes = list(plan.notes)
+        placements = [plan.placement]
+    for placement in placements:
+        on_gpu = gigabytes(needs.on_gpu(placement))
+        in_host = gigabytes(loaded + needs.in_host(placement))
+        notes.append(f"Memory needed with {placement}: {on_gpu} on the GPU, {in_host} on the host")
+    beside_features = gigabytes(sum(needs.scoring[1:]))
+    notes.append(f"The final scores need {beside_features} more, on the GPU if it fits, else on the host")
+    return _Estimate(loaded + needs.in_host(placements[0]), notes)

@@ -1,0 +1,38 @@
+"""Work on a batch as one CUDA graph."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import torch
+from torch import Tensor
+
+from sagehop.runtime.cuda.replay import replayed
+from sagehop.runtime.hashing import Key
+from sagehop.sampler.capacity import HopSize
+
+BatchWork = Callable[[Tensor, Key], Tensor]  # from a batch's seed nodes and its step
+
+
+@contextmanager
+def replaying(work: BatchWork, capacities: Sequence[HopSize] | None, device: torch.device) -> Iterator[BatchWork]:
+    """`work` replayed, for which it must pad its batch to `capacities`; or with none, `work` as it is.
+
+    The CUDA graph is freed at the end, as NCCL cannot shut down while one holds its kernels.
+    """
+    if capacities is None:
+        yield work
+        return
+    # A replay reads the same memory each time.
+    padded_seeds = torch.empty(capacities[0].targets, dtype=torch.int64, device=device)
+    current_step = torch.empty(1, dtype=torch.int64, device=device)
+
+    with closing(replayed(lambda: work(padded_seeds, current_step), device)) as replays:
+
+        def replay(seeds: Tensor, step: Key) -> Tensor:
+            if len(seeds) < len(padded_seeds):
+                padded_seeds.fill_(-1)
+            padded_seeds[: len(seeds)] = seeds
+            current_step.fill_(step)
+            return next(replays)
+
+        yield replay

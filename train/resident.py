@@ -1,0 +1,62 @@
+"""A graph's tables, put where a device's kernels can read them."""
+
+import dataclasses
+
+import torch
+
+from sagehop.graph import Graph, checks
+from sagehop.model.inference.storage import fits
+from sagehop.model.tables import FeatureTable, as_table
+from sagehop.model.tables.dense import moved
+from sagehop.runtime import backends, limits
+from sagehop.runtime.memory import huge_pages, pool
+from sagehop.train.placement import Placement
+
+
+class Resident:
+    """It keeps the features in one type at a time.
+
+    Attributes:
+        graph: The topology, labels and split, with no features.
+    """
+
+    def __init__(self, graph: Graph, device: torch.device, placement: Placement) -> None:
+        self.device = device
+        self._placement = placement
+        self._source = as_table(graph.x)
+        self._features: FeatureTable | None = None
+        self.graph = dataclasses.replace(
+            graph,
+            indptr=moved(graph.indptr, device, in_host=placement.topology_in_host),
+            indices=moved(graph.indices, device, in_host=placement.topology_in_host),
+            x=torch.empty(graph.num_nodes, 0),
+        ).to(device)
+
+    def features(self, dtype: torch.dtype = torch.float32) -> FeatureTable:
+        """In `dtype` if they can be. Those in another type are let go first."""
+        if self._features is not None and self._features.dtype == dtype:
+            return self._features
+        in_host = self._placement.features_in_host
+        if self._features is not None:  # the placement was chosen for the other type
+            self._features = None
+            is_on_a_gpu_already = self._source.device.type == "cuda"
+            in_host = not is_on_a_gpu_already and (in_host or not fits(self._source.nbytes, self.device))
+        self._features = self._source.placed(self.device, in_host=in_host, dtype=dtype)
+        if self._features.dtype != self._source.dtype:
+            checks.check_finite(self._features.dense())
+        return self._features
+
+    def graph_for_sampling(self, features: FeatureTable, *, shared: bool) -> Graph:
+        """On the CPU, the graph after its mapped tables and `features` have got huge pages, if all fit in memory.
+
+        Where the system cannot do that, edges that are not `shared` are copied, if that leaves the features room.
+        """
+        graph = self.graph
+        if backends.is_gpu(self.device):
+            return graph
+        mapped = [each for each in (graph.indices, graph.indptr, *features.tensors) if limits.mapped_bytes(each)]
+        free = limits.free_memory()
+        has_huge_pages = sum(tensor.nbytes for tensor in mapped) < free and all(map(huge_pages.collapse, mapped))
+        if has_huge_pages or shared or not 0 < limits.mapped_bytes(graph.indices) < free / 4:
+            return graph
+        return dataclasses.replace(graph, indices=pool.table(graph.num_edges, dtype=torch.int32).copy_(graph.indices))

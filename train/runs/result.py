@@ -1,0 +1,34 @@
+"""What `fit` returns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from sagehop.model import GraphSAGE
+from sagehop.model.layers.building import MakeConv
+from sagehop.runtime.disk.manifest import Json
+from sagehop.train.runs import model_file
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. The scores are exact.
+
+    Attributes:
+        test: None if the graph has no test split.
+        history: The lines of metrics.jsonl.
+        conv: The one that `fit` was given, if any.
+    """
+
+    folder: Path
+    metric: str
+    best_epoch: int
+    valid: float
+    test: float | None
+    history: list[Json] = field(repr=False)
+    conv: MakeConv | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def model(self) -> GraphSAGE:
+        """The best epoch's model, on the CPU and in evaluation mode."""
+        return model_file.load_model(self.folder, conv=self.conv)

@@ -1,0 +1,134 @@
+"""A model's scores: on the validation nodes after each epoch, and exactly on those and the test nodes at the end."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.model import neighbourhoods
+from sagehop.model.head import Head
+from sagehop.model.inference import infer
+from sagehop.model.tables import FeatureTable
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.runtime.hashing import Key
+from sagehop.sampler import BlockLoader
+from sagehop.sampler.capacity import HopSize
+from sagehop.train.divergence import diverged
+from sagehop.train.job import Job
+from sagehop.train.precision import Precision
+from sagehop.train.replaying import BatchWork, replaying
+from sagehop.train.resident import Resident
+
+
+class Scores(NamedTuple):
+    valid: float
+    test: float | None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """It scores the job's model as that is now. What it *holds* for a node is the output of a `Head`'s body.
+
+    Attributes:
+        graph, features: The job's, as they have been placed for its device.
+        scratch: Where exact inference may put what does not fit in memory.
+    """
+
+    job: Job
+    graph: Graph
+    features: FeatureTable
+    precision: Precision
+    ranks: Ranks
+    scratch: Path | None
+
+    def validate(self) -> float:
+        """The score that picks the best epoch."""
+        seeds = self.job.task.seeds(self.graph, "valid")
+        with self._evaluating() as head:
+            with self.precision.autocast():
+                held = self._held_for_validation(head, seeds)
+            return self.ranks.from_lead(self._score(head, held, seeds))  # other processors may round otherwise
+
+    def exact_scores(self) -> Scores:
+        valid = self.job.task.seeds(self.graph, "valid")
+        test = self.job.task.seeds(self.graph, "test")
+        with self._evaluating() as head:
+            with self.precision.autocast():
+                of_valid, of_test = self._exact(head, torch.cat([valid, test])).split([len(valid), len(test)])
+            return Scores(self._score(head, of_valid, valid), self._score(head, of_test, test) if len(test) else None)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[Head]:
+        self.job.model.eval()
+        with torch.no_grad(), self.precision.products():
+            yield Head(self.job.model.network(self.features))
+
+    def _held_for_validation(self, head: Head, seeds: Tensor) -> Tensor:
+        return self._exact(head, seeds)
+
+    def _exact(self, head: Head, nodes: Tensor) -> Tensor:
+        return infer(head.body, self.graph, nodes, self.features, ranks=self.ranks, scratch=self.scratch).outputs
+
+    def _score(self, head: Head, held: Tensor, seeds: Tensor) -> float:
+        outputs = head.outputs(held)
+        if not math.isfinite(outputs.bound()):
+            raise diverged(self.job, "The model's output stopped being finite in evaluation")
+        return self.job.task.score(self.job.config.metric, outputs, self.graph, seeds)
+
+
+@dataclass(frozen=True)
+class BatchScorer(Scorer):
+    """It validates in batches, which have the same samples each time.
+
+    Attributes:
+        work: What is held for a rank's share of one of the loader's batches, perhaps with padding after it.
+        stride: The batches between two meetings of the ranks.
+    """
+
+    loader: BlockLoader
+    work: BatchWork
+    stride: int
+
+    def _held_for_validation(self, head: Head, seeds: Tensor) -> Tensor:
+        held = torch.zeros(len(seeds), head.body.out_channels, device=self.graph.device)
+        for (step, batch_seeds), rows in zip(self.loader.schedule(0), held.split(self.loader.batch_size), strict=True):
+            own_seeds = batch_seeds[self.ranks.part].contiguous()
+            rows[self.ranks.part] = self.work(own_seeds, step)[: len(own_seeds)]
+            if (step + 1) % self.stride == 0:
+                self.ranks.meet()
+        return self.ranks.add_up(held)
+
+
+def final_scores(job: Job, resident: Resident, ranks: Ranks, scratch: Path | None = None) -> Scores:
+    """With every neighbour, and in float32 whatever the precision of training."""
+    precision = Precision("fp32", resident.device)
+    return Scorer(job, resident.graph, resident.features(), precision, ranks, scratch).exact_scores()
+
+
+@contextmanager
+def in_batches(scorer: Scorer, sampled: Graph, capacities: Sequence[HopSize] | None, stride: int) -> Iterator[Scorer]:
+    """`scorer`, but validating in batches from the graph `sampled`, which are replayed if there are `capacities`.
+
+    For exact validation that is one batch with every neighbour.
+    """
+    job, features = scorer.job, scorer.features
+    config = job.config
+    seeds = job.task.seeds(scorer.graph, "valid")
+    if job.validates_exactly:
+        loader = BlockLoader(sampled, [-1] * job.model.num_layers, seeds, len(seeds), seed=config.seed)
+    else:
+        loader = BlockLoader(sampled, config.fanouts, seeds, config.batch_size, seed=config.seed)
+
+    def held_for(batch_seeds: Tensor, step: Key) -> Tensor:
+        body = Head(job.model.network(features)).body
+        batch = loader.sample(batch_seeds, step, capacities)
+        return body.forward(features, neighbourhoods.of_batch(batch, body, features))
+
+    with replaying(held_for, capacities, scorer.graph.device) as work:
+        yield BatchScorer(**vars(scorer), loader=loader, work=work, stride=stride)

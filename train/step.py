@@ -1,0 +1,74 @@
+"""The one training step: sample, forward, loss, backward, exchange, update."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.model.tables import FeatureTable
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.runtime.hashing import Key, Purpose, derive
+from sagehop.runtime.process.generators import seeded
+from sagehop.sampler import BlockLoader
+from sagehop.sampler.capacity import HopSize
+from sagehop.train.job import Job
+from sagehop.train.precision import Precision
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    """Its randomness is a function of the seed and the step's number, so a run can resume at any step.
+
+    Attributes:
+        graph, features: The job's, as they have been placed for its device.
+        capacities: If given, every batch is padded to these sizes, so that the step can be replayed.
+    """
+
+    job: Job
+    graph: Graph
+    features: FeatureTable
+    loader: BlockLoader
+    optimizer: torch.optim.Optimizer
+    precision: Precision
+    ranks: Ranks
+    capacities: Sequence[HopSize] | None
+
+    def __call__(self, seeds: Tensor, step: Key) -> Tensor:
+        """Learn from this rank's share of a batch, and return the whole batch's loss.
+
+        That is the sum over its seeds, divided by those of a full batch. So a seed counts the same whichever batch it
+        is in, and whichever rank has it.
+        """
+        job = self.job
+        batch = self.loader.sample(seeds, step, self.capacities)
+        with self.precision.products(), self._generators_for(step):
+            with self.precision.autocast():
+                outputs = job.model(self.features, batch, dropout_key=(job.config.seed, step), ranks=self.ranks)
+            loss = job.loss(outputs, self.graph, batch.seeds) / self.loader.full_batch_size
+            self.optimizer.zero_grad()
+            loss.backward()
+        loss = self._add_up_over_ranks(loss.detach())
+        self.optimizer.step()
+        return loss
+
+    def _generators_for(self, step: Key) -> AbstractContextManager[None]:
+        """The user's layers and loss draw from torch's generators, which then start afresh at each step."""
+        if not self.job.own_code:
+            return nullcontext()
+        seed = derive(Purpose.OWN_CODE, self.job.config.seed, step, self.ranks.rank)
+        return seeded(int(seed), self.graph.device)
+
+    def _add_up_over_ranks(self, loss: Tensor) -> Tensor:
+        """Replace each gradient by the ranks' sum, and return that of their losses, all in one message."""
+        if self.ranks.alone:
+            return loss
+        parameters = [parameter for parameter in self.job.model.parameters() if parameter.requires_grad]
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        message = torch.cat([*(gradient.reshape(-1) for gradient in gradients), loss[None]])
+        *sums, loss = self.ranks.add_up_in_step(message).split([*map(torch.numel, gradients), 1])
+        for parameter, gradient in zip(parameters, sums, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        return loss[0].clone()  # a view would keep the whole message for an epoch

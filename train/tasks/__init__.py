@@ -1,0 +1,21 @@
+"""What a model is trained for. `task.py` has the interface, and this is the one place that picks among them."""
+
+from sagehop.graph import Graph
+from sagehop.train.tasks.amounts import Amounts
+from sagehop.train.tasks.classes import Classes, TwoClasses
+from sagehop.train.tasks.label_sets import LabelSets
+from sagehop.train.tasks.task import NodeTask, OutputSpec, Task
+
+__all__ = ["NodeTask", "OutputSpec", "Task", "task_for", "task_of"]
+
+_TASKS: dict[str, type[NodeTask]] = {kind.name: kind for kind in (TwoClasses, Classes, LabelSets, Amounts)}
+
+
+def task_for(graph: Graph) -> NodeTask:
+    """The one that the graph's labels ask for."""
+    return _TASKS[graph.task].learned_from(graph)
+
+
+def task_of(spec: OutputSpec, num_outputs: int) -> NodeTask:
+    """A saved model's."""
+    return _TASKS[spec.task](num_outputs, spec)

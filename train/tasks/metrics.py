@@ -1,0 +1,59 @@
+"""The metrics by name, and those of a ranking. Each equals scikit-learn's."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Metric(NamedTuple):
+    """`needs` names the labels that it is defined for, and `ranks` says that only the outputs' order counts."""
+
+    needs: str
+    ranks: bool = False
+    lower_is_better: bool = False
+
+
+METRICS = {
+    "accuracy": Metric("classes or a multi-label label"),
+    "f1": Metric("classes or a multi-label label"),
+    "roc-auc": Metric("two classes or a multi-label label", ranks=True),
+    "average-precision": Metric("two classes or a multi-label label", ranks=True),
+    "rmse": Metric("a regression label", lower_is_better=True),
+}
+
+
+def is_better(metric: str, score: float, best: float | None) -> bool:
+    if best is None:
+        return True
+    if score == best:  # a ranking can be perfect long before the probabilities are of use, so there the later wins
+        return METRICS[metric].ranks
+    return score < best if METRICS[metric].lower_is_better else score > best
+
+
+def format_score(score: float) -> str:
+    """With four decimals, or with an exponent where those would be too few or too many."""
+    return f"{score:.4f}" if score == 0 or 1e-3 <= abs(score) < 1e9 else f"{score:.4e}"
+
+
+class Ranking(NamedTuple):
+    """The scores of the negative nodes and of the positive ones, each in rising order. Neither is empty."""
+
+    negatives: Tensor
+    positives: Tensor
+
+    @classmethod
+    def of(cls, scores: Tensor, is_positive: Tensor) -> "Ranking":
+        return cls(scores[~is_positive].sort().values, scores[is_positive].sort().values)
+
+    def roc_auc(self) -> float:
+        """The chance that a positive outranks a negative, a tie counting half."""
+        below = torch.searchsorted(self.negatives, self.positives)
+        below_or_tied = torch.searchsorted(self.negatives, self.positives, right=True)
+        return int((below + below_or_tied).sum()) / (2 * len(self.negatives) * len(self.positives))
+
+    def average_precision(self) -> float:
+        """The mean precision at each positive's score."""
+        hits = len(self.positives) - torch.searchsorted(self.positives, self.positives)
+        false_alarms = len(self.negatives) - torch.searchsorted(self.negatives, self.positives)
+        return float((hits.double() / (hits + false_alarms)).mean())
