@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -81,7 +81,7 @@ class Ranks:
             assert self._control is not None
             return gather_over(self._control, value)
 
-    def from_lead(self, value: T | None) -> Any:
+    def from_lead(self, value: T | None) -> T:
         """The first rank's `value`, which is of the types that `messages` carries. The others may pass None."""
         if self.alone:
             return cast(T, value)
