@@ -8,7 +8,6 @@ from typing import NamedTuple
 import psutil
 
 from sagehop.runtime.errors import InputError
-from sagehop.runtime.stopping import spent_by_launcher as spent_by_launcher
 
 PORTS = range(15000, 30000)  # below those that the kernel hands out
 
