@@ -1,6 +1,6 @@
 """Stopping a job on a signal or at the end of its time, at a point from which it can go on. It imports no torch."""
 
-import _thread
+import _thread  # noqa: PLC2701
 import os
 import signal
 import threading

@@ -31,7 +31,7 @@ CHECKSUM_BYTES = 16
 
 def keep_on_disk(dispatcher: Dispatcher) -> None:
     """Have it save what it compiles, and load that in later processes. With nowhere to write, nothing is kept."""
-    dispatcher._cache = _CheckedCache(dispatcher.py_func)  # type: ignore[attr-defined]
+    dispatcher._cache = _CheckedCache(dispatcher.py_func)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 @functools.cache
@@ -69,13 +69,13 @@ class _CheckedCache(caching.NullCache):
         saved_signature, parts = pickle.loads(code)
         if saved_signature != signature:  # two types can print alike
             return None
-        return CompileResult._rebuild(context, *parts)
+        return CompileResult._rebuild(context, *parts)  # noqa: SLF001
 
     def save_overload(self, signature: object, result: CompileResult) -> None:
         if result.library.has_dynamic_globals:  # addresses, which mean nothing to another process
             return
         path = self._path(signature, result.target_context)
-        code = serialize.dumps((signature, result._reduce()))
+        code = serialize.dumps((signature, result._reduce()))  # noqa: SLF001
         with contextlib.suppress(InputError), atomic(path) as draft:  # a full or read-only disk stops no job
             draft.write_bytes(_checksum(path, code) + code)
 

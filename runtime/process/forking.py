@@ -25,14 +25,14 @@ def is_child() -> bool:
 def new_lock() -> AbstractContextManager[bool]:
     """A re-entrant lock that is free in a child, whichever thread held it at the fork."""
     lock = threading.RLock()
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]  # noqa: SLF001
     return lock
 
 
 def _protect_openmp() -> None:
     """GNU OpenMP would have the child's first parallel loop wait for ever for its parent's threads."""
     # A symbol is looked for in the libraries that torch's extension links, too.
-    openmp = ctypes.CDLL(torch._C.__file__)
+    openmp = ctypes.CDLL(torch._C.__file__)  # noqa: SLF001
     if hasattr(openmp, "omp_pause_resource_all"):  # ends the idle threads; each side starts its own when it needs them
         os.register_at_fork(before=lambda: openmp.omp_pause_resource_all(OMP_PAUSE_SOFT))
     else:  # before OpenMP 5
