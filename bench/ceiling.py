@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sagehop.graph import Graph, SparseRows
+from sagehop.graph import Graph
 from sagehop.model.layers.sage import GATHER_COST
+from sagehop.model.tables import as_table
 from sagehop.sampler import Batch, Block
 from sagehop.train import Config
 from sagehop.train.precision import Precision
@@ -92,16 +93,17 @@ def work(graph: Graph, config: Config, batch: Batch) -> dict[str, float]:
     is_pooling = config.aggr == "pool"
     hidden_layers = len(batch.blocks) - 1
     widths = [graph.num_features, *[config.hidden] * hidden_layers, graph.num_outputs]
+    features = as_table(graph.x)
     flops = 0.0
     moved = 0.0
     for index, (block, (inputs, outputs)) in enumerate(zip(batch.blocks, itertools.pairwise(widths), strict=True)):
-        is_sparse = index == 0 and isinstance(graph.x, SparseRows)
+        is_sparse = index == 0 and features.is_sparse
         is_gated = index < hidden_layers and config.norm == "none"  # a norm makes the gradient dense again
         layer = LayerShape(
             block,
             inputs,
             outputs,
-            cells=len(graph.x.values) / graph.num_nodes if is_sparse else inputs,
+            cells=len(features.tensors[-1]) / graph.num_nodes if is_sparse else inputs,
             input_passes=2 if index > 0 or is_pooling else 1,
             gradient_share=(1 - config.dropout) / 2 if is_gated else 1,  # ReLU passes about half
         )

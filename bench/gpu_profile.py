@@ -104,7 +104,7 @@ def _timed_step(trainer: Trainer, epoch: int) -> list[Timing]:
         for module, names in KERNELS.items():
             for name in names:
                 patches.enter_context(mock.patch.object(module, name, timed(name, getattr(module, name))))
-        torch.cuda._sleep(HEAD_START)
+        torch.cuda._sleep(HEAD_START)  # noqa: SLF001
         trainer.step(seeds, step)
     torch.cuda.synchronize()
     in_host = trainer.step.features.tensors if trainer.plan.placement.features_in_host else ()

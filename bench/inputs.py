@@ -27,7 +27,7 @@ def write_ogb(graph: Graph, folder: Path) -> None:
     edges = _listed_once(graph)
     tables = [  # each as an array of its columns, in the order of the dataset's files
         edges,
-        graph.x.numpy().T,
+        graph.x.to_dense().numpy().T,
         graph.y.numpy()[None],
         np.array([[graph.num_nodes]]),
         np.array([[edges.shape[1]]]),
@@ -48,7 +48,7 @@ def write_tables(graph: Graph, folder: Path) -> None:
     options = pyarrow.csv.WriteOptions(quoting_style="none")
     numbers = pa.array(np.arange(graph.num_nodes) * ID_STEP).cast(pa.string())
     ids = pc.binary_join_element_wise("user-", numbers, "")
-    features = {f"f{number}": column for number, column in enumerate(graph.x[:, :TABLE_FEATURES].numpy().T)}
+    features = {f"f{number}": column for number, column in enumerate(graph.x.to_dense()[:, :TABLE_FEATURES].numpy().T)}
     nodes = pa.table({"id": ids, **features, "label": graph.y.numpy()})
     pyarrow.csv.write_csv(nodes, folder / "nodes.csv", options)
 

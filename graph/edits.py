@@ -42,7 +42,7 @@ class HashingEditTracker(EditTracker):
 
 
 def _versions(tensors: tuple[Tensor, ...]) -> list[int]:
-    return [tensor._version for tensor in tensors]  # noqa: SLF001, RUF100 (torch has no public name for it)
+    return [tensor._version for tensor in tensors]  # noqa: SLF001 (torch has no public name for it)
 
 
 def _hashes(tensors: tuple[Tensor, ...]) -> list[int]:

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -46,7 +46,7 @@ class Graph:
 
     indptr: Tensor
     indices: Tensor
-    x: Any  # Tensor | SparseRows
+    x: Tensor | SparseRows
     y: Tensor
     train: Tensor
     valid: Tensor

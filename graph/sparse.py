@@ -31,7 +31,7 @@ def is_best_kept_sparse(matrix: object) -> bool:
     if _is_scipy(matrix):
         nonzeros = matrix.nnz
     elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
-        nonzeros = matrix._nnz()  # noqa: SLF001, RUF100 (torch has no public name for it)
+        nonzeros = matrix._nnz()  # noqa: SLF001 (torch has no public name for it)
     else:
         return False
     return len(matrix.shape) == 2 and is_cheaper(matrix.shape[0], matrix.shape[1], int(nonzeros))

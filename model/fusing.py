@@ -25,7 +25,7 @@ def being_traced(x: object = None) -> bool:
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or isinstance(x, torch.fx.Proxy)
-        or torch._C._are_functorch_transforms_active()
+        or torch._C._are_functorch_transforms_active()  # noqa: SLF001
     )
 
 

@@ -12,8 +12,8 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes  # noqa: PLC2701
+from torch.utils._pytree import tree_leaves  # noqa: PLC2701
 
 from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
@@ -225,10 +225,10 @@ class StandIn(Card):
 
         builder, memory, launch = (
             interpreter.interpreter_builder,
-            _GuardedMemory(interpreter._interpreter),
+            _GuardedMemory(interpreter._interpreter),  # noqa: SLF001
             Kernel.__call__,
         )
-        set_program, convert, patch = builder.set_grid_idx, interpreter._convert_float, interpreter._patch_lang
+        set_program, convert, patch = builder.set_grid_idx, interpreter._convert_float, interpreter._patch_lang  # noqa: SLF001
         patched = set()
 
         def run(kernel, grid, *args, **constants):
@@ -269,7 +269,7 @@ class StandIn(Card):
         """`torch.cuda.graph` stays torch's own, so that its gaps are those that a card would meet."""
         as_tensor = torch.as_tensor
         runtime = types.SimpleNamespace(cudaHostRegister=lambda *_: 0, cudaHostUnregister=lambda address: 0)
-        self.monkeypatch.setattr(torch._C, "_host_emptyCache", lambda: None, raising=False)
+        self.monkeypatch.setattr(torch._C, "_host_emptyCache", lambda: None, raising=False)  # noqa: SLF001
         for name, function in {
             "CUDAGraph": FrozenGraph,
             "Stream": lambda device: _Stream(),

@@ -20,7 +20,7 @@ EDGE_BYTES = 16  # an edge's ids, before and after relabelling, and reversed
 GPU_EDGE_BYTES = 40  # with the temporaries of the sorts that do that
 GPU_TARGET_BYTES = 32  # a target's id and offsets, which on the CPU are lost among the rest
 LOSS_BYTES = 8  # for each output of a batch: its log-probability, and that one's gradient
-GPU_MARGIN = 1.5  # a GPU must never run out, so there the estimate becomes a bound
+GPU_MARGIN = 1.3  # a GPU must never run out, so there the estimate becomes a bound
 
 
 def weight_bytes(job: Job) -> int:

@@ -97,7 +97,7 @@ def own_loop(job: Job) -> Iterator[None]:
     model = new_model(GraphSAGE, job, graph.num_features, graph.num_classes)
     optimizer = adam(job, model)
     loader = _loader(job, graph)
-    x = graph.x.bfloat16() if job.precision == "bf16" else graph.x
+    x = graph.x.bfloat16() if job.precision == "bf16" and isinstance(graph.x, Tensor) else graph.x
     yield None
     for batch in forever(loader):
         with autocast(job):
@@ -109,7 +109,7 @@ def own_loop(job: Job) -> Iterator[None]:
 def own_model(job: Job, dropout: Callable[..., Tensor] = Learner.dropout) -> Iterator[None]:
     """A model of one's own: `SAGEConv` on pairs, with torch's gather, ReLU and dropout."""
     graph = Graph.open(job.store)
-    learner = Learner(job, graph.x, graph.y, SAGEConv)
+    learner = Learner(job, graph.x.to_dense(), graph.y, SAGEConv)
     loader = _loader(job, graph)
     learner.dropout = dropout
     yield None

@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
@@ -30,7 +29,7 @@ from sagehop.model.kernels.cpu_tiles import (
     panel_rows,
 )
 from sagehop.runtime.cpu import simd
-from sagehop.runtime.cpu.intrinsics import narrow
+from sagehop.runtime.cpu.intrinsics import narrow, trailing_zeros
 from sagehop.runtime.cpu.jit import Kernel, thread_count
 from sagehop.runtime.memory import pool
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
 from sagehop.runtime.cpu import simd
-from sagehop.runtime.cpu.intrinsics import fetch, narrow, widen
+from sagehop.runtime.cpu.intrinsics import fetch, narrow, trailing_zeros, widen
 from sagehop.runtime.cpu.jit import Kernel
 from sagehop.runtime.memory import pool
 

@@ -17,8 +17,6 @@ from sagehop.runtime.limits import free_memory
 
 PORTABLE_AND_MAPPED = 3  # cudaHostRegister's flags
 
-_addresses: set[int] = set()
-
 
 class _Region:
     """Locked pages, in the form that `torch.as_tensor` adopts. The tensor keeps this alive."""
@@ -32,7 +30,6 @@ class _Region:
         code = int(torch.cuda.cudart().cudaHostRegister(address, size, PORTABLE_AND_MAPPED))
         if code != 0:
             raise InputError(f"CUDA refused to pin {size / 1e9:.1f} GB of host memory, with error {code}.")
-        _addresses.add(address)
         weakref.finalize(self, _unlock, pages, device).atexit = False
         self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
 
@@ -49,12 +46,6 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         return torch.as_tensor(_Region(size, device), device=device).view(dtype).view(shape)
 
 
-def holds(tensor: Tensor) -> bool:
-    """Whether the tensor's memory came from `empty`."""
-    return bool(_addresses) and tensor.untyped_storage().data_ptr() in _addresses
-
-
 def _unlock(pages: Tensor, device: torch.device) -> None:
-    _addresses.discard(pages.data_ptr())
     torch.cuda.synchronize(device)  # kernels may still be reading
     torch.cuda.cudart().cudaHostUnregister(pages.data_ptr())

@@ -33,6 +33,7 @@ def sagehop(monkeypatch, capsys):
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["sagehop", *line.split()])
+        monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # Typer puts its own there
         with pytest.raises(SystemExit) as stop:
             main()
         printed = capsys.readouterr()

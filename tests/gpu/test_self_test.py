@@ -36,7 +36,7 @@ def trials(card, monkeypatch):
 
 
 def start_again(card, **uses):
-    self_test._passed.clear()
+    self_test._passed.clear()  # noqa: SLF001
     self_test.require_sound(card.device, **uses)
 
 
@@ -47,7 +47,7 @@ def records():
 def test_a_sound_card_is_tested_once_and_the_run_is_unchanged(card, awkward):
     states = torch.get_rng_state(), torch.cuda.get_rng_state_all()
     fit(awkward, TINY, out="first")
-    self_test._passed.clear()
+    self_test._passed.clear()  # noqa: SLF001
     fit(awkward, TINY, out="second")
     assert card.replays == [2, 2, 2]  # the trial's step, and each run's
     assert outcome("first") == outcome("second")

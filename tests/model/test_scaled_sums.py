@@ -63,7 +63,7 @@ def test_each_way_through_the_model_is_scaled(backend, awkward, monkeypatch, way
         if way == "hooked":
             conv.register_message_forward_hook(lambda *_: None)
         if way == "explained":
-            conv.explain, conv._apply_sigmoid, conv._edge_mask = True, False, torch.ones(block.num_edges)
+            conv.explain, conv._apply_sigmoid, conv._edge_mask = True, False, torch.ones(block.num_edges)  # noqa: SLF001
     if way == "compiled":
         first, second = (torch.compile(conv, backend="eager") for conv in model.convs)
         out = second(first(x[batch.n_id], batch.blocks[0]).relu(), batch.blocks[1])

@@ -8,8 +8,8 @@ import pytest
 import torch
 from sklearn import metrics as sk
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: PLC2701
+from torch.utils._pytree import tree_leaves  # noqa: PLC2701
 
 from sagehop.graph import Graph
 from sagehop.model import head

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from sklearn import metrics as sk
 
 from sagehop.graph import Graph
 from sagehop.model.head import Outputs
@@ -7,15 +8,10 @@ from sagehop.runtime import InputError
 from sagehop.train.tasks import OutputSpec, task_for, task_of
 
 
-from sklearn import metrics as sk
-
-
 def score(metric, outputs, y):
     graph = Graph.from_csr([0] * (len(y) + 1), [], y=y, regression=y.is_floating_point())
     task = task_of(OutputSpec(graph.task), outputs.size(1))
     return task.score(metric, Outputs(outputs), graph, torch.arange(len(y)))
-
-
 
 
 def test_binary_scores_match_scikit_learn_with_ties():

@@ -125,7 +125,7 @@ def test_the_time_budget_which_a_launchers_restart_does_not_reset(awkward, monke
     with pytest.raises(Stopped) as stop:
         fit(awkward, QUICK, time_budget=0.5, on_step=lambda *_: [time.sleep(0.05) for _ in range(2000)])
     assert stop.value.reason == "the time budget"
-    assert launch.spent_by_launcher() == 0
+    assert stopping.spent_by_launcher() == 0
     monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
     monkeypatch.setattr(launch.psutil.Process, "create_time", lambda _: time.time() - 4000)
     with pytest.raises(Stopped):
