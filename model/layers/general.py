@@ -105,10 +105,15 @@ class OwnLayer(CalledLayer):
         block = neighbourhood.block
         dtype = ops.compute_dtype(x.dtype, x.device)
         if block.num_dst == 0:  # a rank's share may be empty, which not every layer expects
-            return Finished(x[:0, :1].expand(0, self.out_channels).to(dtype))
+            return Finished(self._no_rows(x).to(dtype))
         with scaling_sums(self._conv, probing.traits_of(self._conv).sums, block):
             out = self._conv((x, x[: block.num_dst]), _edge_index(neighbourhood))
         return Finished(out.to(dtype))
+
+    def _no_rows(self, x: Tensor) -> Tensor:
+        """An empty output that depends on the input and the weights, so that the backward pass reaches them all."""
+        nothing = sum(tensor.flatten()[:0].sum() for tensor in (x, *self._conv.parameters()))
+        return x.new_zeros(0, self.out_channels) + nothing
 
 
 def _edge_index(neighbourhood: Neighbourhood) -> Tensor:
