@@ -1,6 +1,5 @@
 """Beside the real pyg-lib and torch_sparse. `.ci/run` makes an environment that has them."""
 
-import dataclasses
 from collections import Counter
 
 import pytest
@@ -139,7 +138,7 @@ def test_with_finite_fanouts_the_distributions_are_pyg_libs(awkward, replace):
     for own, pygs in zip(histograms(ours.NeighborLoader), histograms(theirs.NeighborLoader), strict=True):
         common = [outcome for outcome in own | pygs if own[outcome] + pygs[outcome] >= 10]
         table = [[counts[outcome] for outcome in common] for counts in (own, pygs)]
-        assert min(map(sum, table)) > 2000
+        assert min(map(sum, table)) > 2000  # most of the 3,000 batches are compared
         assert chi2_contingency(table).pvalue > 1e-4
 
 
@@ -153,7 +152,10 @@ def test_first_hop_counts_are_torch_sparses(awkward):
 
 def test_pyg_libs_batches_give_the_exact_output(awkward):
     model = GraphSAGE(9, 8, 3).eval()
-    out = torch.cat([model(awkward.x, batch) for batch in PygLibLoader(awkward, [-1] * 3, batch_size=7)])
+    loader = PygLibLoader(awkward, [-1] * 3, batch_size=7)
+
+    out = torch.cat([model(awkward.x, batch) for batch in loader])
+
     assert_close(out, model(awkward.x, awkward))
 
 
@@ -167,10 +169,17 @@ def test_pyg_libs_sampled_sums_are_scaled(awkward):
         assert_close(conv(x[: block.num_src], block), exact[batch.n_id[: block.num_dst]])
 
 
-def test_training_with_pyg_lib(small):
-    config, state = Config(fanouts=(5, 5), hidden=32, epochs=8, batch_size=128, lr=0.02), torch.get_rng_state()
-    assert isinstance(trainer_for(small, dataclasses.replace(config, sampler="pyg-lib")).loader, PygLibLoader)
-    fit(small, config, sampler="pyg-lib", out="b", epochs=3)  # which is then resumed
-    own, other, again = fit(small, config), *(fit(small, config, sampler="pyg-lib", out=out) for out in "ab")
-    assert other.history[-1]["loss"] == again.history[-1]["loss"] != own.history[-1]["loss"]
-    assert other.test == pytest.approx(own.test, abs=0.05) and torch.equal(state, torch.get_rng_state())
+def test_training_with_pyg_lib_scores_as_ours_and_resumes_exactly(small):
+    config = Config(fanouts=(5, 5), hidden=32, epochs=8, batch_size=128, lr=0.02, sampler="pyg-lib")
+    state = torch.get_rng_state()
+    assert isinstance(trainer_for(small, config).loader, PygLibLoader)
+
+    with_ours = fit(small, config, sampler="sagehop")
+    with_pyg_lib = fit(small, config)
+    fit(small, config, out="resumed", epochs=3)
+    resumed = fit(small, config, out="resumed")
+
+    assert with_pyg_lib.history[-1]["loss"] != with_ours.history[-1]["loss"]
+    assert with_pyg_lib.test == pytest.approx(with_ours.test, abs=0.05)
+    assert resumed.history[-1]["loss"] == with_pyg_lib.history[-1]["loss"]
+    assert torch.equal(torch.get_rng_state(), state)

@@ -10,17 +10,26 @@ from sagehop.train.recipes import RECIPES
 
 def test_flags_beat_the_file_which_beats_the_recipe():
     Path("job.toml").write_text('\ufeffdataset = "Cora"\r\nhidden = 7\r\nlr = 1\r\n', encoding="utf-8")
+
     config = Config.resolve(None, "job.toml", lr=0.25, fanouts="4, -1")
-    assert (config.dataset, config.hidden, config.lr, config.fanouts) == ("cora", 7, 0.25, (4, -1))
-    assert config.weight_decay == RECIPES["cora"]["weight_decay"] != Config().weight_decay
+
+    assert config.lr == 0.25
+    assert config.fanouts == (4, -1)
+    assert config.dataset == "cora"
+    assert config.hidden == 7
+    assert config.weight_decay == RECIPES["cora"]["weight_decay"]
+    assert config.weight_decay != Config().weight_decay
 
 
-def test_every_named_dataset_has_a_recipe_and_a_store_has_none():
+def test_every_named_dataset_has_a_recipe():
     assert set(RECIPES) == set(datasets.NAMES)
+
+
+def test_a_store_has_no_recipe_even_under_a_datasets_name():
     assert Config.resolve("./cora").identity() == Config().identity()
 
 
-def test_toml_round_trips():
+def test_a_config_is_read_back_from_its_toml():
     config = Config(dataset='a "b"\\c\né😀', lr=1e-7, residual=True, fanouts=[-1])
     Path("job.toml").write_text(config.to_toml(), encoding="utf-8")
     assert Config.resolve(file="job.toml") == config

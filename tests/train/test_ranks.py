@@ -1,4 +1,8 @@
-"""Jobs of several real processes, against one process."""
+"""Jobs of several real processes, against one process.
+
+A function whose first argument is `rank` runs in each of them. It returns lists and NumPy's arrays, not tensors,
+whose memory would go with the process.
+"""
 
 import dataclasses
 import json
@@ -6,10 +10,11 @@ import os
 import signal
 import sys
 import time
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
@@ -21,229 +26,345 @@ from sagehop.model.kernels import Activation
 from sagehop.model.layers.layer import Finished, Product
 from sagehop.model.norms.names import new_norm
 from sagehop.model.norms.norm import norm_for
-from sagehop.runtime.distributed.rendezvous import joined, require_same
+from sagehop.runtime.distributed import rendezvous
+from sagehop.runtime.stopping import Stopped
 from sagehop.train import Config, fit, predict
-from sagehop.train.runs.checkpoints import Checkpoints
+from sagehop.train.runs import history
 from sagehop.train.trainer import Trainer
 from tests.jobs import LOOPBACK, QUICK, as_ranks, assert_same_within_rounding, free_port, outcome
+from tests.train.watching import TRY_AGAIN, losses, saved_position
 
 PLAIN = dataclasses.replace(QUICK, norm="none", batch_size=16)  # of 33 seeds, the last is one rank's alone
-VARIED = [
-    {},
-    {"validation": "sampled", "batch_size": 5, "norm": "layer", "residual": True, "input_dropout": 0.2},
-    {"aggr": "pool", "batch_size": 2, "epochs": 1},
-    {"aggr": "lstm", "epochs": 2, "validation": "sampled", "batch_size": 11},
-]
+VARIED = {
+    "plain": {},
+    "layer": {"validation": "sampled", "batch_size": 5, "norm": "layer", "residual": True, "input_dropout": 0.2},
+    "pool": {"aggr": "pool", "batch_size": 2, "epochs": 1},
+    "lstm": {"aggr": "lstm", "epochs": 2, "validation": "sampled", "batch_size": 11},
+}
+SOME_NODES = [7, 0, 59, 7]
 
 
-def train_each(rank, graph):
-    results = [fit(graph, PLAIN, **settings, out=f"run{number}") for number, settings in enumerate(VARIED)]
-    nodes = [7, 0, 59, 7]
-    table = predict("run0", graph, nodes=nodes, embeddings=True, distributed=True)
-    predict("run0", graph, f"all{rank}.parquet", distributed=True)
-    half = fit(graph, PLAIN, precision="bf16", out="half")
-    return [result.test for result in results], table.to_pydict(), [line["loss"] for line in half.history]
+def joined():
+    return rendezvous.joined(True, "cpu", 0, 60)
+
+
+# Training and predicting.
+
+
+def train_and_predict(rank, graph):
+    results = {name: fit(graph, PLAIN, **settings, out=name) for name, settings in VARIED.items()}
+    table = predict("plain", graph, nodes=SOME_NODES, embeddings=True, distributed=True)
+    predict("plain", graph, f"rank{rank}.parquet", distributed=True)
+    in_bf16 = fit(graph, PLAIN, precision="bf16", out="bf16")
+    return {
+        "scores": {name: result.test for name, result in results.items()},
+        "some nodes": table.to_pydict(),
+        "losses in bf16": losses(in_bf16),
+    }
 
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_any_number_of_ranks_gives_one_ranks_run(awkward, size):
-    answers = as_ranks(size, train_each, awkward)
-    alone = [fit(awkward, PLAIN, **settings, out=f"alone{number}") for number, settings in enumerate(VARIED)]
-    assert answers == answers[:1] * size and answers[0][0] == [result.test for result in alone]
-    for number in range(len(VARIED)):
-        assert_same_within_rounding(f"run{number}", f"alone{number}")
-    assert json.loads(Path("run0/result.json").read_text())["hardware"]["ranks"] == size
-    assert_close(
-        answers[0][1], predict("run0", awkward, nodes=[7, 0, 59, 7], embeddings=True).to_pydict(), atol=1e-5, rtol=0
-    )
-    assert_close(pq.read_table("all0.parquet").to_pydict(), predict("run0", awkward).to_pydict(), atol=1e-5, rtol=0)
-    assert not Path("all1.parquet").exists()
-    assert_close(answers[0][2], [line["loss"] for line in alone[0].history], atol=0, rtol=0.03)
+    alone = {name: fit(awkward, PLAIN, **settings, out=f"{name}-alone") for name, settings in VARIED.items()}
+
+    first, *others = as_ranks(size, train_and_predict, awkward)
+
+    assert others == [first] * (size - 1)
+    assert json.loads(Path("plain/result.json").read_text())["hardware"]["ranks"] == size
+    for name, result in alone.items():
+        assert first["scores"][name] == result.test
+        assert_same_within_rounding(name, result.folder)
+    assert_close(first["losses in bf16"], losses(alone["plain"]), atol=0, rtol=0.03)
+
+    some_nodes = predict("plain", awkward, nodes=SOME_NODES, embeddings=True)
+    every_node = predict("plain", awkward)
+    assert_close(first["some nodes"], some_nodes.to_pydict(), atol=1e-5, rtol=0)
+    assert_close(pq.read_table("rank0.parquet").to_pydict(), every_node.to_pydict(), atol=1e-5, rtol=0)
+    assert not Path("rank1.parquet").exists()
 
 
-def normalise(rank, x, weights):
-    with joined(True, "cpu", 0, 60) as ranks:
-        norm = new_norm("batch", 4).double()
-        rows = [slice(0, 7), slice(7, 7), slice(7, 9)][rank]
-        own = torch.cat([x[rows], torch.full((2, 4), 1e3)]).requires_grad_()
-        nodes = torch.cat([torch.arange(len(own) - 2), torch.tensor([-1, -1])])
-        out = norm_for(norm, ranks).activated(Finished(own), Activation(nodes=nodes))[:-2]
-        (out * weights[rows]).sum().backward()
-        assert not own.grad[-2:].any()
-        tensors = out, own.grad[:-2], ranks.add_up(norm.module.weight.grad), norm.module.running_var
-        return [tensor.detach().numpy() for tensor in tensors]
+# Batch norm. The second of the three ranks has no rows.
+
+
+def arrays(**tensors):
+    return {name: tensor.detach().numpy() for name, tensor in tensors.items()}
+
+
+def rows_of_all(answers, name):
+    return torch.from_numpy(np.concatenate([answer[name] for answer in answers]))
+
+
+def normalise_with_padding(rank, x, out_grad):
+    rows = [slice(0, 7), slice(7, 7), slice(7, 9)][rank]
+    count = len(x[rows])
+    padded = torch.cat([x[rows], torch.full((2, 4), 1e3)]).requires_grad_()
+    nodes = torch.tensor([*range(count), -1, -1])
+    norm = new_norm("batch", 4).double()
+    with joined() as ranks:
+        out = norm_for(norm, ranks).activated(Finished(padded), Activation(nodes=nodes))[:count]
+        (out * out_grad[rows]).sum().backward()
+        return arrays(
+            out=out,
+            x_grad=padded.grad[:count],
+            padding_grad=padded.grad[count:],
+            weight_grad=ranks.add_up(norm.module.weight.grad),
+            running_var=norm.module.running_var,
+        )
 
 
 def test_batch_norm_is_torchs_over_the_real_rows_of_every_rank():
-    x, weights = torch.randn(2, 9, 4, dtype=torch.float64).clone().unbind()
+    x = torch.randn(9, 4, dtype=torch.float64)
+    out_grad = torch.randn_like(x)
+
+    answers = as_ranks(3, normalise_with_padding, x, out_grad)
+
     oracle = torch.nn.BatchNorm1d(4).double()
-    parts = [list(map(torch.from_numpy, each)) for each in zip(*as_ranks(3, normalise, x, weights), strict=True)]
     out = oracle(x.requires_grad_()).relu()
-    (out * weights).sum().backward()
-    assert_close([torch.cat(parts[0]), torch.cat(parts[1])], [out, x.grad])
-    assert_close(parts[2:], [[oracle.weight.grad] * 3, [oracle.running_var] * 3])
+    out.backward(out_grad)
+    assert_close(rows_of_all(answers, "out"), out)
+    assert_close(rows_of_all(answers, "x_grad"), x.grad)
+    assert not rows_of_all(answers, "padding_grad").any()
+    for answer in answers:
+        assert_close(torch.from_numpy(answer["weight_grad"]), oracle.weight.grad)
+        assert_close(torch.from_numpy(answer["running_var"]), oracle.running_var)
 
 
-def fold(rank, x, weight, weights):
-    with joined(True, "cpu", 0, 60) as ranks:
-        answers, rows = [], [slice(0, 150), slice(150, 150), slice(150, 200)][rank]
-        for objector in (None, 2):
-            norm = new_norm("batch", 4)
-            own, leaf = x[rows].clone().requires_grad_(rank == objector), weight.clone().requires_grad_()
-            out = norm_for(norm, ranks).activated(Product(own, leaf, None), Activation())
-            (out * weights[rows]).sum().backward()
-            tensors = out, ranks.add_up(leaf.grad.contiguous()), norm.module.running_var
-            answers.append([out.grad_fn.name(), *(tensor.detach().numpy() for tensor in tensors)])
-        return answers
+def normalise_a_product(rank, x, weight, out_grad, rank_that_cannot_fold):
+    """The norm is not folded into the weight if the input needs a gradient."""
+    rows = [slice(0, 150), slice(150, 150), slice(150, 200)][rank]
+    own_x = x[rows].clone().requires_grad_(rank == rank_that_cannot_fold)
+    weight.requires_grad_()
+    norm = new_norm("batch", 4)
+    with joined() as ranks:
+        out = norm_for(norm, ranks).activated(Product(own_x, weight, None), Activation())
+        (out * out_grad[rows]).sum().backward()
+        weight_grad = ranks.add_up(weight.grad.contiguous())
+    answer = arrays(out=out, weight_grad=weight_grad, running_var=norm.module.running_var)
+    return answer | {"last function": out.grad_fn.name()}
 
 
-def test_every_rank_folds_a_batch_norm_or_none_does():
-    x, weight, weights, oracle = torch.randn(200, 5), torch.randn(4, 5), torch.randn(200, 4), torch.nn.BatchNorm1d(4)
-    answers = zip(*as_ranks(3, fold, x, weight, weights), strict=True)
+@pytest.mark.parametrize(
+    ("rank_that_cannot_fold", "last_function"), [(None, "_LinearBackward"), (2, "_NormaliseBackward")]
+)
+def test_every_rank_folds_a_batch_norm_or_none_does(rank_that_cannot_fold, last_function):
+    x = torch.randn(200, 5)
+    weight = torch.randn(4, 5)
+    out_grad = torch.randn(200, 4)
+
+    answers = as_ranks(3, normalise_a_product, x, weight, out_grad, rank_that_cannot_fold)
+
+    oracle = torch.nn.BatchNorm1d(4)
     out = oracle(x @ weight.requires_grad_().T).relu()
-    (out * weights).sum().backward()
-    for answer, function in zip(answers, ["_LinearBackward", "_NormaliseBackward"], strict=True):
-        names, *parts = zip(*answer, strict=True)
-        outs, *shared = (list(map(torch.from_numpy, each)) for each in parts)
-        assert set(names) == {function}
-        assert_close([torch.cat(outs), *shared], [out, [weight.grad] * 3, [oracle.running_var] * 3], atol=1e-4, rtol=0)
+    out.backward(out_grad)
+    assert_close(rows_of_all(answers, "out"), out, atol=1e-4, rtol=0)
+    for answer in answers:
+        assert answer["last function"] == last_function
+        assert_close(torch.from_numpy(answer["weight_grad"]), weight.grad, atol=1e-4, rtol=0)
+        assert_close(torch.from_numpy(answer["running_var"]), oracle.running_var, atol=1e-4, rtol=0)
 
 
-def train(rank, graph, config, victim=None, step=None, number=signal.SIGTERM):
-    def on_step(done, _):
+# Signals, and ranks that are lost.
+
+
+class Blow(NamedTuple):
+    """A signal to one rank, after the step of this number or at the start of "validation"."""
+
+    rank: int
+    moment: int | str
+    number: signal.Signals
+
+
+class Stop(NamedTuple):
+    code: int
+    reason: str
+    last_step: int
+
+
+def train(rank, graph, config, blow=None):
+    """How the rank was stopped, or else "finished"."""
+    steps = []
+    validate = Trainer.validate
+
+    def reach(moment):
+        if blow is not None and blow.rank == rank and blow.moment == moment:
+            signal.raise_signal(blow.number)
+
+    def on_step(done, most):
         steps.append(done)
-        if (rank, done) == (victim, step):
-            signal.raise_signal(number)
-
-    steps, validate = [], Trainer.validate
+        reach(done)
 
     def validating(trainer):
-        on_step("validation", None)
+        reach("validation")
         return validate(trainer)
 
     try:
         with mock.patch.object(Trainer, "validate", validating):
-            return fit(graph, config, on_step=on_step).best_epoch
-    except SystemExit as stop:
-        return stop.code, stop.reason, [step for step in steps if step != "validation"][-1]
-
-
-def position():
-    progress = Checkpoints(Path("run/checkpoints")).latest()[0]
-    return len(progress.history), progress.steps
+            fit(graph, config, on_step=on_step)
+    except Stopped as stop:
+        return Stop(stop.code, stop.reason, steps[-1])
+    return "finished"
 
 
 def test_a_signal_to_one_stops_all_at_one_step_and_another_number_resumes(awkward):
-    assert as_ranks(4, train, awkward, PLAIN, 3, 2) == [(75, "SIGTERM", 2)] * 4 and position() == (0, 2)
-    assert as_ranks(3, train, awkward, PLAIN, 1, "validation", signal.SIGUSR1) == [(75, "SIGUSR1", 3)] * 3
-    assert position() == (0, 3)
-    assert as_ranks(2, train, awkward, PLAIN, 0, 7) == [(75, "SIGTERM", 7)] * 2 and position() == (2, 1)
-    assert_same_within_rounding(fit(awkward, PLAIN).folder, fit(awkward, PLAIN, out="alone").folder)
+    stops = as_ranks(4, train, awkward, PLAIN, Blow(rank=3, moment=2, number=signal.SIGTERM))
+    assert stops == [Stop(TRY_AGAIN, "SIGTERM", last_step=2)] * 4
+    assert saved_position() == (0, 2)
+
+    stops = as_ranks(3, train, awkward, PLAIN, Blow(rank=1, moment="validation", number=signal.SIGUSR1))
+    assert stops == [Stop(TRY_AGAIN, "SIGUSR1", last_step=3)] * 3
+    assert saved_position() == (0, 3)
+
+    stops = as_ranks(2, train, awkward, PLAIN, Blow(rank=0, moment=7, number=signal.SIGTERM))
+    assert stops == [Stop(TRY_AGAIN, "SIGTERM", last_step=7)] * 2
+    assert saved_position() == (2, 1)
+
+    fit(awkward, PLAIN)
+    fit(awkward, PLAIN, out="alone")
+    assert_same_within_rounding("run", "alone")
+
+
+def train_until_the_second_freezes(rank, graph, config):
+    """When the first rank has given up, it kills the second, for which the test would else have to wait."""
+    Path(f"pid{rank}").write_text(str(os.getpid()))
+    try:
+        return train(rank, graph, config, Blow(rank=1, moment=6, number=signal.SIGSTOP))
+    finally:
+        os.kill(int(Path("pid1").read_text()), signal.SIGKILL)
 
 
 def test_the_others_exit_when_one_dies_or_freezes_and_the_resume_is_exact(awkward):
     config = dataclasses.replace(QUICK, batch_size=16, checkpoint_seconds=0)
     as_ranks(2, train, awkward, dataclasses.replace(config, out="undisturbed"))
-    survivor, dead = as_ranks(2, train, awkward, config, 1, 4, signal.SIGKILL)
-    assert survivor.startswith("RankLostError") and dead is None and position() == (1, 1)
-    survivor, _ = as_ranks(2, freeze, awkward, dataclasses.replace(config, rank_timeout=6))
-    assert survivor.startswith("RankLostError") and "Timed out" in survivor
-    as_ranks(2, train, awkward, config)
+
+    survivor, dead = as_ranks(2, train, awkward, config, Blow(rank=1, moment=4, number=signal.SIGKILL))
+    assert survivor.startswith("RankLostError")
+    assert dead is None
+    assert saved_position() == (1, 1)
+
+    survivor, _ = as_ranks(2, train_until_the_second_freezes, awkward, dataclasses.replace(config, rank_timeout=6))
+    assert survivor.startswith("RankLostError")
+    assert "Timed out" in survivor
+
+    assert as_ranks(2, train, awkward, config) == ["finished"] * 2
     assert outcome("run") == outcome("undisturbed")
 
 
-def freeze(rank, graph, config):
-    Path(f"pid{rank}").write_text(str(os.getpid()))
-    try:
-        return train(rank, graph, config, 1, 6, signal.SIGSTOP)
-    finally:
-        os.kill(int(Path("pid1").read_text()), signal.SIGKILL)
+# Errors, messages and resources.
 
 
-def misbehave(rank, graph):
-    def outcome_of(**settings):
+def try_several_jobs(rank, graph):
+    """For each, the name of its folder or else its error."""
+
+    def attempt(**settings):
         try:
             return fit(graph, PLAIN, **settings).folder.name
         except ValueError as error:
             return str(error)
 
-    full = mock.patch.object(Path, "write_bytes", side_effect=OSError(28, "No space left on device"))
-    answers = [outcome_of(seed=rank), outcome_of(out="taken"), outcome_of(out=f"own{rank}", distributed=False)]
-    with full:
-        answers.append(outcome_of(checkpoint_seconds=0))
-    return [*answers, outcome_of(), outcome_of()]
+    answers = {
+        "other seeds": attempt(seed=rank),
+        "taken folder": attempt(out="taken"),
+        "not distributed": attempt(out=f"own{rank}", distributed=False),
+    }
+    with mock.patch.object(Path, "write_bytes", side_effect=OSError(28, "No space left on device")):
+        answers["full disk"] = attempt(checkpoint_seconds=0)
+    answers["sound"] = attempt()
+    answers["finished"] = attempt()
+    return answers
+
+
+def under_slurm(rank):
+    job = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0"}
+    return job | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)}
 
 
 def test_one_ranks_error_is_every_ranks(awkward):
     Path("taken").mkdir()
     Path("taken/notes").touch()
-    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0"}
-    answers = as_ranks(
-        2, misbehave, awkward, variables=lambda r: slurm | {"SLURM_PROCID": str(r), "SLURM_LOCALID": str(r)}
-    )
-    for rank, (differing, taken, own, full, done, again) in enumerate(answers):
-        assert "differ in seed" in differing and "not a sagehop run" in taken and "No space left" in full
-        assert (own, done, again) == (f"own{rank}", "run", "run")
+
+    answers = as_ranks(2, try_several_jobs, awkward, variables=under_slurm)
+
+    for rank, answer in enumerate(answers):
+        assert "differ in seed" in answer["other seeds"]
+        assert "not a sagehop run" in answer["taken folder"]
+        assert answer["not distributed"] == f"own{rank}"
+        assert "No space left" in answer["full disk"]
+        assert answer["sound"] == "run"
+        assert answer["finished"] == "run"
 
 
 def exchange(rank):
-    with joined(True, "cpu", 0, 60) as ranks:
+    with joined() as ranks:
         gathered = ranks.gather((rank, "é" * 1000 * rank))
-        sent = ranks.from_lead({"weight": torch.arange(6).view(2, 3).T} if rank == 0 else None)
-        require_same(ranks, {"model": b"same"})
+        sent = ranks.from_lead({"weight": torch.arange(6).view(2, 3).T} if ranks.leads else None)
+        rendezvous.require_same(ranks, {"model": b"same"})
         with pytest.raises(ValueError, match="Ranks 0 and 2 of this job differ in model"):
-            require_same(ranks, {"model": bytes([rank // 2]), "nodes": None})
-        return gathered, sent["weight"].tolist()
+            rendezvous.require_same(ranks, {"model": b"other" if rank == 2 else b"same", "nodes": None})
+        return {"gathered": gathered, "from the lead": sent["weight"].tolist()}
 
 
 def test_values_of_any_length_reach_every_rank():
-    gathered = [(0, ""), (1, "é" * 1000), (2, "é" * 2000)]
-    assert as_ranks(3, exchange) == [(gathered, [[0, 3], [1, 4], [2, 5]])] * 3
+    expected = {"gathered": [(0, ""), (1, "é" * 1000), (2, "é" * 2000)], "from the lead": [[0, 3], [1, 4], [2, 5]]}
+    assert as_ranks(3, exchange) == [expected] * 3
 
 
-def resources(rank):
-    cores = mock.patch.multiple("sagehop.runtime.distributed.rendezvous", cpu_limit=lambda: 12)
-    with cores, mock.patch("psutil.cpu_count", return_value=16), joined(True, "cpu", 0, 60):
+def resources_with_12_of_16_cores(rank):
+    with (
+        mock.patch.object(rendezvous, "cpu_limit", return_value=12),
+        mock.patch.object(psutil, "cpu_count", return_value=16),
+        joined(),
+    ):
         graph = load_dataset("store")
-        mapped = any(entry.path.endswith("store/x.npy") for entry in psutil.Process().memory_maps())
-        return torch.get_num_threads(), mapped and graph.num_nodes
+        is_mapped = any(entry.path.endswith("store/x.npy") for entry in psutil.Process().memory_maps())
+        return {"threads": torch.get_num_threads(), "nodes": graph.num_nodes, "is mapped": is_mapped}
 
 
 def test_ranks_map_the_store_and_divide_the_cores(awkward):
     awkward.save("store")
-    assert as_ranks(3, resources) == [(4, 60)] * 3
+    assert as_ranks(3, resources_with_12_of_16_cores) == [{"threads": 4, "nodes": 60, "is mapped": True}] * 3
+
+
+# Under torchrun.
+
+
+def launch(node, port):
+    """One of two nodes' torchrun, with its output in the file log0 or log1. It trains until it is stopped."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}", "--max-restarts=3"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    command += ["-m", "sagehop", "train", "store", "--out", "run", "--device", "cpu", "--checkpoint-seconds", "0"]
+    command += ["--hidden", "16", "--fanouts", "3,3", "--batch-size", "16", "--patience", "0", "--epochs", "999"]
+    with open(f"log{node}", "w") as log:
+        return psutil.Popen(command, env=os.environ | LOOPBACK, stdout=log, stderr=log)
+
+
+def wait_for_epochs(count, launchers):
+    file = Path("run/metrics.jsonl")
+    while not file.exists() or len(file.read_text().splitlines()) < count:
+        assert all(launcher.poll() is None for launcher in launchers), Path("log0").read_text()
+        time.sleep(0.005)
 
 
 def test_two_launchers_restart_a_killed_rank_and_stop_on_a_signal(small):
     small.save("store")
     port = free_port()
 
-    def launch(node, epochs):
-        command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-        command += ["--master-addr=127.0.0.1", f"--master-port={port}", "--max-restarts=3", "-m", "sagehop", "train"]
-        command += ["store", "--out", "run", "--device", "cpu", "--hidden", "16", "--fanouts", "3,3", "--patience", "0"]
-        command += ["--batch-size", "16", "--checkpoint-seconds", "0", "--epochs", str(epochs)]
-        return psutil.Popen(command, env=os.environ | LOOPBACK, stderr=logs[node], stdout=logs[node])
+    launchers = [launch(node, port) for node in range(2)]
+    try:
+        wait_for_epochs(1, launchers)
+        second_rank = launchers[1].children()[0]
+        second_rank.kill()
+        saved_epochs, _ = saved_position()
+        wait_for_epochs(saved_epochs + 3, launchers)
+    finally:
+        for launcher in launchers:
+            launcher.terminate()
+        psutil.wait_procs(launchers)
 
-    def after(epochs):
-        lines = Path("run/metrics.jsonl")
-        while not (lines.exists() and len(lines.read_text().splitlines()) >= epochs):
-            assert all(launcher.poll() is None for launcher in launchers), Path("log0").read_text()
-            time.sleep(0.005)
-
-    with open("log0", "w") as first, open("log1", "w") as second:
-        logs = first, second
-        launchers = list(map(partial(launch, epochs=999), range(2)))
-        try:
-            after(1)
-            launchers[1].children()[0].kill()
-            after(position()[0] + 3)
-        finally:
-            for launcher in launchers:
-                launcher.terminate()
-            psutil.wait_procs(launchers)
-    log, quiet = Path("log0").read_text(), Path("log1").read_text()
-    assert "2 ranks" in log and "Resuming after" in log and "Stopped by SIGTERM" in log and "epoch 1/" not in quiet
-    theirs = [json.loads(line)["loss"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
-    alone = fit(small, Config.read("run/config.toml"), epochs=len(theirs), out="alone", checkpoint_seconds=30)
-    assert_close(theirs, [line["loss"] for line in alone.history], atol=0, rtol=1e-3)
+    log = Path("log0").read_text()
+    assert "2 ranks" in log
+    assert "Resuming after" in log
+    assert "Stopped by SIGTERM" in log
+    assert "epoch 1/" not in Path("log1").read_text()
+    their_losses = [line["loss"] for line in history.read(Path("run"))]
+    alone = fit(small, Config.read("run/config.toml"), epochs=len(their_losses), out="alone", checkpoint_seconds=30)
+    assert_close(their_losses, losses(alone), atol=0, rtol=1e-3)

@@ -1,3 +1,5 @@
+"""Scores on real graphs, each a mean over several seeds."""
+
 from statistics import mean
 
 import pytest
@@ -5,16 +7,21 @@ import pytest
 from sagehop.train import Config, fit
 
 
+def mean_test_score(graph, config, seeds):
+    return mean(fit(graph, config, seed=seed).test for seed in range(seeds))
+
+
 def test_cora_with_the_tutorials_settings_scores_as_pyg_does(cora):
     tutorial = Config(fanouts=(-1, -1), hidden=128, lr=0.001, epochs=20, dropout=0)
-    assert mean(fit(cora, tutorial, seed=seed).test for seed in range(10)) == pytest.approx(0.768, abs=0.01)
+    assert mean_test_score(cora, tutorial, seeds=10) == pytest.approx(0.768, abs=0.01)
 
 
-def test_coras_recipe(cora):
+def test_coras_recipe_reaches_81_percent(cora):
     # Another processor's rounding acts like other seeds, so allow three standard errors of this mean.
-    assert mean(fit(cora, Config.resolve("cora"), seed=seed).test for seed in range(10)) >= 0.81 - 3 * 0.002
+    standard_error = 0.002
+    assert mean_test_score(cora, Config.resolve("cora"), seeds=10) >= 0.81 - 3 * standard_error
 
 
-def test_tolokers(tolokers):
+def test_tolokers_reaches_a_roc_auc_of_80_percent(tolokers):
     config = Config(fanouts=(15, 10), hidden=128, dropout=0.2, lr=0.01, batch_size=512, epochs=30, metric="roc-auc")
-    assert mean(fit(tolokers, config, seed=seed).test for seed in range(5)) >= 0.80
+    assert mean_test_score(tolokers, config, seeds=5) >= 0.80

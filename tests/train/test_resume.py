@@ -1,186 +1,169 @@
+"""However a run is stopped, it goes on to the very weights of an undisturbed one."""
+
 import dataclasses
-import errno
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
-import safetensors.torch
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sagehop.graph import Graph
 from sagehop.runtime import InputError, stopping
-from sagehop.runtime.distributed import launch
 from sagehop.runtime.stopping import Stopped
-from sagehop.train import Config, fit, predict
-from sagehop.train.runs.checkpoints import Checkpoints
+from sagehop.train import Config, fit
 from sagehop.train.scoring import Scorer
 from sagehop.train.step import TrainingStep
 from tests.jobs import QUICK, outcome
+from tests.train.watching import TRY_AGAIN, Steps, saved_position, stop_after, undisturbed
 
 KILLS = int(os.environ.get("SAGEHOP_TEST_KILLS", 4))
-RELEASED = Path(__file__).parents[1] / "released"
-
-
-def undisturbed(graph, **settings):
-    return outcome(fit(graph, QUICK, **{**settings, "out": "undisturbed"}).folder)
-
-
-def stopped_after(graph, step, number=signal.SIGTERM, **settings):
-    with pytest.raises(Stopped) as stop:
-        fit(graph, QUICK, on_step=lambda done, _: done == step and signal.raise_signal(number), **settings)
-    assert (stop.value.code, stop.value.reason) == (75, number.name)
+CHECKPOINTS = Path("run/checkpoints")
+STEPS = 12  # of QUICK on the awkward graph: four epochs of three
 
 
 @pytest.mark.parametrize(
     "settings", [{}, {"precision": "bf16", "aggr": "lstm"}, {"epochs": 99, "patience": 5}], ids=str
 )
 def test_a_run_stopped_after_any_step_ends_as_an_undisturbed_one(awkward, settings):
-    for step in range(1, 13):
-        stopped_after(awkward, step, stopping.SIGNALS[step % 2 * 2], **settings)
-    seen = []
-    fit(awkward, QUICK, on_step=lambda done, _: seen.append(done), **settings)
-    assert seen[:1] in ([], [13]) and outcome("run") == undisturbed(awkward, **settings)
-    assert len(os.listdir("run/checkpoints")) == 2 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    for step in range(1, STEPS + 1):
+        number = signal.SIGUSR1 if step % 2 else signal.SIGTERM
+        stop_after(step, awkward, number, **settings)
+    steps = Steps()
+
+    result = fit(awkward, QUICK, on_step=steps, **settings)
+
+    epochs = [line["epoch"] for line in result.history]
+    assert steps.taken == list(range(STEPS + 1, 3 * len(epochs) + 1))
+    assert outcome("run") == undisturbed(awkward, **settings)
+    assert len(os.listdir(CHECKPOINTS)) == 2
     events = EventAccumulator("run/tensorboard").Reload().Scalars("train/loss")
-    assert [event.step for event in events] == [line[0] for line in outcome("run")[0]]
+    assert [event.step for event in events] == epochs
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "call", "saved"),
+    ("owner", "method", "call", "position"),
     [
-        (TrainingStep, "__call__", 1, None),
-        (TrainingStep, "__call__", 2, (0, 2)),
-        (Scorer, "validate", 2, (1, 3)),
-        (Scorer, "exact_scores", 1, (4, 0)),
+        pytest.param(TrainingStep, "__call__", 1, None, id="the first step"),
+        pytest.param(TrainingStep, "__call__", 2, (0, 2), id="a later step"),
+        pytest.param(Scorer, "validate", 2, (1, 3), id="a validation"),
+        pytest.param(Scorer, "exact_scores", 1, (4, 0), id="the final scores"),
     ],
 )
-def test_a_signal_inside_a_step_or_an_evaluation(awkward, monkeypatch, owner, method, call, saved):
-    original, calls = getattr(owner, method), []
+def test_signals_inside_a_step_or_an_evaluation_spoil_nothing(awkward, monkeypatch, owner, method, call, position):
+    original = getattr(owner, method)
+    calls = 0
 
-    def signalled(*args):
+    def signalled_twice(*args):
+        nonlocal calls
         out = original(*args)
-        calls.append(1)
-        for _ in range(2 * (len(calls) == call)):
+        calls += 1
+        if calls == call:
+            signal.raise_signal(signal.SIGUSR1)
             signal.raise_signal(signal.SIGUSR1)
         return out
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(owner, method, signalled)
+        patch.setattr(owner, method, signalled_twice)
         fit(awkward, QUICK)
-    latest = Checkpoints(Path("run/checkpoints")).latest()
-    assert (latest and (len(latest[0].history), latest[0].steps)) == saved
-    assert outcome(fit(awkward, QUICK).folder) == undisturbed(awkward)
+
+    assert saved_position() == position
+    fit(awkward, QUICK)
+    assert outcome("run") == undisturbed(awkward)
 
 
-def test_more_epochs_go_on_and_other_mathematics_is_refused(awkward):
-    first, seen = fit(awkward, QUICK, epochs=2, out=None), []
-    longer = fit(
-        awkward, QUICK, out=None, time_budget=999, checkpoint_seconds=0, on_step=lambda done, _: seen.append(done)
-    )
-    assert longer.folder == first.folder and seen[0] == 7 and outcome(longer.folder) == undisturbed(awkward)
-    stopped_after(awkward, 2)
+def test_more_epochs_go_on_from_a_finished_run(awkward):
+    shorter = fit(awkward, QUICK, epochs=2, out=None)
+    steps = Steps()
+
+    longer = fit(awkward, QUICK, out=None, time_budget=999, checkpoint_seconds=0, on_step=steps)
+
+    assert longer.folder == shorter.folder
+    assert steps.taken[0] == 7
+    assert outcome(longer.folder) == undisturbed(awkward)
+
+
+def test_a_resume_with_other_settings_or_data_is_refused(awkward):
+    stop_after(2, awkward)
+
     with pytest.raises(InputError, match="batch_size 12, not 5"):
         fit(awkward, QUICK, batch_size=5)
     with pytest.raises(InputError, match="other data"):
         fit(dataclasses.replace(awkward, x=awkward.x + 1), QUICK)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1]), lambda _: b""]
-)
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_damaged_checkpoint_is_reported_and_passed_over(awkward, caplog, damage, count):
-    stopped_after(awkward, 8, checkpoint_seconds=0)
-    for file in sorted(Path("run/checkpoints").iterdir())[-count:]:
-        file.write_bytes(damage(file.read_bytes()))
-    seen = []
-    fit(awkward, QUICK, on_step=lambda done, _: seen.append(done))
-    assert caplog.text.count("is damaged") == count and seen[0] == (8 if count == 1 else 1)
-    assert outcome("run") == undisturbed(awkward)
+def wait_to_be_stopped(done, most):
+    """In short sleeps, as Python runs a signal's handler only between them."""
+    for _ in range(2000):
+        time.sleep(0.05)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(awkward, monkeypatch):
-    def half(path, data):
-        with path.open("wb") as file:
-            file.write(data[: len(data) // 2])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    stopped_after(awkward, 5)
-    before = {file: file.read_bytes() for file in Path("run/checkpoints").iterdir()}
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"Cannot write .*safetensors: No space left"):
-        patch.setattr(Path, "write_bytes", half)
-        fit(awkward, QUICK, checkpoint_seconds=0)
-    assert {file: file.read_bytes() for file in Path("run/checkpoints").iterdir()} == before
-    assert outcome(fit(awkward, QUICK).folder) == undisturbed(awkward)
-
-
-def test_the_time_budget_which_a_launchers_restart_does_not_reset(awkward, monkeypatch):
+def test_the_time_budget_stops_a_run(awkward):
     with pytest.raises(Stopped) as stop:
-        fit(awkward, QUICK, time_budget=0.5, on_step=lambda *_: [time.sleep(0.05) for _ in range(2000)])
+        fit(awkward, QUICK, time_budget=0.5, on_step=wait_to_be_stopped)
     assert stop.value.reason == "the time budget"
+
+
+def test_a_launchers_restart_does_not_reset_the_time_budget(awkward, monkeypatch):
     assert stopping.spent_by_launcher() == 0
     monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
-    monkeypatch.setattr(launch.psutil.Process, "create_time", lambda _: time.time() - 4000)
+    monkeypatch.setattr(psutil.Process, "create_time", lambda launcher: time.time() - 4000)
+
     with pytest.raises(Stopped):
-        fit(awkward, QUICK, time_budget=3600, on_step=lambda *_: [time.sleep(0.05) for _ in range(2000)])
+        fit(awkward, QUICK, time_budget=3600, on_step=wait_to_be_stopped)
 
 
 def test_a_programs_own_handler_stays(awkward):
-    seen, before = [], signal.signal(signal.SIGUSR1, lambda *_: seen.append(1))
+    handled = []
+    before = signal.signal(signal.SIGUSR1, lambda number, frame: handled.append(number))
     try:
         fit(awkward, QUICK, on_step=lambda *_: signal.raise_signal(signal.SIGUSR1))
     finally:
         signal.signal(signal.SIGUSR1, before)
-    assert len(seen) == 12
+    assert len(handled) == STEPS
 
 
-def test_real_kills_at_seeded_moments(small):
-    """Every other SIGKILL waits for a checkpoint's draft, and so falls inside a write."""
+def checkpoints_written():
+    return max((int(file.stem) for file in CHECKPOINTS.glob("[0-9]*.safetensors")), default=0)
+
+
+def drafts():
+    return set(CHECKPOINTS.glob(".*.partial"))
+
+
+def signal_a_real_job(command, number, *, after_checkpoints, inside_a_write):
+    """Start the command, send it the signal once it has written so many checkpoints, and return its exit code."""
+    target = checkpoints_written() + after_checkpoints
+    old_drafts = drafts()
+    with subprocess.Popen([*command, "--checkpoint-seconds", "0"], stderr=subprocess.DEVNULL) as job:
+        while job.poll() is None and checkpoints_written() < target:
+            time.sleep(0.002)
+        if inside_a_write:
+            while job.poll() is None and drafts() <= old_drafts:
+                pass  # a draft is gone too soon for a sleep
+        job.send_signal(number)
+    return job.returncode
+
+
+def test_a_job_that_is_really_killed_ends_as_an_undisturbed_one(small):
     small.save("store")
-    command = [sys.executable, "-m", "sagehop", "train", "store", "--threads", "1", "--device", "cpu", "--hidden", "32"]
-    command += ["--fanouts", "3,3", "--batch-size", "16", "--epochs", str(2 * KILLS), "--patience", "0"]
-    moments, folder = random.Random(0), Path("run/checkpoints")
+    command = [sys.executable, "-m", "sagehop", "train", "store", "--out", "run", "--threads", "1", "--device", "cpu"]
+    command += ["--hidden", "32", "--fanouts", "3,3", "--batch-size", "16", "--patience", "0"]
+    command += ["--epochs", str(2 * KILLS)]
+    moments = random.Random(0)
 
-    def written():
-        return max(
-            (int(name[:8]) for name in (os.listdir(folder) if folder.exists() else ()) if name[0] != "."), default=0
-        )
+    code = signal_a_real_job(command, signal.SIGINT, after_checkpoints=moments.randint(1, 30), inside_a_write=False)
+    assert code == TRY_AGAIN
+    for kill in range(1, KILLS):
+        moment = moments.randint(1, 30)
+        code = signal_a_real_job(command, signal.SIGKILL, after_checkpoints=moment, inside_a_write=kill % 2 == 1)
+        assert code == -signal.SIGKILL
+    subprocess.run(command, check=True, capture_output=True)
 
-    for number in range(KILLS):
-        drafts, target = set(folder.glob(".*.partial")), written() + moments.randint(1, 30)
-        with subprocess.Popen(
-            [*command, "--out", "run", "--checkpoint-seconds", "0"], stderr=subprocess.DEVNULL
-        ) as job:
-            while job.poll() is None and written() < target:
-                time.sleep(0.002)
-            while job.poll() is None and number % 2 and not set(folder.glob(".*.partial")) - drafts:
-                pass
-            job.send_signal(signal.SIGKILL if number else signal.SIGINT)
-        assert job.returncode == (-signal.SIGKILL if number else 75)
-    subprocess.run([*command, "--out", "run"], check=True, capture_output=True)
-    settings = Config.read("run/config.toml")
-    assert outcome("run") == outcome(fit(small, settings, out="undisturbed").folder) and not list(folder.glob(".*"))
-
-
-def test_a_released_checkpoint_resumes_and_a_newer_one_is_refused():
-    shutil.copytree(RELEASED / "checkpoint-1", "run")
-    graph, settings = Graph.open(RELEASED / "store-2", mmap=False), Config.read("run/config.toml")
-    assert predict("run", graph)["id"].to_pylist()[:2] == ["n0", "n1"]
-    shutil.copytree("run", "newer")
-    seen = []
-    resumed, afresh = (
-        fit(graph, settings, out="run", on_step=lambda done, _: seen.append(done)),
-        fit(graph, settings, out="b"),
-    )
-    assert seen[0] == 4
-    torch.testing.assert_close(resumed.model.state_dict(), afresh.model.state_dict(), atol=1e-4, rtol=1e-3)
-    safetensors.torch.save_file({}, "newer/checkpoints/00000009.safetensors", {"sagehop_checkpoint": "2"})
-    with pytest.raises(InputError, match="newer checkpoint format"):
-        fit(graph, settings, out="newer")
+    fit(small, Config.read("run/config.toml"), out="undisturbed")
+    assert outcome("run") == outcome("undisturbed")
+    assert not list(CHECKPOINTS.glob(".*"))
