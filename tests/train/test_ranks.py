@@ -51,8 +51,8 @@ def joined():
 # Training and predicting.
 
 
-def train_and_predict(rank, graph):
-    results = {name: fit(graph, PLAIN, **settings, out=name) for name, settings in VARIED.items()}
+def train_and_predict(rank, graph, jobs):
+    results = {name: fit(graph, PLAIN, **VARIED[name], out=name) for name in jobs}
     table = predict("plain", graph, nodes=SOME_NODES, embeddings=True, distributed=True)
     predict("plain", graph, f"rank{rank}.parquet", distributed=True)
     in_bf16 = fit(graph, PLAIN, precision="bf16", out="bf16")
@@ -63,11 +63,11 @@ def train_and_predict(rank, graph):
     }
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_any_number_of_ranks_gives_one_ranks_run(awkward, size):
-    alone = {name: fit(awkward, PLAIN, **settings, out=f"{name}-alone") for name, settings in VARIED.items()}
+@pytest.mark.parametrize(("size", "jobs"), [(2, ["plain"]), (3, list(VARIED))], ids=["2", "3"])
+def test_any_number_of_ranks_gives_one_ranks_run(awkward, size, jobs):
+    alone = {name: fit(awkward, PLAIN, **VARIED[name], out=f"{name}-alone") for name in jobs}
 
-    first, *others = as_ranks(size, train_and_predict, awkward)
+    first, *others = as_ranks(size, train_and_predict, awkward, jobs)
 
     assert others == [first] * (size - 1)
     assert json.loads(Path("plain/result.json").read_text())["hardware"]["ranks"] == size

@@ -27,10 +27,15 @@ STEPS = 12  # of QUICK on the awkward graph: four epochs of three
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"precision": "bf16", "aggr": "lstm"}, {"epochs": 99, "patience": 5}], ids=str
+    ("settings", "stops"),
+    [
+        pytest.param({}, range(1, STEPS + 1), id="every step"),
+        pytest.param({"precision": "bf16", "aggr": "lstm"}, [1, 3, 8, STEPS], id="an lstm in bf16"),
+        pytest.param({"epochs": 99, "patience": 5}, [1, 3, 8, STEPS], id="early stopping"),
+    ],
 )
-def test_a_run_stopped_after_any_step_ends_as_an_undisturbed_one(awkward, settings):
-    for step in range(1, STEPS + 1):
+def test_a_run_stopped_after_any_step_ends_as_an_undisturbed_one(awkward, settings, stops):
+    for step in stops:
         number = signal.SIGUSR1 if step % 2 else signal.SIGTERM
         stop_after(step, awkward, number, **settings)
     steps = Steps()

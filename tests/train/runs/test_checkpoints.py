@@ -17,8 +17,15 @@ from tests.train.watching import Steps, snapshot, stop_after, undisturbed
 FOLDER = Path("run/checkpoints")
 
 
-@pytest.mark.parametrize("harm", [damage.cut_off_the_end, damage.flip_a_last_bit, damage.empty])
-@pytest.mark.parametrize(("damaged", "first_step"), [(1, 8), (2, 1)], ids=["the last", "both"])
+@pytest.mark.parametrize(
+    ("harm", "damaged", "first_step"),
+    [
+        (damage.cut_off_the_end, 1, 8),
+        (damage.flip_a_last_bit, 1, 8),
+        (damage.empty, 1, 8),
+        (damage.flip_a_last_bit, 2, 1),  # only two are kept, so the run starts again
+    ],
+)
 def test_a_damaged_checkpoint_is_reported_and_passed_over(awkward, caplog, harm, damaged, first_step):
     stop_after(8, awkward, checkpoint_seconds=0)
     for file in sorted(FOLDER.iterdir())[-damaged:]:

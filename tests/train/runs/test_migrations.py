@@ -78,7 +78,7 @@ def assert_first_node_gets(outputs, folder, graph):
     ],
     ids=["runs-1", "binary-1", "scaled-sums-1"],
 )
-def test_a_finished_run_is_found_and_not_repeated(caplog, sample, make_graph, config, outputs):
+def test_a_finished_run_is_found_and_not_repeated(caplog, with_curves, sample, make_graph, config, outputs):
     folder = put_under_runs(sample)
     graph = make_graph()
     before = snapshot(folder)

@@ -18,7 +18,7 @@ CONFIG = Config(fanouts=(5, 5), hidden=32, epochs=3, batch_size=128, lr=0.02, de
 RESPONSE = [0.5] * RESPONSE_SIZE
 
 
-def test_it_holds_the_settings_the_history_and_the_result(small):
+def test_it_holds_the_settings_the_history_and_the_result(small, with_curves):
     folder = fit(small, CONFIG).folder
 
     assert folder.parent == Path("runs").absolute()

@@ -12,7 +12,7 @@ CONFIG = Config(fanouts=(3, 3), hidden=4, epochs=2, batch_size=16, lr=0.05)
 
 
 @pytest.mark.parametrize("unit", [1e200, 1e-200, 4e307, 1e-310])
-def test_a_regression_is_the_same_in_any_unit(awkward, caplog, unit):
+def test_a_regression_is_the_same_in_any_unit(awkward, caplog, with_curves, unit):
     y = (3 * awkward.x[:, 0].double() + 3).clamp(-4, 4)
     plain = fit(dataclasses.replace(awkward, y=y), CONFIG)
     largest = sys.float_info.max / max(unit, 1)  # a prediction stays finite
