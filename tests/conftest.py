@@ -22,10 +22,12 @@ from torch_geometric.data import Data
 from sagehop.graph import Graph, generate, load_dataset
 from sagehop.runtime import backends, stopping
 from sagehop.runtime.cpu import jit
-from tests.standin import poison, some_gpu
+from tests.frozen_graph import poison
+from tests.standin import some_gpu
 
 # Test processes that run side by side share the cores: OpenMP's threads spin while they wait.
-torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+torch.set_num_threads(max(1, torch.get_num_threads() // WORKERS))
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -39,7 +41,8 @@ hypothesis.settings.load_profile("seeded")
 DATA = Path(os.environ.get("SAGEHOP_TEST_DATA", Path(__file__).parents[2] / "shared/data")).absolute()
 
 
-for number in stopping.SIGNALS:  # a shell's background job inherits an ignored SIGINT
+# The tests need the default handlers, but a shell's background job inherits an ignored SIGINT.
+for number in stopping.SIGNALS:
     signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 
@@ -58,7 +61,7 @@ def process_state():
 
 @pytest.fixture(autouse=True)
 def _leaves_the_process_as_it_was():
-    """Else a later test would fail, and only when it is dealt to the same process."""
+    """A leaked change would fail some later test, and only if that ran in the same process."""
     before = process_state()
     yield
     assert process_state() == before
@@ -66,6 +69,7 @@ def _leaves_the_process_as_it_was():
 
 @pytest.fixture(autouse=True)
 def _isolated(_leaves_the_process_as_it_was, tmp_path, monkeypatch):
+    """Each test starts from the same seed, in an empty folder of its own."""
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
@@ -83,14 +87,15 @@ def backend(request, monkeypatch):
 def gpu(monkeypatch):
     """A GPU, or else its stand-in."""
     pytest.importorskip("triton")
-    card = some_gpu(monkeypatch)
-    yield card
-    if card.pinned and not card.real:
-        gc.collect()  # so that they are unlocked while CUDA is still played
+    gpu = some_gpu(monkeypatch)
+    yield gpu
+    if gpu.pinned and not gpu.real:
+        gc.collect()  # pinned tensors must be unregistered while the stand-in's CUDA runtime is still in place
 
 
 @pytest.fixture
 def standin(gpu):
+    """The stand-in. Where there is a GPU, the test is skipped."""
     if gpu.real:
         pytest.skip("needs the stand-in, and Triton cannot both interpret and compile in one process")
     return gpu
@@ -101,15 +106,17 @@ def poisoned(monkeypatch):
     """Uninitialised tensors start as NaN, or as a huge integer."""
     empty = torch.empty
 
-    def filled(*args, **kwargs):
-        poison(tensor := empty(*args, **kwargs))
+    def poisoned_empty(*args, **kwargs):
+        tensor = empty(*args, **kwargs)
+        poison(tensor)
         return tensor
 
-    monkeypatch.setattr(torch, "empty", filled)
+    monkeypatch.setattr(torch, "empty", poisoned_empty)
 
 
 @pytest.fixture
 def set_threads(monkeypatch):
+    """A function that sets the threads of torch and the kernels for this test, up to four on any machine."""
     before = torch.get_num_threads()
     monkeypatch.setattr(jit, "cpu_limit", lambda: 4)
 
@@ -137,8 +144,10 @@ def cora(data_root):
 def tolokers(data_root):
     file = np.load(data_root / "tolokers.npz")
     edges = torch.from_numpy(file["edges"]).T
-    data = Data(x=torch.from_numpy(file["node_features"]), edge_index=torch.cat([edges, edges.flip(0)], 1))
-    data.y = torch.from_numpy(file["node_labels"])
+    both_ways = torch.cat([edges, edges.flip(0)], dim=1)
+    data = Data(
+        x=torch.from_numpy(file["node_features"]), y=torch.from_numpy(file["node_labels"]), edge_index=both_ways
+    )
     return Graph.from_pyg(data, train=file["train_masks"][0], valid=file["val_masks"][0], test=file["test_masks"][0])
 
 
@@ -152,8 +161,10 @@ def small():
 def awkward():
     """A directed graph of 60 nodes, with self-loops, repeated edges, a hub (0) and isolated nodes (50 up)."""
     edges = torch.randint(50, (2, 200))
-    hub = torch.stack([torch.arange(50), torch.zeros(50, dtype=torch.long)])
-    edge_index = torch.cat([edges, edges[:, :20], torch.arange(5).expand(2, 5), hub], 1)
+    repeats = edges[:, :20]
+    self_loops = torch.arange(5).expand(2, 5)
+    into_the_hub = torch.stack([torch.arange(50), torch.zeros(50, dtype=torch.long)])
+    edge_index = torch.cat([edges, repeats, self_loops, into_the_hub], dim=1)
     data = Data(x=torch.randn(60, 9), y=torch.arange(60) % 3, edge_index=edge_index)
     ids = torch.randperm(60)
     return Graph.from_pyg(data, train=ids[:33], valid=ids[33:45], test=ids[45:])

@@ -1,8 +1,12 @@
+"""The launches that the stand-in sees are compiled for real GPUs."""
+
 import importlib
+import inspect
 import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -10,63 +14,98 @@ import torch
 import sagehop
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
+from sagehop.runtime import hashing
 from sagehop.sampler import BlockLoader, NeighborLoader
 
-FLOATS = {"float32", "bfloat16", "float16"}
+REAL_TILE = 1024
+CAPABILITIES = ("80", "90")  # A100 and H100
+FLOAT_TYPES = {"float32", "bfloat16", "float16"}
+MODELS = [  # the features' type, autocast's, the aggregator, and other options
+    (torch.float32, None, "mean", {}),
+    (torch.bfloat16, torch.bfloat16, "mean", {}),
+    (torch.float32, torch.bfloat16, "max", {"input_dropout": 0.5}),
+    (torch.float32, torch.float16, "sum", {"norm": "layer"}),
+    (torch.bfloat16, None, "max", {"residual": True}),
+    (torch.float16, None, "max", {"residual": True}),
+    (torch.float32, None, "max", {"residual": True}),
+]
 
 
-def every_kernel():
+def names_of_every_kernel():
     from sagehop.runtime.cuda.triton_jit import Kernel
 
-    folders = list(Path(sagehop.__file__).parent.iterdir())
-    files = [file for folder in folders for name in ("gpu*.py", "triton*.py") for file in folder.rglob(name)]
-    names = [".".join(file.relative_to(Path(sagehop.__file__).parents[1]).with_suffix("").parts) for file in files]
-    modules = [importlib.import_module(name) for name in names]
-    return {name for module in modules for name, value in vars(module).items() if isinstance(value, Kernel)}
+    package = Path(sagehop.__file__).parent
+    names = set()
+    for folder in package.iterdir():  # one by one, as they may be links, which rglob does not follow
+        for file in [*folder.rglob("gpu*.py"), *folder.rglob("triton*.py")]:
+            module = importlib.import_module(".".join(file.relative_to(package.parent).with_suffix("").parts))
+            names.update(name for name, value in inspect.getmembers(module) if isinstance(value, Kernel))
+    return names
 
 
-def test_every_kernel_compiles_for_a100_and_h100_in_each_type(standin):
-    standin.hurry(1024)  # the real tiles
-    indices = torch.cat([torch.arange(130) % 8, torch.tensor([0, 0, 1])])
-    graph = Graph.from_csr([0, 130, 131, 133, *[133] * 5], indices, x=torch.randn(8, 100))
-    for stored, dtype, aggr, options in [
-        (torch.float32, None, "mean", {}),
-        (torch.bfloat16, torch.bfloat16, "mean", {}),
-        (torch.float32, torch.bfloat16, "max", {"input_dropout": 0.5}),
-        (torch.float32, torch.float16, "sum", {"norm": "layer"}),
-        (torch.bfloat16, None, "max", {"residual": True}),
-        (torch.float16, None, "max", {"residual": True}),
-        (torch.float32, None, "max", {"residual": True}),
-    ]:
-        model, x = GraphSAGE(100, 256, 2, 47, 0.5, aggr=aggr, **options), graph.x.to(stored)
-        with torch.autocast("cpu", dtype, enabled=dtype is not None):
-            model(x, next(iter(BlockLoader(graph, [-1 if aggr == "max" else 15, 5])))).sum().backward()
+def launch_every_kernel():
+    hub_sources = torch.arange(130) % 8  # more than one segment's edges
+    indices = torch.cat([hub_sources, torch.tensor([0, 0, 1])])
+    graph = Graph.from_csr([0, 130, 131, 133, 133, 133, 133, 133, 133], indices, x=torch.randn(8, 100))
+    for stored, autocast, aggr, options in MODELS:
+        model = GraphSAGE(100, 256, 2, 47, dropout=0.5, aggr=aggr, **options)
+        x = graph.x.to(stored)
+        fanouts = [-1, 5] if aggr == "max" else [15, 5]
+        with torch.autocast("cpu", autocast, enabled=autocast is not None):
+            batch = next(iter(BlockLoader(graph, fanouts)))
+            model(x, batch).sum().backward()
             if aggr == "mean":
                 model.inference(graph, x=x)
     for replace in (False, True):
         next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
-    sagehop.runtime.hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
+    hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
 
-    # Sizes are not specialised, so launches that differ in them alone are one kernel.
-    distinct = {
-        json.dumps([name, [type(arg).__name__ if isinstance(arg, int | float) else arg for arg in kinds], constants]): (
-            module, name, kinds, constants
-        )
-        for module, name, kinds, constants in standin.launches
-    }  # fmt: skip
-    launches = list(distinct.values())
-    assert {name for _, name, *_ in launches} == every_kernel()
-    for kernel in ("_forward", "_backward", "_segments", "_finish", "_gate", "_take"):
-        tensors = [arg for _, name, kinds, _ in launches if name == kernel for arg in kinds if isinstance(arg, dict)]
-        assert {arg["tensor"] for arg in tensors} >= FLOATS, kernel
+
+def one_for_each_compilation(launches):
+    """Sizes are not specialised, so launches that differ in their numbers alone share a compiled kernel."""
+    by_signature = {}
+    for launch in launches:
+        types = [type(each).__name__ if isinstance(each, int | float) else each for each in launch.arguments]
+        by_signature[json.dumps([launch.name, types, launch.constants])] = launch
+    return list(by_signature.values())
+
+
+def tensor_types_of_model_kernels(launches):
+    types = defaultdict(set)
+    for launch in launches:
+        if launch.module.startswith("sagehop.model."):
+            types[launch.name].update(each["tensor"] for each in launch.arguments if isinstance(each, dict))
+    return types
+
+
+def start_compiling(launches_file, capability):
+    environment = {
+        **os.environ,
+        "TRITON_INTERPRET": "0",
+        "TRITON_CACHE_DIR": str(Path("cache").absolute()),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    command = [sys.executable, "-m", "tests.compile_for_gpus", launches_file, capability]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+
+
+def test_every_kernel_compiles_for_a100_and_h100_in_each_type(standin):
+    standin.hurry(REAL_TILE)
+    launch_every_kernel()
+    launches = one_for_each_compilation(standin.launches)
+    names = [launch.name for launch in launches]
+    assert set(names) == names_of_every_kernel()
+    float_types = [types & FLOAT_TYPES for types in tensor_types_of_model_kernels(launches).values()]
+    assert float_types and all(types == FLOAT_TYPES for types in float_types)
 
     Path("launches.json").write_text(json.dumps(launches))
-    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(Path("cache").absolute())}
-    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, "-m", "tests.compile_for_cards", "launches.json"]
-    cards = {card: subprocess.Popen([*command, card], env=environment, stdout=subprocess.PIPE) for card in ("80", "90")}
-    for card, process in cards.items():
-        lines = [json.loads(line) for line in process.communicate()[0].splitlines()]
+    compilers = {capability: start_compiling("launches.json", capability) for capability in CAPABILITIES}
+
+    for capability, process in compilers.items():
+        output, _ = process.communicate()
         assert process.returncode == 0
-        assert [line["name"] for line in lines] == [name for _, name, *_ in launches]
-        assert all(line["target"].startswith(f"sm_{card}") and line["bytes"] > 0 for line in lines)
+        binaries = [json.loads(line) for line in output.splitlines()]
+        assert [binary["name"] for binary in binaries] == names
+        for binary in binaries:
+            assert binary["target"].startswith(f"sm_{capability}")
+            assert binary["bytes"] > 0

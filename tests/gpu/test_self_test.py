@@ -1,8 +1,9 @@
-"""A card must pass the self-test before a job uses it. The faults are planted in the GPU's path alone."""
+"""A GPU must pass the self-test before a job uses it. The faults are planted in the GPU's path alone."""
 
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,81 +22,109 @@ TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="samp
 
 
 @pytest.fixture
-def card(gpu):
+def gpu(gpu):
+    """One that has passed no self-test yet."""
     gpu.hurry(4096)
     gpu.forget_self_tests()
     return gpu
 
 
 @pytest.fixture
-def trials(card, monkeypatch):
+def trials(gpu, monkeypatch):
     """Those that are asked for. They pass without running."""
     asked = []
-    monkeypatch.setattr(self_test, "differences", lambda device, trial: asked.append(trial) or [])
+
+    def no_differences(device, trial):
+        asked.append(trial)
+        return []
+
+    monkeypatch.setattr(self_test, "differences", no_differences)
     return asked
 
 
-def start_again(card, **uses):
-    self_test._passed.clear()  # noqa: SLF001
-    self_test.require_sound(card.device, **uses)
+def start_as_a_new_process(gpu, **uses):
+    self_test.forget_passes()
+    self_test.require_sound(gpu.device, **uses)
 
 
 def records():
     return sorted(Path("self-tests").iterdir())
 
 
-def test_a_sound_card_is_tested_once_and_the_run_is_unchanged(card, awkward):
-    states = torch.get_rng_state(), torch.cuda.get_rng_state_all()
+def generator_states():
+    return torch.get_rng_state(), torch.cuda.get_rng_state_all()
+
+
+def test_a_sound_gpu_is_tested_once_and_the_run_is_unchanged(gpu, awkward):
+    states = generator_states()
+
     fit(awkward, TINY, out="first")
-    self_test._passed.clear()  # noqa: SLF001
+    self_test.forget_passes()
     fit(awkward, TINY, out="second")
-    assert card.replays == [2, 2, 2]  # the trial's step, and each run's
+
+    assert gpu.replays == [2, 2, 2]  # the trial's step, and each run's
     assert outcome("first") == outcome("second")
-    torch.testing.assert_close((torch.get_rng_state(), torch.cuda.get_rng_state_all()), states, atol=0, rtol=0)
+    torch.testing.assert_close(generator_states(), states, atol=0, rtol=0)
     assert [json.loads(record.read_text())["passed"] for record in records()] == [True]
 
 
 @pytest.mark.parametrize("kind", [Trial("fp32", "host", capture=False), Trial("bf16")], ids=str)
-def test_a_sound_card_is_far_within_the_tolerances_whatever_the_program_has_set(card, monkeypatch, kind):
+def test_a_sound_gpu_is_far_within_the_tolerances_whatever_the_program_has_set(gpu, monkeypatch, kind):
     for tolerances in (trial.OUTPUT_TOLERANCE, trial.GRADIENT_TOLERANCE):
         monkeypatch.setitem(tolerances, kind.precision, tolerances[kind.precision] / 3)
-    with torch.inference_mode(), torch.autocast(card.device.type, torch.float16):
-        assert trial.differences(card.device, kind) == []
+
+    with torch.inference_mode(), torch.autocast(gpu.device.type, torch.float16):
+        assert trial.differences(gpu.device, kind) == []
 
 
 def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch):
-    nearest, activate = [], plain.activate
+    activate = plain.activate
+    nearest_in_each_step = []
 
     def watched(x, activation):
-        if activation.relu and activation.p:  # in training
-            nearest.append(float(x.abs().min()))
+        is_training = activation.p > 0
+        if activation.relu and is_training:
+            nearest_in_each_step.append(float(x.abs().min()))
         return activate(x, activation)
 
     monkeypatch.setattr(plain, "activate", watched)
+
     trial.reference()
-    assert len(nearest) == 3 and min(nearest) > 1e-4
+
+    assert len(nearest_in_each_step) == 3
+    assert min(nearest_in_each_step) > 1e-4
 
 
 def spoil(monkeypatch, name, change):
-    """Pass the result of one of the model's GPU kernels through `change`."""
-    from sagehop.model.kernels import gpu
+    """One of the model's GPU kernels returns `change(its result, *its arguments)`."""
+    from sagehop.model.kernels import gpu as gpu_kernels
 
-    kernel = getattr(gpu, name)
-    monkeypatch.setattr(gpu, name, lambda *args: change(kernel(*args)))
+    kernel = getattr(gpu_kernels, name)
+    monkeypatch.setattr(gpu_kernels, name, lambda *args: change(kernel(*args), *args))
 
 
 def a_wrong_forward_kernel(monkeypatch):
-    spoil(monkeypatch, "aggregate", lambda results: (results[0] * 1.01, results[1]))
+    def one_percent_more(result, *_):
+        out, winners = result
+        return out * 1.01, winners
+
+    spoil(monkeypatch, "aggregate", one_percent_more)
 
 
 def a_wrong_backward_kernel(monkeypatch):
-    spoil(monkeypatch, "aggregate_backward", lambda gradient: gradient * torch.nan)
+    spoil(monkeypatch, "aggregate_backward", lambda gradient, *_: gradient * torch.nan)
 
 
 def a_wrong_sum_of_a_hubs_parts(monkeypatch):
-    from sagehop.model.kernels import gpu_aggregate
+    from sagehop.model.kernels.gpu_aggregate import SEGMENT
 
-    monkeypatch.setattr(gpu_aggregate, "_segments", lambda grid, partials, *_, **__: partials.zero_())
+    def without_the_hubs(result, x_src, block, *_):
+        out, _winners = result
+        is_reduced_in_parts = block.indptr.diff() >= 2 * SEGMENT.value  # so long a row holds a whole segment
+        out[:, : x_src.size(1)].masked_fill_(is_reduced_in_parts[:, None], 0)
+        return result
+
+    spoil(monkeypatch, "aggregate", without_the_hubs)
 
 
 def a_stale_replay(monkeypatch):
@@ -126,15 +155,15 @@ def a_replay_that_fails(monkeypatch):
         (a_replay_that_fails, r"could not run.*unspecified launch failure.*Try --no-capture"),
     ],
 )
-def test_a_planted_fault_stops_a_job_before_it_writes(card, awkward, monkeypatch, plant, message):
+def test_a_planted_fault_stops_a_job_before_it_writes(gpu, awkward, monkeypatch, plant, message):
     plant(monkeypatch)
     with pytest.raises(InputError, match=f"failed its self-test.*{message}"):
         fit(awkward, TINY)
     assert os.listdir() == ["self-tests"]
 
 
-def test_a_planted_fault_stops_a_prediction(card, awkward, monkeypatch):
-    with card.off():
+def test_a_planted_fault_stops_a_prediction(gpu, awkward, monkeypatch):
+    with gpu.off():
         run = fit(awkward, TINY, device="cpu")
     a_wrong_forward_kernel(monkeypatch)
     with pytest.raises(InputError, match="failed its self-test"):
@@ -142,65 +171,77 @@ def test_a_planted_fault_stops_a_prediction(card, awkward, monkeypatch):
     assert not Path("predictions.csv").exists()
 
 
-def test_the_advice_for_a_stale_replay_works(card, awkward, monkeypatch):
+def test_the_advice_for_a_stale_replay_works(gpu, awkward, monkeypatch):
     a_stale_replay(monkeypatch)
-    assert len(fit(awkward, TINY, capture=False).history) == 1 and len(records()) == 1
+
+    run = fit(awkward, TINY, capture=False)
+
+    assert len(run.history) == 1
+    assert len(records()) == 1
 
 
-def test_a_job_has_what_it_uses_tested(card, trials, awkward):
+def test_a_job_has_what_it_uses_tested(gpu, trials, awkward):
     fit(awkward, TINY, precision="bf16", placement="host-features")
     assert trials == [Trial("fp32", "host"), Trial("bf16", "host")]
-    start_again(card, in_host=True, capture=False)
-    with card.off():
+
+    start_as_a_new_process(gpu, in_host=True, capture=False)  # the pass with capture stands for this
+    with gpu.off():
         fit(awkward, TINY, device="cpu", out="cpu")
     assert len(trials) == 2
-    start_again(card, capture=False)
-    start_again(card, capture=True)
+
+    start_as_a_new_process(gpu, capture=False)
+    start_as_a_new_process(gpu, capture=True)
     assert trials[2:] == [Trial(capture=False), Trial(capture=True)]
 
 
-def test_another_card_driver_or_version_is_tested_again(card, trials, monkeypatch):
+def test_another_gpu_driver_or_version_is_tested_again(gpu, trials, monkeypatch):
     import triton
 
-    start_again(card)
-    other_card = type("Properties", (), {"name": torch.cuda.get_device_name(card.device), "uuid": "another"})
+    start_as_a_new_process(gpu)
+    other_gpu = SimpleNamespace(name=torch.cuda.get_device_name(gpu.device), uuid="another")
     changes = [
-        (torch.cuda, "get_device_properties", lambda device: other_card),
+        (torch.cuda, "get_device_properties", lambda device: other_gpu),
         (devices, "driver", lambda: "another"),
         (self_test, "sources_digest", lambda: "edited"),
-        *((module, "__version__", "0") for module in (sagehop, torch, triton)),
+        (sagehop, "__version__", "0"),
+        (torch, "__version__", "0"),
+        (triton, "__version__", "0"),
     ]
-    for count, change in enumerate(changes, 2):
+    for owner, name, value in changes:
+        trials.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(*change)
-            start_again(card)
-        start_again(card)
-        assert len(trials) == count, change
+            patch.setattr(owner, name, value)
+            start_as_a_new_process(gpu)
+        start_as_a_new_process(gpu)  # the first setup's pass still holds
+        assert len(trials) == 1, (owner, name)
 
 
-def test_a_damaged_record_is_tested_again(card, trials):
-    start_again(card)
-    for count, damage in enumerate(DAMAGES.values(), 2):
-        damage(*records())
-        start_again(card)
-        start_again(card)
-        assert len(trials) == count
+def test_a_damaged_record_is_tested_again_once(gpu, trials):
+    start_as_a_new_process(gpu)
+    for name, damage in DAMAGES.items():
+        trials.clear()
+        (record,) = records()
+        damage(record)
+        start_as_a_new_process(gpu)
+        start_as_a_new_process(gpu)
+        assert len(trials) == 1, name
 
 
-def test_a_failure_is_never_trusted(card, trials, monkeypatch):
+def test_a_failure_is_never_trusted(gpu, trials, monkeypatch):
+    wrong_loss = Difference(Quantity("the loss", step=1), error=0.5, tolerance=0.001)
     with monkeypatch.context() as patch:
-        patch.setattr(self_test, "differences", lambda *_: [Difference(Quantity("the loss", 1), 0.5, 0.001)])
+        patch.setattr(self_test, "differences", lambda *_: [wrong_loss])
         for _ in range(2):
             with pytest.raises(InputError, match=r"the loss is off by 50\.00%"):
-                self_test.require_sound(card.device)
-    start_again(card)
+                self_test.require_sound(gpu.device)
+    start_as_a_new_process(gpu)
     assert len(trials) == 1
 
 
-def test_with_no_writable_cache_each_process_tests_once(card, trials):
-    Path("self-tests").touch()
-    start_again(card)
-    self_test.require_sound(card.device)
+def test_with_no_writable_cache_each_process_tests_once(gpu, trials):
+    Path("self-tests").touch()  # a file where the folder would go
+    start_as_a_new_process(gpu)
+    self_test.require_sound(gpu.device)
     assert len(trials) == 1
-    start_again(card)
+    start_as_a_new_process(gpu)
     assert len(trials) == 2

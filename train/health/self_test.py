@@ -86,15 +86,20 @@ def has_passed(device: torch.device, trial: Trial) -> bool:
     return any(map(_is_recorded_as_passed, setups))
 
 
+def forget_passes() -> None:
+    """From now on only the records on disk count, as in a new process."""
+    _passed.clear()
+
+
 def _is_recorded_as_passed(setup: Setup) -> bool:
     record = _record(setup)
     return record in _passed or _read(record) == _verdict(setup, failure=None)
 
 
 def _setup(device: torch.device, trial: Trial) -> Setup:
-    card = torch.cuda.get_device_properties(device)
+    properties = torch.cuda.get_device_properties(device)
     return {
-        "card": f"{card.name} {card.uuid}",
+        "gpu": f"{properties.name} {properties.uuid}",
         "driver": devices.driver(),
         "sagehop": f"{sagehop.__version__} {sources_digest()}",
         "torch": f"{torch.__version__} for CUDA {torch.version.cuda}",
@@ -104,7 +109,7 @@ def _setup(device: torch.device, trial: Trial) -> Setup:
 
 
 def _record(setup: Setup) -> Path:
-    """A file for each setup, so that ranks which test their cards at once need no lock."""
+    """A file for each setup, so that ranks which test their GPUs at once need no lock."""
     return cache_folder() / "self-tests" / f"{hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:16]}.json"
 
 
