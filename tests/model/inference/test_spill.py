@@ -1,0 +1,114 @@
+"""Exact inference with its tables on disk."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from sagehop.model import GraphSAGE
+from sagehop.model.inference import infer, passes, storage, targets
+from sagehop.model.tables import SpilledTable, as_table
+from sagehop.runtime import InputError, limits
+from sagehop.train import fit, predict
+from tests.jobs import QUICK, as_ranks, assert_same_within_rounding
+
+
+def limit_memory(monkeypatch, budget):
+    """Inference has `budget` bytes for its tables. Returns the list that gets the shape of each spilled one."""
+    spilled_shapes = []
+
+    def spilled_table(*arguments):
+        table = SpilledTable(*arguments)
+        spilled_shapes.append(table.shape)
+        return table
+
+    monkeypatch.setattr(storage, "SpilledTable", spilled_table)
+    monkeypatch.setattr(storage, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(storage, "USABLE", 1)
+    monkeypatch.setattr(storage, "working_bytes", lambda *_: 0)
+    monkeypatch.setattr(limits, "free_memory", lambda: budget)
+    # As on a large graph, there are several chunks, and the targets are reordered.
+    monkeypatch.setattr(targets, "CPU_CHUNK", 2000)
+    for threshold in ("REORDER_EDGES", "REORDER_DEGREE", "REORDER_BYTES"):
+        monkeypatch.setattr(passes, threshold, 0)
+    return spilled_shapes
+
+
+@pytest.mark.parametrize("budget", [0, 1800, 9000, 17000])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"out_channels": 3},
+        {"out_channels": 40, "aggr": "sum", "norm": "layer", "residual": True, "normalize_features": True},
+        {"out_channels": 3, "aggr": "max", "project": True, "norm": "batch"},
+        {"out_channels": 3, "aggr": "std", "residual": True},
+    ],
+    ids=str,
+)
+def test_spilled_inference_is_the_full_batch_pass(awkward, monkeypatch, settings, budget):
+    model = GraphSAGE(9, 70, 3, **settings).eval()
+    expected = model.double()(awkward.x.double(), awkward).float()
+    model.float()
+    spilled_shapes = limit_memory(monkeypatch, budget)
+
+    assert_close(model.inference(awkward, scratch="scratch"), expected, atol=2e-3, rtol=1e-4)
+    assert spilled_shapes
+    assert os.listdir("scratch") == []
+    nodes = [5, 0, 55, 5]
+    assert_close(model.inference(awkward, nodes), expected[nodes], atol=2e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("nodes", [None, [9, 3, 3]], ids=str)
+def test_spilling_leaves_the_embeddings_as_they_are(awkward, monkeypatch, nodes):
+    model = GraphSAGE(9, 70, 3, 3).eval()
+    features = as_table(awkward.x)
+
+    @torch.no_grad()
+    def embeddings():
+        return infer(model.network(features), awkward, nodes, features, with_hidden=True).hidden.dense()
+
+    expected = embeddings()
+    limit_memory(monkeypatch, 0)
+
+    assert_close(embeddings(), expected)
+
+
+def test_bf16_tables_spill(awkward, monkeypatch):
+    model = GraphSAGE(9, 70, 3, 3)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = model.inference(awkward)
+        limit_memory(monkeypatch, 0)
+        out = model.inference(awkward)
+
+    assert_close(out, expected, atol=0.02, rtol=0.02)
+
+
+def fit_with_no_memory(rank, graph):
+    """Returns whether it spilled."""
+    spilled_shapes = limit_memory(pytest.MonkeyPatch(), 0)
+    fit(graph, QUICK, norm="none", out="spilled")
+    return bool(spilled_shapes)
+
+
+def test_a_run_on_two_ranks_and_a_prediction_are_the_same_when_they_spill(awkward, monkeypatch):
+    run = fit(awkward, QUICK, norm="none", out="in-memory")
+    expected = predict(run, awkward, embeddings=True).to_pydict()
+
+    assert as_ranks(2, fit_with_no_memory, awkward) == [True, True]
+    assert_same_within_rounding("spilled", "in-memory")
+    limit_memory(monkeypatch, 0)
+    assert_close(predict(run, awkward, embeddings=True).to_pydict(), expected, atol=1e-5, rtol=0)
+
+
+def test_a_run_spills_into_its_folder_and_a_full_disk_loses_nothing(awkward, monkeypatch):
+    limit_memory(monkeypatch, 0)
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=10))
+
+    with pytest.raises(InputError, match=r"needs .* of disk in .*the-run.*--scratch"):
+        fit(awkward, QUICK, norm="none", out="the-run", validation="sampled")
+
+    assert list(Path("the-run/checkpoints").iterdir())
