@@ -120,28 +120,22 @@ class SAGEConv(pyg.SAGEConv):
 
     def _is_tiny(self, x_src: Tensor, x_dst: Tensor | None, edge_index: Tensor, size: Size) -> bool:
         """Whether PyG's path is the faster, and gives the same result. Bad input is left to the fused path's checks."""
-        if not (type(x_src) is type(edge_index) is Tensor) or fusing.being_traced(x_dst):
+        if fusing.being_traced(x_dst) or not _is_cpu_matrix(x_src, torch.float32):
             return False
-        if not (_is_matrix(x_src) and _is_matrix(edge_index) and x_src.is_cpu):
+        if not _is_cpu_matrix(edge_index, torch.int64) or edge_index.size(0) != 2:
             return False
         num_src, channels = x_src.shape
-        ends, num_edges = edge_index.shape
-        if not 0 < (num_edges + num_src) * channels < TINY or num_edges == 0:
+        num_edges = edge_index.size(1)
+        if num_edges == 0 or (num_edges + num_src) * channels >= TINY:
             return False
-        has_roots = self.root_weight and x_dst is not None
-        x_dst = x_src if x_dst is None else x_dst
-        well_formed = (
-            (ends, edge_index.dtype, x_src.dtype, x_dst.dtype) == (2, torch.int64, torch.float32, torch.float32)
-            and channels == self.lin_l.in_channels
-            and (not has_roots or x_dst.shape[1:] == (self.lin_r.in_channels,))
-            and (size is None or tuple(size) == (num_src, x_dst.size(0)))
-            and edge_index.is_cpu
-        )
         # PyG's max shares the gradient among ties, and under autocast its sums are not kept in float32.
-        if not well_formed or self.aggr not in ("mean", "sum", "add") or torch.is_autocast_enabled("cpu"):
+        if self.aggr not in ("mean", "sum", "add") or torch.is_autocast_enabled("cpu"):
             return False
-        last_source, last_target = edge_index.numpy().view("uint64").max(axis=1)  # a negative id is too large
-        return bool(last_source < num_src and last_target < x_dst.size(0))
+        if not _takes(self.lin_l, x_src) or (self.root_weight and x_dst is not None and not _takes(self.lin_r, x_dst)):
+            return False
+        num_dst = num_src if x_dst is None else x_dst.size(0)
+        last_source, last_target = edge_index.numpy().view("uint64").max(axis=1).tolist()  # a negative id is too large
+        return last_source < num_src and last_target < num_dst and size in (None, (num_src, num_dst))
 
     def _pyg_forward(self, x: OptPairTensor, block: Block) -> Tensor:
         """PyG's path on a block, with its sums scaled."""
@@ -173,13 +167,22 @@ def _fused_forward(weights: SAGEWeights, x_src: Tensor, x_dst: Tensor | None, bl
     roots = sources if x_dst is None else DenseTable(x_dst)
     weights.check(sources, roots)
     neighbourhood = Neighbourhood(block)
-    layer = FusedSAGE(weights).suited_to(neighbourhood.size)
+    layer = FusedSAGE(weights).fastest_for(neighbourhood.size)
     messages = Messages(layer.messages(sources).sources, roots)
     return layer.update(messages, neighbourhood).compute()
 
 
 def _is_matrix(x: object) -> bool:
     return isinstance(x, Tensor) and x.dim() == 2 and x.layout == torch.strided
+
+
+def _is_cpu_matrix(x: object, dtype: torch.dtype) -> bool:
+    return type(x) is Tensor and x.dtype == dtype and x.is_cpu and x.dim() == 2 and x.layout == torch.strided
+
+
+def _takes(linear: pyg.Linear, x: Tensor) -> bool:
+    """Whether `linear` can be applied to `x` as it is."""
+    return _is_cpu_matrix(x, linear.weight.dtype) and x.size(1) == linear.in_channels and linear.weight.is_cpu
 
 
 def _counts(x_src: Tensor, x_dst: Tensor | None, size: Size) -> tuple[int, int]:

@@ -87,8 +87,8 @@ class GraphSAGE(nn.Module):
         self.input_dropout = input_dropout
         self.normalize_features = normalize_features
 
-        hidden_widths = [self.hidden_channels] * (self.num_layers - 1)
-        widths = [self.in_channels, *hidden_widths, self.out_channels]
+        widths = self.widths
+        hidden_widths = widths[1:-1]
         if conv is None:
             self.convs = nn.ModuleList(SAGEConv(inputs, outputs, **kwargs) for inputs, outputs in pairwise(widths))
         else:
@@ -97,6 +97,11 @@ class GraphSAGE(nn.Module):
         self.residual = None
         if residual and hidden_widths:
             self.residual = pyg.Linear(self.in_channels, self.hidden_channels, bias=False)
+
+    @property
+    def widths(self) -> list[int]:
+        """Those of the input and of each layer's output."""
+        return [self.in_channels, *[self.hidden_channels] * (self.num_layers - 1), self.out_channels]
 
     def reset_parameters(self) -> None:
         for module in (*self.convs, *self.norms, self.residual):
@@ -138,18 +143,18 @@ class GraphSAGE(nn.Module):
         if isinstance(graph, Batch):
             if is_trimmed:
                 raise InputError("A Batch is trimmed already, and takes no counts for each hop.")
-            layers = neighbourhoods.of_batch(graph, network, features)
-            _check_rows(features, layers[0].block.num_src)
+            by_layer = neighbourhoods.of_batch(graph, network, features)
+            _check_rows(features, by_layer[0].block.num_src)
             if not isinstance(x, Table):
                 graph.check_table(x)
         else:
             whole_graph = neighbourhoods.of_whole_graph(graph, len(features))
             _check_rows(features, whole_graph.block.num_src)
-            layers = [whole_graph] * self.num_layers
+            by_layer = [whole_graph] * self.num_layers
             if is_trimmed:
-                layers = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
+                by_layer = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
         with tracking_in_proportion(self, graph):
-            return network.forward(features, layers, dropout)
+            return network.forward(features, by_layer, dropout)
 
     def inference(
         self,
@@ -169,7 +174,7 @@ class GraphSAGE(nn.Module):
             graph: The graph.
             nodes: Ids, in the order wanted, or a boolean mask. By default every node.
             x: Features to use in place of `graph.x`.
-            scratch: The folder for that. By default the temporary one.
+            scratch: The folder for what goes to disk. By default the temporary one.
         """
         features = as_table(graph.x if x is None else x)
         _check_rows(features, graph.num_nodes)
@@ -183,15 +188,15 @@ class GraphSAGE(nn.Module):
         stages: list[Stage] = []
         width = features.width
         for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
-            is_last = depth == self.num_layers - 1
             layer: Layer
             if isinstance(conv, SAGEConv):
                 layer = conv.as_layer(width, sparse_input=depth == 0 and features.is_sparse)
             else:
-                layer = OwnLayer(conv, width, self.out_channels if is_last else self.hidden_channels)
-            stages.append(
-                Stage(layer) if is_last else Stage(layer, norm_for(norm, ranks), self._residual(depth, width))
-            )
+                layer = OwnLayer(conv, width)
+            if depth == self.num_layers - 1:
+                stages.append(Stage(layer, is_last=True))
+            else:
+                stages.append(Stage(layer, norm_for(norm, ranks), self._residual(depth, width)))
             width = layer.out_channels
         return Network(stages, self.normalize_features)
 

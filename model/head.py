@@ -91,7 +91,7 @@ class Head:
         self._cut = layer.cut_before_product() if is_wide else None
         self.body = network
         if self._cut is not None:
-            self.body = dataclasses.replace(network, stages=[*hidden, Stage(self._cut.operands)])
+            self.body = dataclasses.replace(network, stages=[*hidden, Stage(self._cut.operands, is_last=True)])
 
     @property
     def defers(self) -> bool:

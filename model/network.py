@@ -47,28 +47,37 @@ NO_DROPOUT = Dropout()
 
 @dataclass(frozen=True)
 class Stage:
-    """A layer and what follows it. The last has no norm, and so no activation."""
+    """A layer and what follows it. The last layer has no norm, activation or residual."""
 
     layer: Layer
     norm: Norm | None = None
     residual: Residual | None = None
+    is_last: bool = False
 
     def forward(self, h: Table, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+        """A training step's way: the messages of the batch's sources, and then the update of its targets."""
+        self.layer.check(h)
         if neighbourhood.rows is not None and not self.layer.reads_in_place(h):
             neighbourhood, used_rows = neighbourhood.compacted()
             h = h.take(used_rows)
-        stage = self.with_layer(self.layer.suited_to(neighbourhood.size))
-        return stage.update(stage.layer.messages(h), neighbourhood, activation)
+        layer = self.layer.fastest_for(neighbourhood.size)
+        messages = layer.messages(h)
+        return self.with_layer(layer).update(messages, neighbourhood, activation)
 
     def update(self, messages: Messages, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+        """`activation(norm(layer(h))) + residual(h)` for the targets, where `activation` is ReLU and dropout."""
+        # The layer may leave its last product unmade, so that the norm and the activation can join that kernel.
         output = self.layer.update(messages, neighbourhood)
-        if self.norm is None:
+        if self.is_last:
             return output.compute()
-        h = self.norm.activated(output, activation, neighbourhood.rows_read)
-        if self.residual is None:
-            return h
-        own_rows = neighbourhood.own_rows(messages.roots, len(h))
-        return ops.add(h, self.residual(own_rows, h.dtype))
+        if self.norm is None:
+            h = output.compute(activation)
+        else:
+            h = self.norm.activated(output, activation, neighbourhood.rows_read)
+        if self.residual is not None:
+            own_rows = neighbourhood.own_rows(messages.roots, len(h))
+            h = ops.add(h, self.residual(own_rows, h.dtype))
+        return h
 
     def with_layer(self, layer: Layer) -> "Stage":
         return self if layer is self.layer else dataclasses.replace(self, layer=layer)
@@ -78,7 +87,7 @@ class Stage:
         return all(part.takes_padding for part in (self.layer, self.norm, self.residual) if part is not None)
 
     def footprint(self, size: HopSize, itemsize: int, on_gpu: bool) -> Footprint:
-        """Of a training step."""
+        """The bytes that it needs in a training step."""
         elements = size.targets * self.layer.out_channels
         output_and_gradient = Footprint(kept=elements * itemsize, transient=elements * itemsize)
         total = self.layer.footprint(size, itemsize).then(output_and_gradient)
@@ -99,11 +108,11 @@ class Network:
     ) -> Tensor:
         """The output for the last neighbourhood's targets. Each one's targets are the next one's sources."""
         h, first = self._input(features, neighbourhoods[0], dropout)
-        for depth, (stage, neighbourhood) in enumerate(zip(self.stages, [first, *neighbourhoods[1:]], strict=True)):
-            if len(h) > neighbourhood.block.num_src:  # PyG's trimming leaves rows that no later layer reads
-                h = h.run(0, neighbourhood.block.num_src)
-            stage.layer.check(h)
-            h = DenseTable(stage.forward(h, neighbourhood, dropout.after_layer(depth, neighbourhood.nodes)))
+        neighbourhoods = [first, *neighbourhoods[1:]]
+        for depth, (stage, neighbourhood) in enumerate(zip(self.stages, neighbourhoods, strict=True)):
+            h = neighbourhood.source_rows(h)
+            activation = dropout.after_layer(depth, neighbourhood.nodes)
+            h = DenseTable(stage.forward(h, neighbourhood, activation))
         return h.dense()
 
     @property
@@ -118,7 +127,7 @@ class Network:
     def footprint(
         self, features: FeatureTable, sizes: Sequence[HopSize], dtype: torch.dtype, dropout: Dropout, on_gpu: bool
     ) -> Footprint:
-        """Of a training step in `dtype`. `sizes` are the hops', outermost first."""
+        """The bytes that it needs in a training step in `dtype`. `sizes` are the hops', outermost first."""
         total = Footprint()
         if self._edits_input(dropout):
             total = Footprint(kept=features.copy_bytes(sizes[0].sources))

@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from sagehop.runtime.errors import did_you_mean
 from sagehop.train.recipes import RECIPES
 
 MAX_HIDDEN = 16384
+OWN_CODE = "own_code"  # a key in the config.toml of a run that had layers or a loss of the user's
 
 # What other libraries call our settings.
 SYNONYMS = {
@@ -138,6 +140,11 @@ class Config:
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
         """`settings` over the TOML `file` over the dataset's recipe. The dataset defaults to the file's, then demo."""
         from_file = _read(Path(file)) if file else {}
+        if OWN_CODE in from_file:
+            raise InputError(
+                f"{file} is that of a run with layers or a loss of your own, which it cannot hold. Delete its "
+                f"{OWN_CODE} line, and then pass them to fit again, or train without them."
+            )
         chosen = {**from_file, **settings}
         name = _as_name("dataset", chosen.get("dataset") if dataset is None else dataset) or "demo"
         is_a_path = isinstance(dataset, os.PathLike)
@@ -148,7 +155,9 @@ class Config:
     @classmethod
     def read(cls, file: PathLike) -> "Config":
         """The settings in a TOML file, with no recipe."""
-        return cls(**_read(Path(file)))
+        settings = _read(Path(file))
+        settings.pop(OWN_CODE, None)
+        return cls(**settings)
 
     def identity(self) -> dict[str, Any]:
         """The settings that make this run differ from another on the same data, as JSON holds them."""
@@ -160,9 +169,13 @@ class Config:
         named: dict[str, Any] = {"pool": {"aggr": "max", "project": True}, "lstm": {"aggr": "lstm-last"}}
         return named.get(self.aggr, {"aggr": self.aggr})
 
-    def to_toml(self) -> str:
-        """Every setting that has a value, but `out`, so that the text can start another run."""
+    def to_toml(self, own_code: Sequence[str] = ()) -> str:
+        """Every setting that has a value, but `out`, so that the text can start another run.
+
+        `own_code` names what the run had besides, which no file can hold.
+        """
         values = {name: value for name, value in dataclasses.asdict(self).items() if name != "out"}
+        values[OWN_CODE] = own_code or None
         # Each of our values is spelled alike in JSON and TOML.
         spelled = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items() if value is not None}
         return "".join(f"{name} = {text}\n" for name, text in spelled.items())

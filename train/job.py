@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
+from sagehop.model.layers.traits import refuse_sampling, traits_of
 from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
@@ -60,6 +62,7 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
     model = _new_model(graph, config, task, conv)
     described: Json = {}
     if conv is not None:
+        _check_own_layers(model, config)
         described["layers"] = own_code.describe_layers(model)
     if loss is None:
         return Job(graph, config, task, model, task.loss, conv, described)
@@ -75,6 +78,17 @@ def _check(graph: Graph) -> None:
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
             raise InputError(f"The {name} split is empty, and training needs it.")
+
+
+def _check_own_layers(model: GraphSAGE, config: Config) -> None:
+    for name, weight in model.named_parameters():
+        if weight.dtype != torch.float32:
+            raise InputError(f"Weights must be float32, but {name} is {weight.dtype}. For bf16, set precision.")
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise InputError("The layers that conv makes have no weight to train.")
+    for conv, width, fanout in zip(model.convs, model.widths[:-1], reversed(config.fanouts), strict=True):
+        if fanout != -1 and traits_of(conv, width).needs_every_edge:
+            raise refuse_sampling(conv)
 
 
 def _new_model(graph: Graph, config: Config, task: Task, conv: MakeConv | None) -> GraphSAGE:

@@ -69,7 +69,7 @@ def scoring_tables(job: Job, sizes: Sequence[HopSize]) -> list[TableBytes]:
     features = as_table(job.graph.x)
     body = Head(job.model.network(features)).body
     with torch.no_grad():
-        return [plan.sizes for plan in plan_layers(body, features, sizes)]
+        return [plan.table_bytes for plan in plan_layers(body, features, sizes)]
 
 
 def normalized_bytes(job: Job) -> int:

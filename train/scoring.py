@@ -33,7 +33,9 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    """It scores the job's model as that is now. What it *holds* for a node is the output of a `Head`'s body.
+    """It scores the job's model as that is now.
+
+    What is `held` for a node is its outputs, or under a very wide last layer that layer's input (see `Head`).
 
     Attributes:
         graph, features: The job's, as they have been placed for its device.

@@ -55,7 +55,7 @@ class TrainingStep:
         return loss
 
     def _generators_for(self, step: Key) -> AbstractContextManager[None]:
-        """The user's layers and loss draw from torch's generators, which then start afresh at each step."""
+        """Seed torch's generators by step and rank, so that after a resume the user's code draws the same numbers."""
         if not self.job.own_code:
             return nullcontext()
         seed = derive(Purpose.OWN_CODE, self.job.config.seed, step, self.ranks.rank)
@@ -68,7 +68,8 @@ class TrainingStep:
         parameters = [parameter for parameter in self.job.model.parameters() if parameter.requires_grad]
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
         message = torch.cat([*(gradient.reshape(-1) for gradient in gradients), loss[None]])
-        *sums, loss = self.ranks.add_up_in_step(message).split([*map(torch.numel, gradients), 1])
-        for parameter, gradient in zip(parameters, sums, strict=True):
+        totals = self.ranks.add_up_in_step(message)
+        sizes = [parameter.numel() for parameter in parameters]
+        for parameter, gradient in zip(parameters, totals[:-1].split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-        return loss[0].clone()  # a view would keep the whole message for an epoch
+        return totals[-1].clone()  # a view would keep the whole message for an epoch

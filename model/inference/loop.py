@@ -17,7 +17,7 @@ from sagehop.runtime.distributed.ranks import Ranks
 
 
 class Inferred(NamedTuple):
-    """A row for each node that was asked for. `hidden` is the last hidden layer's output, if that was too."""
+    """A row for each wanted node. `hidden` is the last hidden layer's output, or None without `with_hidden`."""
 
     outputs: Tensor
     hidden: Table | None
@@ -42,15 +42,18 @@ def infer(
     wanted = None if nodes is None else checks.as_nodes(nodes, graph.num_nodes, "nodes")
     needed = needed_nodes(graph, wanted, len(network.stages))
     plans = plan_layers(network, features, hop_sizes(graph, needed), with_hidden=with_hidden)
-    storage = Storage([plan.sizes for plan in plans], graph, features, ranks or Ranks(), scratch)
+    storage = Storage([plan.table_bytes for plan in plans], graph, features, ranks or Ranks(), scratch)
 
-    tables = [_first_input(network, features, storage)]
+    layer_input = [_first_input(network, features, storage)]  # one table, unless the plan passes on messages
     hidden = None
-    for layer_pass in passes_over(graph, needed, plans, storage):
-        if with_hidden and layer_pass.plan is plans[-1]:
-            hidden = layer_pass.own_rows(tables[0])
-        tables = layer_pass.update(layer_pass.messages(tables))
-    return Inferred(tables[0].dense(), hidden)
+    for layer in passes_over(graph, needed, plans, storage):
+        if with_hidden and layer.plan.stage.is_last:
+            hidden = layer.own_rows(layer_input[0])
+        messages = layer.messages(layer_input)
+        layer_input = layer.update(messages)
+        del messages  # before the next layer's are made
+    (outputs,) = layer_input
+    return Inferred(outputs.dense(), hidden)
 
 
 def _first_input(network: Network, features: FeatureTable, storage: Storage) -> Table:

@@ -139,24 +139,27 @@ def passes_over(
     input_rows = None
     for nodes, plan, on_disk in zip(needed, plans, storage.layout.layers, strict=True):
         spills = any(on_disk.outputs)
-        targets, output_rows, stored = nodes, None, nodes
-        if communities is not None and not (spills and plan.read_in_order):
+        reorders = communities is not None and not (spills and plan.read_in_order)
+        targets = nodes
+        output_rows = None
+        if communities is not None and reorders:
             order = communities[nodes].argsort(stable=True).int()
             targets = nodes[order]
-            if spills:  # a file is written from start to end
-                stored = targets
-            else:
-                output_rows = order
+            output_rows = None if spills else order  # a file is written from start to end
         yield LayerPass(plan, on_disk, graph, storage, targets, output_rows, input_rows)
-        if plan is not plans[-1]:
-            is_by_id = stored is nodes and len(nodes) == graph.num_nodes
-            input_rows = None if is_by_id else _rows_by_node(stored, graph.num_nodes)
+
+        if reorders and spills:
+            input_rows = _rows_by_node(targets, graph.num_nodes)
+        elif len(nodes) == graph.num_nodes:
+            input_rows = None
+        elif not plan.stage.is_last:
+            input_rows = _rows_by_node(nodes, graph.num_nodes)
 
 
 def _reordering_pays(graph: Graph, plans: Sequence[LayerPlan]) -> bool:
     """Whether going community by community saves more, in reads of memory, than finding the communities costs."""
-    bytes_of_an_edge = sum(plan.sizes.aggregates // max(1, plan.size.targets) for plan in plans)
-    has_many_edges = plans[0].size.edges >= max(REORDER_EDGES, REORDER_DEGREE * graph.num_nodes)
+    bytes_of_an_edge = sum(plan.table_bytes.aggregates // max(1, plan.hop.targets) for plan in plans)
+    has_many_edges = plans[0].hop.edges >= max(REORDER_EDGES, REORDER_DEGREE * graph.num_nodes)
     return has_many_edges and bytes_of_an_edge >= REORDER_BYTES and backends.on_numba(graph.indices)
 
 

@@ -22,8 +22,8 @@ class LayerPlan:
     """
 
     stage: Stage
-    size: HopSize
-    sizes: TableBytes
+    hop: HopSize
+    table_bytes: TableBytes
     next_layer: Layer | None
     gets_messages: bool
     read_in_order: bool
@@ -38,7 +38,7 @@ def plan_layers(
 
     plans = []
     for depth, (stage, size) in enumerate(zip(network.stages, hop_sizes, strict=True)):
-        layer = stage.layer.suited_to(size)
+        layer = stage.layer.fastest_for(size)
         gets_messages = False
         if depth == last and narrowed is not None:
             layer = narrowed
@@ -46,11 +46,11 @@ def plan_layers(
         next_layer = narrowed if depth == last - 1 else None
         output_widths = [layer.out_channels] if next_layer is None else [next_layer.out_channels] * 2
         made_width = 0 if gets_messages or layer.message_width is None else layer.message_width
-        sizes = TableBytes(
+        table_bytes = TableBytes(
             messages=itemsize * size.sources * made_width,
             aggregates=itemsize * size.targets * (layer.message_width or layer.in_channels),
             outputs=tuple(itemsize * size.targets * width for width in output_widths),
         )
         read_in_order = with_hidden and depth == last - 1
-        plans.append(LayerPlan(stage.with_layer(layer), size, sizes, next_layer, gets_messages, read_in_order))
+        plans.append(LayerPlan(stage.with_layer(layer), size, table_bytes, next_layer, gets_messages, read_in_order))
     return plans

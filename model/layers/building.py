@@ -1,18 +1,19 @@
-"""Making a model's layers with the user's own function, and refusing those that exact inference could not serve."""
+"""Making a model's layers with the user's own function, and refusing those that we could not serve exactly."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
-from sagehop.model.layers import probing
-from sagehop.model.modes import evaluating
+from sagehop.model.layers.probe import FEW_TARGETS, agree, few_targets, probing, tiny_graph, with_fixed_weights
+from sagehop.model.layers.traits import traits_of
 from sagehop.runtime import InputError
+from sagehop.runtime.process.generators import seeded
 
 MakeConv = Callable[[int, int], nn.Module]  # from in_channels and out_channels
 
 EXAMPLE = "conv=lambda in_channels, out_channels: GATConv(in_channels, out_channels)"
+TRIAL_PASSES = 3
 
 
 def build_convs(make_conv: MakeConv, widths: Sequence[int]) -> list[nn.Module]:
@@ -34,37 +35,44 @@ def _build(make_conv: MakeConv, in_channels: int, out_channels: int) -> nn.Modul
     if not isinstance(conv, nn.Module):
         raise InputError(f"{call} must return a torch module, as in {EXAMPLE}, not a {type(conv).__name__}.")
 
-    probe = probing.tiny_graph(conv, in_channels)
-    with evaluating(conv), torch.no_grad(), torch.autocast(probe.x.device.type, enabled=False):
-        _check_output(conv, probe, out_channels)
-        if not probing.is_local(conv, probe):
+    name = type(conv).__name__
+    width = traits_of(conv, in_channels).out_channels
+    if width != out_channels:
+        raise InputError(
+            f"{name} gives {width} channels where out_channels is {out_channels}. "
+            "With several attention heads, pass concat=False."
+        )
+    with probing():
+        if not _is_local(conv, in_channels):
             raise InputError(
-                f"In evaluation, {type(conv).__name__}'s output for a node is random, or changes with the other nodes "
-                "in its batch, so it has no exact predictions. A layer may read only a target and its own neighbours."
+                f"In evaluation, {name}'s output for a node is random, or changes with the other nodes in its batch, "
+                "so it has no exact predictions. A layer may read only a target and its own neighbours."
             )
-        sums = probing.find_sums(conv, probe)
-        edge_elements = probing.bytes_of_each(conv, in_channels).edge // torch.float32.itemsize
-    for name, value in conv.state_dict().items():
-        if not isinstance(value, Tensor):
-            raise InputError(f"{type(conv).__name__}'s state has {name}, which is no tensor, and could not be saved.")
-    setattr(conv, probing.TRAITS, probing.Traits(sums, edge_elements))
+        if not _saves_all_its_state(conv, in_channels):
+            raise InputError(
+                f"{name} changes as it trains in a way that its state_dict does not hold, so it could be neither "
+                "saved nor resumed. Keep that state in a buffer."
+            )
     return conv
 
 
-def _check_output(conv: nn.Module, probe: probing.Probe, out_channels: int) -> None:
-    name = type(conv).__name__
-    try:
-        out = probe.run(conv)
-    except Exception as error:  # the user's code may raise anything
-        raise InputError(
-            f"{name} must be a bipartite layer, which is called as conv((x_src, x_dst), edge_index). With "
-            f"{probe.x.size(1)} channels, that call raised {type(error).__name__}: {error}"
-        ) from error
-    if not isinstance(out, Tensor) or out.dim() != 2 or len(out) != probe.num_dst:
-        found = f"the shape {tuple(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
-        raise InputError(f"{name} must return a row for each of its {probe.num_dst} targets, but gave {found}.")
-    if out.size(1) != out_channels:
-        raise InputError(
-            f"{name} gives {out.size(1)} channels where out_channels is {out_channels}. "
-            "With several attention heads, pass concat=False."
-        )
+def _is_local(conv: nn.Module, in_channels: int) -> bool:
+    """Whether a target's output is the same when other targets and their sources are left out."""
+    twin = with_fixed_weights(conv)
+    return agree(few_targets(in_channels).run(twin), tiny_graph(in_channels).run(twin)[FEW_TARGETS])
+
+
+def _saves_all_its_state(conv: nn.Module, in_channels: int) -> bool:
+    """Whether, after some passes in training mode, a fresh copy with the same `state_dict` behaves alike."""
+    probe = tiny_graph(in_channels)
+    trained = with_fixed_weights(conv).train()
+    for _ in range(TRIAL_PASSES):
+        probe.run(trained)
+    restored = with_fixed_weights(conv)
+    restored.load_state_dict(trained.state_dict())
+
+    def output(module: nn.Module, training: bool) -> Tensor:
+        with seeded(0):
+            return probe.run(module.train(training))
+
+    return all(agree(output(restored, training), output(trained, training)) for training in (False, True))

@@ -1,16 +1,18 @@
 """Layers that need their sources as the dense rows of one tensor, with the targets first."""
 
 from abc import abstractmethod
+from contextlib import ExitStack
 
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from sagehop.model import ops
-from sagehop.model.layers import probing
 from sagehop.model.layers.layer import Cut, Finished, Footprint, Layer, Messages, Output
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sums import scaling_sums
+from sagehop.model.layers.traits import bytes_of_each, refuse_sampling, traits_of
+from sagehop.model.modes import evaluating
 from sagehop.model.tables import DenseTable, Table
 from sagehop.sampler.capacity import HopSize
 
@@ -48,7 +50,7 @@ class Densified(OnDenseRows):
         return dense_rows.then(self._layer.footprint(size, itemsize))
 
     def _update_rows(self, x: Tensor, neighbourhood: Neighbourhood) -> Output:
-        layer = self._layer.suited_to(neighbourhood.size)
+        layer = self._layer.fastest_for(neighbourhood.size)
         return layer.update(layer.messages(DenseTable(x)), neighbourhood)
 
 
@@ -62,7 +64,7 @@ class CalledLayer(OnDenseRows):
 
     def footprint(self, size: HopSize, itemsize: int) -> Footprint:
         """In float32 whatever the precision, as PyG's layers do much of their work in it."""
-        each = probing.bytes_of_each(self._conv, self.in_channels)
+        each = bytes_of_each(self._conv, self.in_channels)
         kept = each.target * size.targets + each.edge * size.edges + each.source * size.sources
         return Footprint(kept, transient=kept // 2)
 
@@ -98,15 +100,27 @@ class _LSTMOperands(LSTMSAGE):
 class OwnLayer(CalledLayer):
     """Any other of PyG's layers, or one of the user's. It takes an `edge_index`."""
 
+    def __init__(self, conv: nn.Module, in_channels: int) -> None:
+        self._traits = traits_of(conv, in_channels)
+        super().__init__(conv, in_channels, self._traits.out_channels)
+
     def edge_elements(self, on_gpu: bool) -> int:
-        return max(self.in_channels, self.out_channels, probing.traits_of(self._conv).edge_elements)
+        return max(self.in_channels, self.out_channels, self._traits.edge_elements)
 
     def _update_rows(self, x: Tensor, neighbourhood: Neighbourhood) -> Output:
         block = neighbourhood.block
         dtype = ops.compute_dtype(x.dtype, x.device)
         if block.num_dst == 0:  # a rank's share may be empty, which not every layer expects
             return Finished(self._no_rows(x).to(dtype))
-        with scaling_sums(self._conv, probing.traits_of(self._conv).sums, block):
+        if self._traits.needs_every_edge and block.scale is not None:
+            raise refuse_sampling(self._conv)
+        with ExitStack() as during_call:
+            if self._traits.sums and block.scale is not None:
+                during_call.enter_context(scaling_sums(self._conv, self._traits.sums, block.scale))
+            if block.num_dst == 1 or block.num_edges == 1:  # one row has no statistics, so it takes the running ones
+                for module in self._conv.modules():
+                    if isinstance(module, nn.BatchNorm1d):
+                        during_call.enter_context(evaluating(module))
             out = self._conv((x, x[: block.num_dst]), _edge_index(neighbourhood))
         return Finished(out.to(dtype))
 

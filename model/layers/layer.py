@@ -91,7 +91,7 @@ class Layer(ABC):
         """Whether a training step should give it all of `table`, rather than a copy of the batch's rows."""
         return False
 
-    def suited_to(self, size: HopSize) -> "Layer":
+    def fastest_for(self, size: HopSize) -> "Layer":
         """The layer with the same result that is fastest for so many sources, edges and targets."""
         return self
 

@@ -31,6 +31,10 @@ class Neighbourhood(NamedTuple):
     def size(self) -> HopSize:
         return HopSize(self.block.num_dst, self.block.num_edges, self.block.num_src)
 
+    def source_rows(self, table: Table) -> Table:
+        """The layer's input, without the last rows if PyG's trimming has left some that no edge comes from."""
+        return table.run(0, self.block.num_src) if len(table) > self.block.num_src else table
+
     def own_rows(self, table: Table, count: int | None = None) -> Table:
         """The targets' rows of the layer's input, or if only the first outputs were made, `count` of them."""
         count = self.block.num_dst if count is None else count

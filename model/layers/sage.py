@@ -94,7 +94,7 @@ class FusedSAGE(Layer):
     def reads_in_place(self, table: Table) -> bool:
         return table.readable_in_place and self.weights.projection is None
 
-    def suited_to(self, size: HopSize) -> Layer:
+    def fastest_for(self, size: HopSize) -> Layer:
         narrow, wide = self.out_channels, self.in_channels
         cost_of_a_column = size.edges * GATHER_COST + size.targets * narrow  # to aggregate it, and then multiply it
         aggregating_first = cost_of_a_column * wide
@@ -163,7 +163,7 @@ class MultiplyFirst(FusedSAGE):
         sources = super().messages(table).sources
         return Messages(DenseTable(sources.linear(self.weights.neighbour)), table)
 
-    def suited_to(self, size: HopSize) -> Layer:
+    def fastest_for(self, size: HopSize) -> Layer:
         return self
 
     def _aggregates_weight(self) -> Tensor:
@@ -226,13 +226,13 @@ class _OperandsOnly(FusedSAGE):
     def update(self, messages: Messages, neighbourhood: Neighbourhood) -> Output:
         return Finished(self._operands(messages, neighbourhood))
 
-    def suited_to(self, size: HopSize) -> Layer:
+    def fastest_for(self, size: HopSize) -> Layer:
         return self
 
 
 def _check_input(weight: Tensor, x: Table, name: str) -> None:
     if not x.dtype.is_floating_point or x.width != weight.size(1) or x.device != weight.device:
         raise InputError(
-            f"This layer takes {weight.size(1)} floating-point channels on {weight.device}, but "
-            f"{name} has {x.width} of {x.dtype} on {x.device}."
+            f"SAGEConv({weight.size(1)}, {len(weight)}) takes {weight.size(1)} floating-point channels on "
+            f"{weight.device}, but {name} has {x.width} of {x.dtype} on {x.device}."
         )

@@ -1,14 +1,13 @@
 """Sums over sampled edges in PyG's layers, scaled so that they estimate the sums over all the edges."""
 
 import functools
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
-
-from sagehop.sampler import Block
 
 # For an aggregator, by its name in the layer: whether each of the equal parts of its output is a sum over the edges.
 Sums = Mapping[str, Sequence[bool]]
@@ -31,16 +30,18 @@ def scaled(aggregated: Tensor, is_sum: Sequence[bool], scale: Tensor) -> Tensor:
 
 
 @contextmanager
-def scaling_sums(conv: nn.Module, sums: Sums, block: Block) -> Iterator[None]:
-    """Inside, these sums of `conv` are multiplied by the block's scale, if it has one."""
+def scaling_sums(conv: nn.Module, sums: Sums, scale: Tensor) -> Iterator[None]:
+    """Inside, and on this thread alone, these sums of `conv` are multiplied by each target's `scale`."""
+    thread = threading.get_ident()
+
+    def scale_output(is_sum: Sequence[bool], aggregator: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        if threading.get_ident() != thread:
+            return output
+        other_dimensions = [1] * (output.dim() - 1)  # the channels, and perhaps heads
+        return scaled(output, is_sum, scale.view(-1, *other_dimensions))
+
     with ExitStack() as hooks:
-        if sums and block.scale is not None:
-            for name, is_sum in sums.items():
-                hook = functools.partial(_scale_output, is_sum, block.scale)
-                hooks.enter_context(conv.get_submodule(name).register_forward_hook(hook))
+        for name, is_sum in sums.items():
+            hook = functools.partial(scale_output, is_sum)
+            hooks.enter_context(conv.get_submodule(name).register_forward_hook(hook))
         yield
-
-
-def _scale_output(is_sum: Sequence[bool], scale: Tensor, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-    other_dimensions = [1] * (output.dim() - 1)  # the channels, and perhaps heads
-    return scaled(output, is_sum, scale.view(-1, *other_dimensions))

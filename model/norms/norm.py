@@ -31,24 +31,16 @@ class Norm(ABC):
         return Footprint(2 * elements * itemsize, transient=elements * TORCH_TEMPORARY_BYTES if on_gpu else 0)
 
 
-def norm_for(module: nn.Module, ranks: Ranks) -> Norm:
+def norm_for(module: nn.Module, ranks: Ranks) -> Norm | None:
     """The kernels stand in for the modules that `GraphSAGE` makes, where nobody would notice."""
     if not fusing.being_traced() and not any(map(fusing.has_hooks, module.modules())):
         if type(module) is nn.Identity:
-            return NoNorm()
+            return None
         if type(module) is pyg.LayerNorm and module.mode == "node" and module.affine:
             return LayerNorm(module)
         if type(module) is pyg.BatchNorm and _is_usual(module):
             return BatchNorm(cast(nn.BatchNorm1d, module.module), ranks)
     return CalledNorm(module)
-
-
-class NoNorm(Norm):
-    def activated(self, output: Output, activation: Activation, rows_read: int | None = None) -> Tensor:
-        return output.compute(activation)
-
-    def footprint(self, elements: int, itemsize: int, on_gpu: bool) -> Footprint:
-        return Footprint()
 
 
 class LayerNorm(Norm):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from sagehop.sampler import Batch
@@ -36,11 +37,11 @@ def track(module: nn.BatchNorm1d, batch: Statistics) -> None:
     assert module.momentum is not None and module.num_batches_tracked is not None
     mean, variance = running(module)
     has_several_rows = batch.rows > 1
-    rate = (has_several_rows * module.momentum).to(mean.dtype)
+    rate = torch.where(has_several_rows, module.momentum, 0).to(mean.dtype)
     unbiased = batch.variance.detach() * batch.rows / (batch.rows - 1).clamp(min=1)
     mean += rate * (batch.mean.detach() - mean)
     variance += rate * (unbiased - variance)
-    module.num_batches_tracked += has_several_rows
+    module.num_batches_tracked += has_several_rows.long()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from sagehop.graph import Graph, SparseRows
 from sagehop.model import GraphSAGE, SAGEConv
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader
-from sagehop.train import fit, load_model, predict
+from sagehop.train import Config, fit, load_model, predict
 from tests.jobs import QUICK, as_ranks, assert_same_within_rounding, outcome
 
 PLAIN = dataclasses.replace(QUICK, norm="none", dropout=0.0, epochs=2)
@@ -142,13 +143,14 @@ def test_a_layers_own_dropout_differs_from_step_to_step(awkward):
 
     class Drawing(Blend):
         def forward(self, x, edge_index):
-            if self.training and x[0].size(1) == 9 and not x[0].requires_grad:
+            if self.training and x[0].size(1) == 9:
                 draws.append(float(torch.rand(())))
             return super().forward(x, edge_index)
 
-    fit(awkward, PLAIN, conv=Drawing)
+    at_each_step = []
+    fit(awkward, PLAIN, conv=Drawing, on_step=lambda *_: at_each_step.append(draws[-1]))
 
-    assert len(set(draws)) == len(draws) == 6
+    assert len(set(at_each_step)) == 6
 
 
 @pytest.mark.parametrize(
@@ -167,10 +169,60 @@ def test_other_layers_neither_resume_nor_predict(awkward, other, message):
 
     with pytest.raises(InputError, match=message):
         fit(awkward, PLAIN, conv=other)
-    with pytest.raises(InputError, match=message if other else r"layers of your own \(Blend, Blend\).*conv="):
+    with pytest.raises(InputError, match=r"was trained with (other layers|layers of your own).*conv="):
         predict("run", awkward, conv=other)
 
     assert {file: file.read_bytes() for file in Path("run").rglob("*.safetensors")} == files
+
+
+def gin(dropout=0.0, act="relu"):
+    return lambda inputs, outputs: pyg.GINConv(pyg.MLP([inputs, 6, outputs], dropout=dropout, act=act))
+
+
+def behind(step):
+    return lambda *widths: pyg.GINConv(torch.nn.Sequential(torch.nn.Linear(*widths), step))
+
+
+@pytest.mark.parametrize(
+    ("conv", "other"),
+    [
+        (gin(), gin(dropout=0.5)),
+        (gin(act=lambda x: x.relu()), gin(act=lambda x: x.clamp(0, 20))),
+        (behind(torch.nn.Dropout()), behind(torch.nn.AlphaDropout())),
+    ],
+    ids=["a rate in a list", "only on large values", "only in training"],
+)
+def test_a_small_change_makes_another_run(awkward, conv, other):
+    fit(awkward, PLAIN, conv=conv, epochs=1, batch_size=16)  # the last batch has one seed, and gin a batch norm
+
+    with pytest.raises(InputError, match="other layers: GINConv 1"):
+        fit(awkward, PLAIN, conv=other, epochs=1, batch_size=16)
+
+
+class RandomFeatures(Blend):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+        self.register_buffer("saved", torch.randn(out_channels))
+        self.unsaved = torch.randn(out_channels)
+
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index) * self.saved + self.unsaved
+
+
+def test_a_layer_that_draws_its_constants_is_the_same_when_it_is_loaded(awkward):
+    result = fit(awkward, PLAIN, conv=RandomFeatures, seed=1)
+
+    is_right = on_whole_graph(load_model("run", conv=RandomFeatures), awkward).argmax(1) == awkward.y
+
+    assert result.test == pytest.approx(float(is_right[awkward.test].double().mean()))
+    assert fit(awkward, PLAIN, conv=RandomFeatures, seed=1) == pickle.loads(pickle.dumps(result))
+
+
+def test_its_config_file_does_not_silently_train_other_layers(awkward):
+    fit(awkward, PLAIN, conv=Blend, epochs=1)
+
+    with pytest.raises(InputError, match="layers or a loss of your own"):
+        Config.resolve(file="run/config.toml")
 
 
 def test_a_run_with_our_layers_takes_no_conv(awkward):
@@ -225,6 +277,71 @@ def test_a_sampled_sum_is_scaled_as_in_our_own_layer(awkward, aggr):
     assert_close(theirs(awkward.x, batch), ours(awkward.x, batch), atol=1e-4, rtol=1e-4)
 
 
+class Summing(pyg.MessagePassing):
+    """`finish(sum, degree)`, where each message has a weight that starts at `start`."""
+
+    def __init__(self, finish, start=1.0):
+        super().__init__(aggr="add")
+        self.finish = finish
+        self.weight = torch.nn.Parameter(torch.tensor(start))
+
+    def forward(self, x, edge_index):
+        degree = torch.bincount(edge_index[1], minlength=len(x[1])).clamp(min=1)[:, None]
+        return self.finish(self.propagate(edge_index, x=x), degree)
+
+    def message(self, x_j):
+        return self.weight * x_j
+
+
+@pytest.mark.parametrize(
+    "conv",
+    [
+        lambda *_: Summing(lambda total, degree: total / degree),
+        lambda *_: Summing(lambda total, degree: total, start=0.0),
+        lambda *widths: pyg.FiLMConv(*widths, aggr="add"),
+        pyg.TransformerConv,
+    ],
+    ids=["a mean written as a sum", "a sum that starts at zero", "a gated sum", "attention"],
+)
+def test_where_all_neighbours_are_alike_a_sample_gives_the_exact_output(awkward, conv):
+    model = GraphSAGE(1, 1, 1, conv=conv)
+    for weight in model.parameters():
+        torch.nn.init.ones_(weight)
+    x = torch.ones(60, 1)
+    batch = next(iter(BlockLoader(awkward, [2])))
+
+    assert_close(model(x, batch), model.inference(awkward, x=x))
+
+
+@pytest.mark.parametrize(
+    "conv",
+    [
+        lambda *widths: pyg.SAGEConv(*widths, ["sum", "mean"], aggr_kwargs={"mode": "sum"}),
+        lambda *widths: pyg.SAGEConv(*widths, pyg.DegreeScalerAggregation("mean", "amplification", torch.ones(9))),
+    ],
+    ids=["a sum among others", "a logarithm of the degree"],
+)
+def test_an_output_that_no_sample_can_estimate_needs_every_neighbour(awkward, conv):
+    batch = next(iter(BlockLoader(awkward, [2])))
+
+    with pytest.raises(InputError, match="Use fanouts of -1"):
+        GraphSAGE(9, 4, 1, conv=conv)(awkward.x, batch)
+    with pytest.raises(InputError, match="Use fanouts of -1"):
+        fit(awkward, PLAIN, conv=conv, fanouts=(-1, 3))
+    assert os.listdir() == []
+    assert len(fit(awkward, PLAIN, conv=conv, fanouts=(-1, -1)).history) == 2
+
+
+def test_a_layer_that_is_swapped_in_later_is_scaled_too(awkward):
+    model = GraphSAGE(9, 8, 2, 3, aggr="sum")
+    batch = next(iter(BlockLoader(awkward, [2, 2], [0, 7, 55])))
+    expected = model(awkward.x, batch)
+
+    model.convs[0] = pyg.Sequential("x, edge_index", [(model.convs[0], "x, edge_index -> x")])
+
+    assert_close(model(awkward.x, batch), expected, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"norm": "batch", "residual": True, "input_dropout": 0.3, "dropout": 0.3}, {"validation": "sampled"}],
@@ -262,6 +379,30 @@ def test_on_a_gpu_the_step_is_not_replayed(gpu, awkward):
     assert_same_within_rounding("run", "cpu", slack=10)
 
 
+class SeesTheBatch(Blend):
+    def __init__(self, *widths):
+        super().__init__(*widths)
+        self.gate = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index) + self.gate * x[1].mean()
+
+
+class KnowsRowNumbers(Blend):
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index) + torch.arange(len(x[1]))[:, None]
+
+
+class WarmsUp(Blend):
+    steps = 0
+
+    def forward(self, x, edge_index):
+        if not self.training:
+            return super().forward(x, edge_index)
+        self.steps += 1
+        return super().forward(x, edge_index) * min(1, self.steps / 100)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -271,6 +412,11 @@ def test_on_a_gpu_the_step_is_not_replayed(gpu, awkward):
         ({"conv": pyg.GCNConv}, "GCNConv must be a bipartite layer"),
         ({"conv": lambda *widths: pyg.GATConv(*widths, heads=2)}, "16 channels where out_channels is 8.*concat=False"),
         ({"conv": lambda *widths: pyg.SAGEConv(*widths, "lstm")}, "changes with the other nodes in its batch"),
+        ({"conv": SeesTheBatch}, "changes with the other nodes in its batch"),
+        ({"conv": KnowsRowNumbers}, "changes with the other nodes in its batch"),
+        ({"conv": WarmsUp}, "its state_dict does not hold"),
+        ({"conv": lambda *widths: Blend(*widths).double()}, "must be float32"),
+        ({"conv": lambda *widths: Blend(*widths).requires_grad_(False)}, "no weight to train"),
         ({"conv": attention, "aggr": "max"}, "aggr is 'max', but conv makes the layers"),
     ],
 )

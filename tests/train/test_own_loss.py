@@ -87,6 +87,32 @@ def test_a_run_with_one_loss_never_passes_for_a_run_with_another(awkward):
             fit(awkward, PLAIN, loss=losses[loss], out=runs[run].folder)
 
 
+def focal(detached):
+    def loss(outputs, labels):
+        each = functional.cross_entropy(outputs, labels, reduction="none")
+        weight = (1 - (-each).exp()).square()
+        return each * (weight.detach() if detached else weight)
+
+    return loss
+
+
+def huber(delta):
+    return lambda outputs, labels: functional.huber_loss(outputs, labels, reduction="none", delta=delta)
+
+
+@pytest.mark.parametrize(
+    ("task", "loss", "other"),
+    [("amounts", huber(20), huber(40)), ("classes", focal(detached=True), focal(detached=False))],
+    ids=["only for large errors", "only in the gradient"],
+)
+def test_a_small_change_makes_another_run(awkward, task, loss, other):
+    graph = labelled(awkward, task)
+    fit(graph, PLAIN, loss=loss, epochs=1)
+
+    with pytest.raises(InputError, match="another loss"):
+        fit(graph, PLAIN, loss=other, epochs=1)
+
+
 def train_as_a_rank(rank, graph):
     return fit(graph, PLAIN, loss=weighted(1.0, 5.0, 2.0), batch_size=16).valid  # the last batch has one seed
 
@@ -119,6 +145,7 @@ def test_on_a_gpu_it_sees_no_padding_and_may_read_on_the_host(gpu, awkward):
         ("classes", functional.cross_entropy, r"each seed's loss.*reduction='none'.*gave the shape \(\)"),
         ("classes", lambda outputs, labels: 0.5, "gave a float"),
         ("classes", lambda outputs, labels: (outputs.argmax(1) != labels).float(), "no gradient"),
+        ("classes", weighted(1.0, 2.0), r"tried on outputs of \(64, 3\).*RuntimeError"),
         ("classes", torch.nn.Bilinear(3, 1, 1), "weights of its own"),
         ("amounts", lambda outputs, labels: (outputs[:, 0] - labels).abs(), r"gave the shape \(64, 64\)"),
     ],

@@ -59,6 +59,7 @@ def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
         metadata["aggr"] = job.config.aggregator()["aggr"]
     else:
         metadata["layers"] = json.dumps(job.own_code["layers"])
+        metadata["seed"] = str(job.config.seed)  # a layer may draw numbers that it does not save
     weights = {name: tensor.cpu().contiguous() for name, tensor in weights.items()}
     metadata["digest"] = _checksum(metadata, weights)
     with atomic(path) as draft:
@@ -82,14 +83,18 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
         arguments = json.loads(metadata["arguments"])
         arguments["normalize_features"] = json.loads(metadata["normalize_features"])
         layers = json.loads(metadata["layers"]) if "layers" in metadata else None
+        seed = int(metadata.get("seed", 0))
+        if layers is not None and not own_code.is_description({"layers": layers}):
+            raise ValueError("layers")
         task = task_of(OutputSpec(**json.loads(metadata["outputs"])), arguments["out_channels"])
     if layers is None:
         if conv is not None:
             raise InputError(f"{file} has sagehop's own layers, so it takes no conv.")
-        with _described_rightly(file), seeded(0):
+        with _described_rightly(file), seeded(seed):
             model = GraphSAGE(**{**arguments, "aggr": metadata["aggr"]})
     else:
-        model = _with_own_layers(file, arguments, layers, conv)
+        with seeded(seed):
+            model = _with_own_layers(file, arguments, layers, conv)
     with _described_rightly(file):
         model.load_state_dict(weights)
     if "warning" in metadata:
@@ -148,9 +153,8 @@ def _with_own_layers(file: Path, arguments: Json, layers: list[Json], conv: Make
             f"{file} was trained with layers of your own ({own_code.names(layers)}), and our files hold no code. "
             "In Python, pass the conv= that fit was given."
         )
-    with seeded(0):
-        model = GraphSAGE(**arguments, conv=conv)
-    difference = own_code.layer_difference(layers, own_code.describe_layers(model))
+    model = GraphSAGE(**arguments, conv=conv)
+    difference = own_code.difference_in_outputs(layers, own_code.describe_layers(model))
     if difference is not None:
         raise InputError(f"{file} was trained with {difference}. Pass the conv= that fit was given.")
     return model

@@ -28,6 +28,9 @@ class Result:
     history: list[Json] = field(repr=False)
     conv: MakeConv | None = field(default=None, repr=False, compare=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "conv": None}  # a lambda cannot be pickled
+
     @cached_property
     def model(self) -> GraphSAGE:
         """The best epoch's model, on the CPU and in evaluation mode."""

@@ -116,7 +116,7 @@ class RunFolder:
         MANIFEST.write(
             self.path, data=self.data, settings=config.identity(), epochs=config.epochs, own_code=job.own_code
         )
-        self._write("config.toml", _with_absolute_paths(config).to_toml())
+        self._write("config.toml", _with_absolute_paths(config).to_toml(own_code=list(job.own_code)))
         write_encoding(self.path, job.graph.encoding)
         with history.recording(self.path, config.metric, lines) as record:
             yield record

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.model.head import Outputs
-from sagehop.train.tasks.task import NodeTask, OutputSpec, Predictions, Scorer
+from sagehop.train.tasks.task import MetricFunction, NodeTask, OutputSpec, Predictions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,7 +48,7 @@ class Amounts(NodeTask):
         squares = torch.nn.functional.mse_loss(outputs, targets, reduction="none")
         return (squares[:, 0] * real).sum()
 
-    def _scorers(self) -> dict[str, Scorer]:
+    def _metrics(self) -> dict[str, MetricFunction]:
         return {"rmse": self._rmse}
 
     def _preferred_metrics(self, graph: Graph) -> Sequence[str]:

@@ -11,7 +11,7 @@ from sagehop.model.head import Outputs, spans
 from sagehop.runtime import InputError
 from sagehop.runtime.memory import pool
 from sagehop.train.tasks.metrics import Ranking
-from sagehop.train.tasks.task import NodeTask, Predictions, Scorer
+from sagehop.train.tasks.task import MetricFunction, NodeTask, Predictions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -52,7 +52,7 @@ class Classes(NodeTask):
         targets = targets.masked_fill(~real, checks.UNLABELLED)
         return torch.nn.functional.cross_entropy(outputs, targets, ignore_index=checks.UNLABELLED, reduction="sum")
 
-    def _scorers(self) -> dict[str, Scorer]:
+    def _metrics(self) -> dict[str, MetricFunction]:
         return {"accuracy": _accuracy, "f1": _macro_f1}
 
     def _preferred_metrics(self, graph: Graph) -> Sequence[str]:
@@ -68,7 +68,7 @@ class TwoClasses(Classes):
         """That of the positive class, in float64 so that confident nodes are still ranked."""
         return outputs.double().softmax(1)[:, 1]
 
-    def _scorers(self) -> dict[str, Scorer]:
+    def _metrics(self) -> dict[str, MetricFunction]:
         return {
             "accuracy": _accuracy,
             "f1": lambda logits, y: float(_f1_of_each(logits, y)[1].nan_to_num(0)),

@@ -10,7 +10,7 @@ from torch import Tensor
 from sagehop.graph import Graph
 from sagehop.model.head import Outputs, spans
 from sagehop.train.tasks.metrics import Ranking
-from sagehop.train.tasks.task import NodeTask, Predictions, Scorer
+from sagehop.train.tasks.task import MetricFunction, NodeTask, Predictions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,7 +42,7 @@ class LabelSets(NodeTask):
         each = torch.nn.functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
         return (each.mean(1) * real).sum()
 
-    def _scorers(self) -> dict[str, Scorer]:
+    def _metrics(self) -> dict[str, MetricFunction]:
         return {
             "accuracy": _accuracy,
             "f1": _micro_f1,

@@ -1,8 +1,9 @@
 """A loss of the user's own, in place of a task's."""
 
+import copy
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
@@ -19,19 +20,32 @@ class OwnLoss:
     def __init__(self, task: NodeTask, function: LossFunction) -> None:
         if not callable(function) or isinstance(function, type):
             raise InputError(f"loss must be a function of outputs and labels, such as {EXAMPLE}, not {function!r}.")
-        if any(parameter.requires_grad for parameter in getattr(function, "parameters", list)()):
+        if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             raise InputError("loss has weights of its own, which fit would neither train nor save.")
         self.task = task
         self.function = function
 
     def __call__(self, outputs: Tensor, graph: Graph, seeds: Tensor) -> Tensor:
+        outputs = outputs.float()
         if len(seeds) == 0:  # a rank's share of a short batch
-            return outputs.float().sum()
-        return self.of_each(outputs.float(), self.task.targets(graph.y[seeds])).sum()
+            return outputs.sum()
+        targets = self.task.targets(graph.y[seeds])
+        return self._of_each(self.function(outputs, targets), outputs, targets).sum()
 
-    def of_each(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """A vector. A loss for each of a seed's outputs is averaged."""
-        losses = self.function(outputs, targets)
+    def tried_on(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Each row's loss, for made-up rows. A module's state is left as it is."""
+        function = copy.deepcopy(self.function) if isinstance(self.function, nn.Module) else self.function
+        try:
+            losses = function(outputs.clone(), targets)
+        except Exception as error:  # the user's code may raise anything
+            raise InputError(
+                f"loss was tried on outputs of {tuple(outputs.shape)} and labels of {tuple(targets.shape)} in "
+                f"{targets.dtype}, and raised {type(error).__name__}: {error}"
+            ) from error
+        return self._of_each(losses, outputs, targets)
+
+    def _of_each(self, losses: object, outputs: Tensor, targets: Tensor) -> Tensor:
+        """What the function gave, checked, and as a vector. A loss for each of a seed's outputs is averaged."""
         is_one_number = len(outputs) == 1 and isinstance(losses, Tensor) and losses.dim() == 0  # after a squeeze
         shapes = (outputs.shape[:1], (len(outputs), 1), outputs.shape)
         if not isinstance(losses, Tensor) or not (losses.shape in shapes or is_one_number):

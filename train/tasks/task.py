@@ -14,7 +14,7 @@ from sagehop.train.tasks.metrics import METRICS
 if TYPE_CHECKING:
     import pyarrow as pa  # slow to import, and training does not need it
 
-Scorer = Callable[[Outputs, Tensor], float]  # from some nodes' outputs and their labels
+MetricFunction = Callable[[Outputs, Tensor], float]  # from some nodes' outputs and their labels
 
 
 class OutputSpec(NamedTuple):
@@ -84,7 +84,7 @@ class NodeTask(Task):
         return metric
 
     def score(self, metric: str, outputs: Outputs, graph: Graph, seeds: Tensor) -> float:
-        return self._scorers()[metric](outputs, graph.y[seeds])
+        return self._metrics()[metric](outputs, graph.y[seeds])
 
     @abstractmethod
     def targets(self, labels: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ class NodeTask(Task):
         """Over the rows that the mask `real` marks. The others' targets may be anything."""
 
     @abstractmethod
-    def _scorers(self) -> dict[str, Scorer]:
+    def _metrics(self) -> dict[str, MetricFunction]:
         """The metrics that it has, by their names."""
 
     @abstractmethod
@@ -107,7 +107,7 @@ class NodeTask(Task):
         """Best first. The last is defined for any labels."""
 
     def _objection(self, metric: str, graph: Graph) -> str | None:
-        if metric not in self._scorers():
+        if metric not in self._metrics():
             return f"{metric} needs {METRICS[metric].needs}, but the graph's is {self.name}."
         if METRICS[metric].ranks:
             for split in ("valid", "test"):

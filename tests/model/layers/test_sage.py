@@ -113,7 +113,7 @@ def test_only_linear_weights_are_premultiplied(options):
 def test_the_two_parts_of_a_cut_make_the_layer(awkward, x, neighbourhood, options):
     ours, theirs = twin_convs(IN_CHANNELS, OUT_CHANNELS, **options)
     cut = dense_layer(ours).cut_before_product()
-    operands = cut.operands.suited_to(neighbourhood.size)
+    operands = cut.operands.fastest_for(neighbourhood.size)
 
     aggregates, roots = output_of(operands, x, neighbourhood).split(IN_CHANNELS, dim=1)
     out = aggregates @ cut.neighbour_weight.T + roots @ cut.root_weight.T + cut.bias

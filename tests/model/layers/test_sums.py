@@ -49,7 +49,7 @@ def assert_same_with_gradients(out, expected, model):
 
 
 def always_compute_as(monkeypatch, order):
-    monkeypatch.setattr(FusedSAGE, "suited_to", lambda layer, size: order(layer.weights))
+    monkeypatch.setattr(FusedSAGE, "fastest_for", lambda layer, size: order(layer.weights))
 
 
 @pytest.fixture
