@@ -49,4 +49,5 @@ def settings_in_name(config: Config) -> Json:
 
 
 def _samples_sums(settings: Json) -> bool:
-    return settings["aggr"] == "sum" and settings["fanouts"] != [-1] * len(settings["fanouts"])
+    fanouts = settings["fanouts"]
+    return settings["aggr"] == "sum" and isinstance(fanouts, list) and any(fanout != -1 for fanout in fanouts)

@@ -103,10 +103,10 @@ def test_a_damaged_description_of_own_code_is_named(awkward):
         "GATConv",
         {"layers": None},
         {"layers": ["GATConv"]},
-        {"layers": [{"name": "GATConv", "settings": {}, "response": RESPONSE}]},  # no weights
-        {"layers": [{"name": "GATConv", "settings": {}, "weights": {}, "response": RESPONSE[1:]}]},
+        {"layers": [{"name": "GATConv", "settings": {}, "buffers": RESPONSE, "responses": []}]},  # no weights
+        {"layers": [{"name": "GATConv", "settings": {}, "weights": {}, "buffers": RESPONSE[1:], "responses": []}]},
         {"loss": {}},
-        {"loss": {"response": ["0.5"] * RESPONSE_SIZE}},
+        {"loss": {"settings": {}, "responses": [["0.5"] * RESPONSE_SIZE]}},
     ]
     message = r"run\.json is damaged: it has no valid 'own_code'"
 

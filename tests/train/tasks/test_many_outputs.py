@@ -6,14 +6,13 @@ import pytest
 import torch
 from sklearn import metrics as sk
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode  # noqa: PLC2701
-from torch.utils._pytree import tree_leaves  # noqa: PLC2701
 
 from sagehop.graph import Graph
 from sagehop.model import head
 from sagehop.model.tables import as_table
 from sagehop.train import Config, fit, predict, predicting
 from sagehop.train.dry_run import dry_run
+from tests.dispatch import TorchDispatchMode, tensors_in
 
 CONFIG = Config(fanouts=(3, 3), hidden=4, epochs=2, batch_size=16, lr=0.05)
 SCORES_OF_LABELS = {
@@ -109,9 +108,8 @@ class LargestTensor(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         out = function(*args, **(kwargs or {}))
-        for leaf in tree_leaves(out):
-            if isinstance(leaf, torch.Tensor):
-                self.nbytes = max(self.nbytes, leaf.nbytes)
+        for leaf in tensors_in(out):
+            self.nbytes = max(self.nbytes, leaf.nbytes)
         return out
 
 
