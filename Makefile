@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/sagehop train demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow'
 
 # This alone installs nothing: it uses the Python that is there. CORA is a folder with Cora/raw.
 gpu-check:

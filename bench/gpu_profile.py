@@ -1,4 +1,4 @@
-"""Where a GPU step's time goes, against the bandwidths measured on the same card."""
+"""Where a GPU step's time goes, against the bandwidths measured on the same GPU."""
 
 import itertools
 import statistics
@@ -51,7 +51,7 @@ def profile(trainer: Trainer) -> str:
     memory, link = _bandwidths(trainer.plan.device)
     _warm_up, *runs = [_timed_step(trainer, epoch) for epoch in range(REPEATS + 1)]
     lines = [
-        f"A copy moves {memory / 1e9:,.0f} GB/s within the card, reads and writes, and {link / 1e9:.1f} GB/s into it.",
+        f"A copy moves {memory / 1e9:,.0f} GB/s within the GPU, reads and writes, and {link / 1e9:.1f} GB/s into it.",
         "",
         "| Kernel, in order | Output | Microseconds | MB | Share of bandwidth |",
         "| --- | --- | --- | --- | --- |",

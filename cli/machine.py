@@ -9,7 +9,7 @@ from sagehop.cli.options import Dgl, Pyg
 
 
 def doctor() -> None:
-    """Report versions, cards and limits, test a small job on each device, and name any fix."""
+    """Report versions, GPUs and limits, test a small job on each device, and name any fix."""
     from sagehop.train.health.doctor import examine
 
     healthy = True

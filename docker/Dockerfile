@@ -9,7 +9,7 @@ RUN apt-get update \
     && python3 -m venv /opt/sagehop \
     && useradd --uid 10001 --no-create-home --home-dir /work sagehop \
     && install --directory --mode 1777 /work
-# All that a job writes goes under /work, compiled kernels too: they are specific to the processor and the card.
+# All that a job writes goes under /work, compiled kernels too: they are specific to the processor and the GPU.
 ENV PATH=/opt/sagehop/bin:$PATH HOME=/work SAGEHOP_CACHE=/work/.cache/sagehop PYTHONUNBUFFERED=1
 COPY docker/constraints.txt /opt/sagehop/
 COPY docker/resumable /usr/local/bin/

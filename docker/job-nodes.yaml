@@ -43,7 +43,7 @@ spec:
           volumeMounts:
             - {name: work, mountPath: /work}
             - {name: tmp, mountPath: /tmp}
-            - {name: shm, mountPath: /dev/shm} # NCCL's, between the cards of a node
+            - {name: shm, mountPath: /dev/shm} # NCCL's, between the GPUs of a node
       volumes:
         - {name: work, persistentVolumeClaim: {claimName: sagehop-work}}
         - {name: tmp, emptyDir: {}}

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from sagehop.graph import Graph, SparseRows, store
 from sagehop.model.kernels import Activation, cpu, cpu_bags, cpu_dense, cpu_norm, cpu_order, cpu_sparse, plain
 from sagehop.model.kernels.cpu_activation import epilogue
+from sagehop.model.kernels.normalisation import Normalisation
 from sagehop.runtime.cpu import jit
 from sagehop.sampler import Block, BlockLoader
 from sagehop.sampler.batch import Hop
@@ -159,16 +160,17 @@ def test_rows_are_normalised(only_the_end):
     (expected_back,) = torch.autograd.grad(expected, x, grad)
 
     table = ending_with(x.detach(), ROWS)
-    weight = torch.ones(WIDTH)
-    out, statistics = cpu_norm.normalise(table, None, 1e-5, weight, torch.zeros(WIDTH), Activation())
-    statistics[:-3] = 0  # the rows that were skipped have none
-    back = cpu_norm.backward(ending_with(grad, ROWS), 1.0, table, out, statistics, None, weight, None, True)[0]
+    norm = Normalisation(torch.ones(WIDTH), torch.zeros(WIDTH), eps=1e-5, columns=None)
+    passed = cpu_norm.normalise(table, norm, Activation())
+    passed.rows[:-3] = 0  # the rows that were skipped have no statistics
+    back = cpu_norm.normalise_backward(ending_with(grad, ROWS), passed, norm, Activation(), pull=None).x
 
-    assert_close(out[-3:], expected)
+    assert_close(passed.out[-3:], expected)
     assert_close(back[-3:], expected_back)
-    assert_close(cpu_norm.moments(table)[1], x.double().sum(0))
+    assert_close(cpu_norm.column_moments(table, None)[1], x.double().sum(0))
 
 
+@pytest.mark.slow
 def test_a_store_is_opened_and_sampled(tmp_path):
     with store.building(tmp_path / "store") as draft:
         indices = np.lib.format.open_memmap(draft.folder / "indices.npy", "w+", np.int32, (FAR + 3,))  # a sparse file

@@ -33,7 +33,7 @@ def why_no_gpu() -> str:
         return f"torch {torch.__version__} is a CPU build. Install a CUDA build: pip install --force-reinstall torch"
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None:
-        return f"torch sees no GPU, and CUDA_VISIBLE_DEVICES is '{visible}'. Name a card in it, or unset it."
+        return f"torch sees no GPU, and CUDA_VISIBLE_DEVICES is '{visible}'. Name a GPU in it, or unset it."
     return (
         f"torch sees no GPU. Check that nvidia-smi lists one, that its driver supports CUDA {torch.version.cuda}, "
         "and that a container was started with --gpus."

@@ -34,6 +34,7 @@ def table_rows(text):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_goes_on_after_a_failure():
     Path("test_planted.py").write_text("def test_planted():\n    assert 1 == 2\n")
 

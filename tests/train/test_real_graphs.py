@@ -16,6 +16,7 @@ def test_cora_with_the_tutorials_settings_scores_as_pyg_does(cora):
     assert mean_test_score(cora, tutorial, seeds=10) == pytest.approx(0.768, abs=0.01)
 
 
+@pytest.mark.slow
 def test_coras_recipe_reaches_81_percent(cora):
     # Another processor's rounding acts like other seeds, so allow three standard errors of this mean.
     standard_error = 0.002

@@ -13,10 +13,12 @@ from sagehop.runtime.process import allocator
 def resident():
     return psutil.Process().memory_info().rss
 
-def keeps_freed_memory():
+def keeps_freed_memory(floats=50_000_000):
     before = resident()
-    torch.ones(50_000_000)
+    torch.ones(floats)
     return resident() - before > 150e6
+
+LARGER = 60_000_000  # than a hole that the loop may have left in the heap, which glibc would fill again
 
 start = resident()
 kept = {"before": keeps_freed_memory()}
@@ -26,13 +28,13 @@ with allocator.Recycler() as outer:
         inner.start()
     kept["inside"] = keeps_freed_memory()
 kept["from inside"] = resident() - start > 150e6
-kept["after"] = keeps_freed_memory()
+kept["after"] = keeps_freed_memory(LARGER)
 with allocator.Recycler() as recycler:
     recycler.start()
     allocator.free_memory = lambda: 0
     time.sleep(allocator.RECHECK_SECONDS)
     recycler.start()
-    kept["when memory is short"] = keeps_freed_memory()
+    kept["when memory is short"] = keeps_freed_memory(LARGER)
 print(json.dumps([moment for moment in kept if kept[moment]]))
 """
 

@@ -43,7 +43,7 @@ def test_an_unwritable_cache_is_reported(monkeypatch):
 
 @no_gpu
 @pytest.mark.parametrize(("build", "fix"), [(None, "Install a CUDA build"), ("13.0", "supports CUDA 13.0")])
-def test_a_card_that_torch_cannot_use_is_reported(monkeypatch, build, fix):
+def test_a_gpu_that_torch_cannot_use_is_reported(monkeypatch, build, fix):
     Path("nvidia-smi").write_text("#!/bin/sh\necho 580.1, Some Card\n")
     Path("nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
@@ -68,14 +68,14 @@ def test_a_wrong_kernel_is_reported(monkeypatch):
     assert "wrong result" in report.output
 
 
-def test_a_card_passes_and_then_fails_without_a_compiler(standin, monkeypatch):
+def test_a_gpu_passes_and_then_fails_without_a_compiler(standin, monkeypatch):
     standin.hurry(4096)
     standin.forget_self_tests()
     standin.capability = (7, 5)
 
-    card, *trials = doctor.examine_gpu(standin.device)
+    gpu, *trials = doctor.examine_gpu(standin.device)
 
-    assert card.fact == "stand-in, 80.00 GB, capability 7.5, no bf16"
+    assert gpu.fact == "stand-in, 80.00 GB, capability 7.5, no bf16"
     assert [trial.fact for trial in trials] == ["ok in fp32", "ok in fp32, from host memory"]
     assert [trial.fix for trial in trials] == [None, None]
     assert self_test.has_passed(standin.device, Trial())
@@ -92,11 +92,11 @@ def test_a_card_passes_and_then_fails_without_a_compiler(standin, monkeypatch):
 
 
 @no_gpu
-def test_every_card_is_examined(monkeypatch):
-    card = types.SimpleNamespace(name="New", major=9, minor=0, total_memory=80 * 10**9)
+def test_every_gpu_is_examined(monkeypatch):
+    gpu = types.SimpleNamespace(name="New", major=9, minor=0, total_memory=80 * 10**9)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(self_test, "examine", lambda device, trial: None)  # no failure
 
     findings = list(doctor.examine())
