@@ -11,6 +11,7 @@ from sagehop.train import Config
 from sagehop.train.recipes import RECIPES
 
 HELP = {field.name: field.metadata["help"] for field in dataclasses.fields(Config)}
+RECIPE_HELP = f"The settings to start from, in place of the dataset's own: {', '.join(RECIPES)}."
 
 
 def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,11 +38,11 @@ def reference_table() -> str:
 
 def recipe_table() -> str:
     """The table of recipes in docs/settings.md."""
-    lines = ["| Dataset | What differs from the defaults |", "| --- | --- |"]
-    for dataset, recipe in RECIPES.items():
+    lines = ["| Recipe | What differs from the defaults |", "| --- | --- |"]
+    for recipe_name, recipe in RECIPES.items():
         flags = " ".join(_as_flag(name, value) for name, value in recipe.items())
         differences = f"`{flags}`" if flags else "Nothing"
-        lines.append(f"| `{dataset}` | {differences} |")
+        lines.append(f"| `{recipe_name}` | {differences} |")
     return "\n".join(lines) + "\n"
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sagehop.cli.progress import is_first_rank, log_lines, step_bar
-from sagehop.cli.settings import HELP, with_setting_flags
+from sagehop.cli.settings import HELP, RECIPE_HELP, with_setting_flags
 from sagehop.runtime.errors import RESUMABLE
 from sagehop.train import Config
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def train(
     dataset: Annotated[str | None, typer.Argument(help=f"{HELP['dataset']}  [default: demo]")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    recipe: Annotated[str | None, typer.Option(help=RECIPE_HELP, metavar="NAME")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and print what the job would need.")] = False,
     **flags: object,
 ) -> None:
@@ -30,7 +31,7 @@ def train(
 
     Flags override the config file, which overrides the dataset's recipe, which overrides the defaults below.
     """
-    given = {name: value for name, value in flags.items() if value is not None}
+    given = {name: value for name, value in {**flags, "recipe": recipe}.items() if value is not None}
     settings = Config.resolve(dataset, config, **given)
     if dry_run:
         _print_needs(settings)

@@ -15,7 +15,7 @@ from sagehop.graph.edits import EditTracker
 from sagehop.graph.sparse import SparseRows
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
-from sagehop.runtime.disk.manifest import Json
+from sagehop.runtime.disk.manifest import PLAIN_RECIPE, Json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,6 +42,7 @@ class Graph:
         train, valid, test: int64 ids of labelled nodes, none twice. Empty if not given.
         ids, encoding, audit: None unless it was imported. The user's own id of each node, as an Arrow
             array; how the tables became `x` and `y`; and what the import did with each row and column.
+        recipe: The name of the settings that `fit` starts from. An import of tables chooses it.
     """
 
     indptr: Tensor
@@ -54,6 +55,7 @@ class Graph:
     ids: "pa.ChunkedArray | None" = None
     encoding: Json | None = None
     audit: Json | None = None
+    recipe: str = PLAIN_RECIPE
     _edits: EditTracker = field(default_factory=EditTracker, init=False)
     _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
 
@@ -151,6 +153,7 @@ class Graph:
             ids=contents.ids,
             encoding=contents.encoding,
             audit=contents.audit,
+            recipe=contents.recipe,
         )
 
     def save(self, path: PathLike) -> None:
@@ -160,6 +163,7 @@ class Graph:
             draft.save(**self._arrays())
             draft.encoding = self.encoding
             draft.audit = self.audit
+            draft.recipe = self.recipe
             if self.ids is not None:
                 store.write_ids(draft.folder, self.ids.chunks, self.ids.type)
 

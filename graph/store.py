@@ -1,8 +1,8 @@
 """A graph on disk: a folder with `graph.json` and one `.npy` file for each array.
 
-An imported graph also has `ids.arrow` and `encoding.json`, and its audit is in `graph.json`. Sparse features
-are four arrays in place of `x`. Version 2 had no sparse features, and version 1 no imports and only classes as
-labels; both are read as they are.
+An imported graph also has `ids.arrow` and `encoding.json`, and its audit and recipe are in `graph.json`. Sparse
+features are four arrays in place of `x`. Version 2 had no sparse features, and version 1 no imports and only classes
+as labels; both are read as they are.
 """
 
 import json
@@ -20,12 +20,11 @@ from sagehop.graph import feature_forms, label_forms
 from sagehop.graph.encoding import HINTS, read_encoding, write_encoding
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic, require_vacant
-from sagehop.runtime.disk.manifest import Json, Manifest
+from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
 
 if TYPE_CHECKING:
     import pyarrow as pa  # training from a store need not load it
 
-MANIFEST = Manifest("store", "graph.json", version=3)
 SPLITS = ("train", "valid", "test")
 # The possible (dtype, dimensions) of every array that a store may have. They are hashed in this order.
 ARRAYS = {
@@ -52,6 +51,7 @@ class Contents(NamedTuple):
     ids: "pa.ChunkedArray | None"
     encoding: Json | None
     audit: Json | None
+    recipe: str
 
 
 @dataclass
@@ -62,6 +62,7 @@ class Draft:
     scratch: Path
     encoding: Json | None = None
     audit: Json | None = None
+    recipe: str = PLAIN_RECIPE
 
     def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():
@@ -80,13 +81,14 @@ def building(path: Path) -> Iterator[Draft]:
         names = _array_names({file.stem for file in folder.iterdir()})
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
         write_encoding(folder, draft.encoding)
-        MANIFEST.write(
+        STORE.write(
             folder,
             shapes={name: array.shape for name, array in arrays.items()},
             digest=digest(arrays, draft.encoding),
             ids=_file_digest(folder / IDS) if (folder / IDS).exists() else None,
             encoded=draft.encoding is not None,
             audit=draft.audit,
+            recipe=draft.recipe,
         )
 
 
@@ -100,18 +102,18 @@ def write_ids(folder: Path, chunks: Iterable["pa.Array"], kind: "pa.DataType") -
 
 
 def read(path: Path, *, mmap: bool, verify: bool) -> Contents:
-    manifest = MANIFEST.read(path, shapes=dict, digest=str)
+    manifest = STORE.read(path, shapes=dict, digest=str)
     shapes = manifest["shapes"]
     arrays = {name: _read_array(path, name, shapes.get(name), mmap) for name in _array_names(shapes)}
     encoding = read_encoding(path)
     ids = _read_ids(path / IDS) if manifest.get("ids") else None
     if manifest.get("encoded", False) != (encoding is not None):
-        raise InputError(f"The store {path} is damaged: its encoding.json does not match {MANIFEST.file}.")
+        raise InputError(f"The store {path} is damaged: its encoding.json does not match {STORE.file}.")
     if verify:
         ids_digest = None if ids is None else _file_digest(path / IDS)
         if digest(arrays, encoding) != manifest["digest"] or ids_digest != manifest.get("ids"):
             raise InputError(f"The store {path} is damaged: its content has changed since it was written.")
-    return Contents(arrays, ids, encoding, manifest.get("audit"))
+    return Contents(arrays, ids, encoding, manifest.get("audit"), manifest.get("recipe", PLAIN_RECIPE))
 
 
 def size(path: Path) -> int:
@@ -148,7 +150,7 @@ def _read_array(folder: Path, name: str, shape: list[int] | None, mmap: bool) ->
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
     if (array.dtype, array.ndim) not in ARRAYS[name] or list(array.shape) != shape:
-        raise InputError(f"The store's {file} is damaged: it does not match {MANIFEST.file}.")
+        raise InputError(f"The store's {file} is damaged: it does not match {STORE.file}.")
     return np.ascontiguousarray(array).view(np.ndarray)
 
 

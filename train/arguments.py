@@ -13,7 +13,7 @@ from sagehop.train.runs.result import Result
 TO_A_GRAPH = "Graph.from_pyg(data) makes one of PyG's data, and load_dataset(name) of a store or a dataset."
 
 
-def check_fit(graph: object, config: object, on_step: object) -> None:
+def check_fit(graph: object, config: object, on_step: object, on_epoch: object) -> None:
     if isinstance(graph, nn.Module) or isinstance(config, nn.Module):
         raise InputError(
             "fit(graph, config) takes a Graph and a Config, and makes the model itself, so that it can save and resume "
@@ -28,6 +28,8 @@ def check_fit(graph: object, config: object, on_step: object) -> None:
         )
     if on_step is not None and not callable(on_step):
         raise InputError(f"on_step must be a function of the steps done and their total, not {on_step!r}.")
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function of an epoch's line of metrics.jsonl, not {on_epoch!r}.")
 
 
 def check_predict(run: object, graph: object, out: object) -> None:

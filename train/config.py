@@ -13,9 +13,9 @@ from typing import Any
 
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list, whole
-from sagehop.runtime.disk.files import PathLike
+from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.errors import did_you_mean
-from sagehop.train.recipes import RECIPES
+from sagehop.train import recipes
 
 MAX_HIDDEN = 16384
 OWN_CODE = "own_code"  # a key in the config.toml of a run that had layers or a loss of the user's
@@ -37,6 +37,7 @@ SYNONYMS = {
 }
 # What users look for among the settings, and where it is.
 ELSEWHERE = {
+    ("recipe",): "A Config is what a recipe comes to. Make it with Config.resolve(recipe=...), or give fit none.",
     ("model", "conv", "layer"): "fit makes the model itself. For other layers, give it conv= in Python.",
     ("loss", "loss_fn", "criterion", "class_weight"): "For a loss of your own, give fit loss= in Python.",
     ("optimizer", "optim", "scheduler"): "fit uses Adam, with lr and weight_decay. For another, write your own loop.",
@@ -138,7 +139,10 @@ class Config:
 
     @classmethod
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
-        """`settings` over the TOML `file` over the dataset's recipe. The dataset defaults to the file's, then demo."""
+        """`settings` over the TOML `file` over the dataset's recipe, or over the one that either names as `recipe`.
+
+        The dataset defaults to the file's, then demo.
+        """
         from_file = _read(Path(file)) if file else {}
         if OWN_CODE in from_file:
             raise InputError(
@@ -148,9 +152,14 @@ class Config:
         chosen = {**from_file, **settings}
         name = _as_name("dataset", chosen.get("dataset") if dataset is None else dataset) or "demo"
         is_a_path = isinstance(dataset, os.PathLike)
-        if name.lower() in RECIPES and not is_a_path:
-            return cls(**{**RECIPES[name.lower()], **chosen, "dataset": name.lower()})
-        return cls(**{**chosen, "dataset": name})
+        if name.lower() in recipes.OF_DATASETS and not is_a_path:
+            return cls.following(name, **{**chosen, "dataset": name.lower()})
+        return cls.following(recipes.named_by_store(as_path(name)), **{**chosen, "dataset": name})
+
+    @classmethod
+    def following(cls, default_recipe: object, /, recipe: object = None, **settings: Any) -> "Config":
+        """`settings` over `recipe`, or with none over `default_recipe`."""
+        return cls(**{**recipes.settings_of(default_recipe if recipe is None else recipe), **settings})
 
     @classmethod
     def read(cls, file: PathLike) -> "Config":

@@ -23,6 +23,14 @@ log = logging.getLogger(__name__)
 SAVING_SHARE = 0.01  # of the time, at most; a slow disk or a large model stretches the interval
 
 OnStep = Callable[[int, int], None]
+OnEpoch = Callable[[Json], None]
+
+
+class Callbacks(NamedTuple):
+    """As `fit` describes them."""
+
+    on_step: OnStep | None = None
+    on_epoch: OnEpoch | None = None
 
 
 class Trained(NamedTuple):
@@ -36,13 +44,13 @@ class Attempt:
     Every rank runs one. Only the first touches the run's files.
     """
 
-    def __init__(self, trainer: Trainer, run: RunFolder, stopper: Stopper, on_step: OnStep | None) -> None:
+    def __init__(self, trainer: Trainer, run: RunFolder, stopper: Stopper, callbacks: Callbacks) -> None:
         self._trainer = trainer
         self._config = trainer.job.config
         self._ranks = trainer.ranks
         self._run = run
         self._stopper = stopper
-        self._on_step = on_step
+        self._on_step, self._on_epoch = callbacks
 
         self._progress = Progress()
         self._best_weights: dict[str, Tensor] = {}
@@ -132,6 +140,8 @@ class Attempt:
                 record(line)
             self._report(line)
         self._save_if_due()
+        if self._on_epoch:
+            self._on_epoch(dict(line))
         self._stopper.check()
 
     def _line(self, score: float) -> Json:

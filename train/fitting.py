@@ -22,7 +22,7 @@ from sagehop.runtime.memory import pool
 from sagehop.runtime.stopping import Stopper, stopping
 from sagehop.train import arguments, own_code
 from sagehop.train.config import Config
-from sagehop.train.epochs import Attempt, OnStep, Trained
+from sagehop.train.epochs import Attempt, Callbacks, OnEpoch, OnStep, Trained
 from sagehop.train.health import self_test
 from sagehop.train.job import Job, prepare
 from sagehop.train.machine import hardware, versions
@@ -48,6 +48,7 @@ def fit(
     conv: MakeConv | None = None,
     loss: LossFunction | None = None,
     on_step: OnStep | None = None,
+    on_epoch: OnEpoch | None = None,
     **settings: Any,
 ) -> Result:
     """Train GraphSAGE on `graph`, and return the exact scores of the best validation epoch.
@@ -58,16 +59,17 @@ def fit(
 
     Args:
         graph: It needs features, labels, and train and valid splits.
-        config: The settings. By default `Config()`.
+        config: The settings. By default those of the graph's recipe, or of the one that `recipe=` names.
         conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
             PyG's bipartite layers, or a module that is called as they are.
         loss: Gives each seed's loss, from float32 outputs of (seeds, outputs) and the labels. Classes are int64
             (seeds,). Several labels, and amounts, are float32 in the outputs' shape; amounts are standardised.
         on_step: Called after each step with the steps done and the most that there will be.
+        on_epoch: Called after each epoch with its line of metrics.jsonl.
         **settings: Overrides of `config`.
     """
-    arguments.check_fit(graph, config, on_step)
-    config = dataclasses.replace(config or Config(), **settings)
+    arguments.check_fit(graph, config, on_step, on_epoch)
+    config = dataclasses.replace(config, **settings) if config else Config.following(graph.recipe, **settings)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -80,7 +82,7 @@ def fit(
         if _has_finished(run, ranks):
             log.info("This run has finished already.")
         else:
-            _complete(_Running(job, run, ranks, stopper, on_step))
+            _complete(_Running(job, run, ranks, stopper, Callbacks(on_step, on_epoch)))
         result = ranks.from_lead(run.result() if ranks.leads else None)
     return dataclasses.replace(result, conv=conv)
 
@@ -92,7 +94,7 @@ class _Running(NamedTuple):
     run: RunFolder
     ranks: Ranks
     stopper: Stopper
-    on_step: OnStep | None
+    callbacks: Callbacks
 
     @property
     def scratch(self) -> Path:
@@ -146,7 +148,7 @@ def _complete(running: _Running) -> None:
             if _has_finished(run, ranks):  # another job has come and gone before the lock
                 return
             _announce(running, plan)
-            trained = Attempt(trainer, run, running.stopper, running.on_step).run()
+            trained = Attempt(trainer, run, running.stopper, running.callbacks).run()
         resident = trainer.resident
         del trainer  # and with it the optimizer's state, and features in half precision
         _score_and_finish(running, resident, trained)

@@ -2,22 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from sagehop.graph import Graph, load_dataset
-from sagehop.graph.encoding import difference, read_encoding
-from sagehop.model import GraphSAGE
-from sagehop.model.head import Head, Outputs, largest
-from sagehop.model.inference import infer
-from sagehop.model.inference.storage import fits
+from sagehop.graph import Graph
+from sagehop.model.head import largest
 from sagehop.model.layers.building import MakeConv
-from sagehop.model.tables import Table
 from sagehop.runtime import InputError
-from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
@@ -25,11 +17,9 @@ from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.runtime.memory import pool
 from sagehop.runtime.process.precision import matmul_precision
 from sagehop.train import arguments, prediction_files
+from sagehop.train.applying import Answers, AppliedRun
 from sagehop.train.config import Config
-from sagehop.train.health import self_test
-from sagehop.train.placement import Placement
-from sagehop.train.resident import Resident
-from sagehop.train.runs import model_file, run_folder
+from sagehop.train.runs import model_file
 from sagehop.train.runs.result import Result
 from sagehop.train.tasks import Task
 
@@ -66,17 +56,11 @@ def predict(
             and the first writes `out`.
     """
     arguments.check_predict(run, graph, out)
-    folder = run.folder if isinstance(run, Result) else as_path(run)
-    if conv is None and isinstance(run, Result):
-        conv = run.conv
-    _require_model(folder)
     if out is not None:
         prediction_files.check_path(as_path(out))
-    model, task = model_file.load(folder / model_file.FILE, conv)
-    graph = _graph_for(folder, graph, data_root)
-    encoding = read_encoding(folder)
-    _check_fit_together(folder, encoding, model, graph)
-    if embeddings and model.num_layers == 1:
+    applied = AppliedRun.open(run, graph, conv, data_root)
+    graph = applied.graph
+    if embeddings and applied.model.num_layers == 1:
         raise InputError("A model of one layer has no hidden layer to take embeddings from.")
     ids = pa.chunked_array([np.arange(graph.num_nodes)]) if graph.ids is None else graph.ids
     rows = None if nodes is None else _rows_of(nodes, ids, graph.encoding)
@@ -84,13 +68,12 @@ def predict(
     settings = Config(device=device)
     try:
         with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
-            _require_same_request(ranks, folder, graph, rows, embeddings)
-            resident = _place(graph, devices.choose(settings.device, graph.device))
-            answers = _infer(model, resident, rows, embeddings, ranks, as_path(scratch or folder))
-        del resident
+            _require_same_request(ranks, applied.folder, graph, rows, embeddings)
+            answers = applied.answers(rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch)
         pool.release()
-        classes = (encoding or {}).get("label", {}).get("classes") or range(task.num_outputs)
-        batches = _batches(ids if rows is None else ids.take(rows), answers, task, pa.array(classes))
+        batches = _batches(
+            ids if rows is None else ids.take(rows), answers, applied.task, pa.array(applied.class_names)
+        )
         if out is None:
             return pa.Table.from_batches(batches)
         if ranks.leads:
@@ -98,45 +81,6 @@ def predict(
         return None
     finally:
         pool.release()
-
-
-class _Answers(NamedTuple):
-    outputs: Outputs
-    embeddings: Table | None
-
-
-def _require_model(folder: Path) -> None:
-    if not (folder / model_file.FILE).is_file():
-        cure = f" {model_file.RESTORE}" if (folder / run_folder.MANIFEST.file).exists() else ""
-        raise InputError(f"{folder} is not a run with saved weights: it has no {model_file.FILE}.{cure}")
-
-
-def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike | None) -> Graph:
-    if isinstance(graph, Graph):
-        return graph
-    settings = Config.read(folder / "config.toml") if (folder / "config.toml").exists() else Config()
-    data_root = data_root or settings.data_root
-    if graph is not None:
-        return load_dataset(graph, data_root)
-    if settings.dataset is None:
-        raise InputError("This run was given its graph in Python, so name the graph to predict on.")
-    found = load_dataset(settings.dataset, data_root)
-    if found.digest() != run_folder.trained_on(folder):
-        raise InputError(
-            f"{settings.dataset} is not the graph that this run trained on: its hash differs. "
-            "To predict on it or on another all the same, name the graph."
-        )
-    return found
-
-
-def _check_fit_together(folder: Path, encoding: Json | None, model: GraphSAGE, graph: Graph) -> None:
-    reason = difference(encoding, graph.encoding)
-    if reason:
-        fix = f" Import its tables with --like {folder}." if encoding and "features" in encoding else ""
-        raise InputError(f"This graph was not encoded as the run's was: {reason}.{fix}")
-    if graph.num_features != model.in_channels:
-        raise InputError(f"The graph has {graph.num_features} features, but the run's had {model.in_channels}.")
-    graph.check()
 
 
 def _rows_of(nodes: object, ids: pa.ChunkedArray, encoding: Json | None) -> np.ndarray:
@@ -158,27 +102,7 @@ def _require_same_request(ranks: Ranks, folder: Path, graph: Graph, rows: np.nda
     require_same(ranks, request)
 
 
-def _place(graph: Graph, device: torch.device) -> Resident:
-    """On a GPU the topology comes first, and the features if there is still room."""
-    placement = Placement(
-        features_in_host=not fits(graph.indices.nbytes + graph.x.nbytes, device),
-        topology_in_host=not fits(graph.indices.nbytes, device),
-    )
-    self_test.require_sound(device, in_host=placement.features_in_host)
-    return Resident(graph, device, placement)
-
-
-def _infer(
-    model: GraphSAGE, resident: Resident, rows: np.ndarray | None, embeddings: bool, ranks: Ranks, scratch: Path
-) -> _Answers:
-    features = resident.features()
-    head = Head(model.to(resident.device).network(features))
-    with torch.no_grad(), matmul_precision(tf32=False):
-        found = infer(head.body, resident.graph, rows, features, with_hidden=embeddings, ranks=ranks, scratch=scratch)
-    return _Answers(head.outputs(found.outputs), found.hidden)
-
-
-def _batches(ids: pa.ChunkedArray, answers: _Answers, task: Task, classes: pa.Array) -> Iterator[pa.RecordBatch]:
+def _batches(ids: pa.ChunkedArray, answers: Answers, task: Task, classes: pa.Array) -> Iterator[pa.RecordBatch]:
     """At least one, which may be empty."""
     outputs, embeddings = answers
     cells_each = outputs.width + (0 if embeddings is None else embeddings.width)

@@ -1,6 +1,9 @@
-"""The settings that each named dataset starts from."""
+"""The named sets of settings that a run starts from. A store names its recipe, and a named dataset has its own."""
 
-from sagehop.runtime.disk.manifest import Json
+from pathlib import Path
+
+from sagehop.runtime import InputError
+from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
 
 # Chosen on Cora's validation nodes alone; docs/performance.md gives the method.
 _CORA: Json = {
@@ -14,7 +17,7 @@ _CORA: Json = {
     "patience": 100,
 }
 
-RECIPES: dict[str, Json] = {
+OF_DATASETS: dict[str, Json] = {
     "demo": {"fanouts": (10, 10), "hidden": 128, "batch_size": 256, "lr": 0.01},
     "cora": _CORA,
     "citeseer": _CORA,
@@ -22,3 +25,19 @@ RECIPES: dict[str, Json] = {
     "ogbn-products": {},  # the reference job
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
 }
+
+RECIPES: dict[str, Json] = {PLAIN_RECIPE: {}, **OF_DATASETS}
+
+
+def settings_of(recipe: object) -> Json:
+    name = recipe.lower() if isinstance(recipe, str) else None
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe {recipe!r}. Pass --recipe with one of {', '.join(RECIPES)}.")
+    return RECIPES[name]
+
+
+def named_by_store(path: Path) -> object:
+    """A path that is no store is refused later, when it is opened."""
+    if not (path / STORE.file).is_file():
+        return PLAIN_RECIPE
+    return STORE.read(path).get("recipe", PLAIN_RECIPE)

@@ -43,3 +43,8 @@ class Manifest:
             if not isinstance(content.get(key), kind):
                 raise InputError(f"{folder / self.file} is damaged: it has no valid '{key}'.")
         return content
+
+
+# It stands here so that settings can follow a store's recipe before torch is imported.
+STORE = Manifest("store", "graph.json", version=3)
+PLAIN_RECIPE = "plain"  # that of a store which names none

@@ -5,7 +5,7 @@ import pytest
 from sagehop.graph import datasets
 from sagehop.runtime import InputError
 from sagehop.train import Config
-from sagehop.train.recipes import RECIPES
+from sagehop.train.recipes import OF_DATASETS, RECIPES
 
 
 def test_flags_beat_the_file_which_beats_the_recipe():
@@ -22,7 +22,7 @@ def test_flags_beat_the_file_which_beats_the_recipe():
 
 
 def test_every_named_dataset_has_a_recipe():
-    assert set(RECIPES) == set(datasets.NAMES)
+    assert set(OF_DATASETS) == set(datasets.NAMES)
 
 
 def test_a_store_has_no_recipe_even_under_a_datasets_name():

@@ -21,7 +21,7 @@ from sagehop.runtime.disk.manifest import Json, Manifest
 from sagehop.train import own_code
 from sagehop.train.config import Config
 from sagehop.train.job import Job
-from sagehop.train.recipes import RECIPES
+from sagehop.train.recipes import OF_DATASETS
 from sagehop.train.runs import history, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
@@ -191,7 +191,7 @@ def _with_absolute_paths(config: Config) -> Config:
     def absolute(path: str | None) -> str | None:
         return None if path is None else str(as_path(path).absolute())
 
-    dataset = config.dataset if config.dataset in RECIPES else absolute(config.dataset)
+    dataset = config.dataset if config.dataset in OF_DATASETS else absolute(config.dataset)
     return dataclasses.replace(
         config, dataset=dataset, data_root=absolute(config.data_root), scratch=absolute(config.scratch)
     )

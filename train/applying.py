@@ -1,0 +1,131 @@
+"""A saved run's model on a graph that is encoded as the run's was: opening the two, and the exact outputs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sagehop.graph import Graph, load_dataset
+from sagehop.graph.encoding import difference, read_encoding
+from sagehop.model import GraphSAGE
+from sagehop.model.head import Head, Outputs
+from sagehop.model.inference import infer
+from sagehop.model.inference.storage import fits
+from sagehop.model.layers.building import MakeConv
+from sagehop.model.tables import Table
+from sagehop.runtime import InputError
+from sagehop.runtime.cuda import devices
+from sagehop.runtime.disk.files import PathLike, as_path
+from sagehop.runtime.disk.manifest import Json
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.runtime.process.precision import matmul_precision
+from sagehop.train.config import Config
+from sagehop.train.health import self_test
+from sagehop.train.placement import Placement
+from sagehop.train.resident import Resident
+from sagehop.train.runs import model_file, run_folder
+from sagehop.train.runs.result import Result
+from sagehop.train.tasks import Task
+
+
+class Answers(NamedTuple):
+    outputs: Outputs
+    embeddings: Table | None
+
+
+@dataclass(frozen=True)
+class AppliedRun:
+    """`encoding` is the run's."""
+
+    folder: Path
+    model: GraphSAGE
+    task: Task
+    encoding: Json | None
+    graph: Graph
+
+    @classmethod
+    def open(
+        cls, run: Result | PathLike, graph: Graph | PathLike | None, conv: MakeConv | None, data_root: PathLike | None
+    ) -> "AppliedRun":
+        """The arguments are `predict`'s. A graph that does not suit the model is refused."""
+        folder = run.folder if isinstance(run, Result) else as_path(run)
+        if conv is None and isinstance(run, Result):
+            conv = run.conv
+        _require_model(folder)
+        model, task = model_file.load(folder / model_file.FILE, conv)
+        graph = _graph_for(folder, graph, data_root)
+        encoding = read_encoding(folder)
+        _check_fit_together(folder, encoding, model, graph)
+        return cls(folder, model, task, encoding, graph)
+
+    @property
+    def class_names(self) -> list[object]:
+        """The user's name for each output."""
+        return (self.encoding or {}).get("label", {}).get("classes") or list(range(self.task.num_outputs))
+
+    def answers(
+        self,
+        nodes: ArrayLike | Tensor | None,
+        device: str,
+        *,
+        embeddings: bool = False,
+        ranks: Ranks | None = None,
+        scratch: PathLike | None = None,
+    ) -> Answers:
+        """Exact, for these nodes or with None for all. By default what does not fit goes to the run's folder."""
+        resident = _place(self.graph, devices.choose(device, self.graph.device))
+        features = resident.features()
+        head = Head(self.model.to(resident.device).network(features))
+        folder = as_path(scratch or self.folder)
+        with torch.no_grad(), matmul_precision(tf32=False):
+            found = infer(
+                head.body, resident.graph, nodes, features, with_hidden=embeddings, ranks=ranks, scratch=folder
+            )
+        return Answers(head.outputs(found.outputs), found.hidden)
+
+
+def _require_model(folder: Path) -> None:
+    if not (folder / model_file.FILE).is_file():
+        cure = f" {model_file.RESTORE}" if (folder / run_folder.MANIFEST.file).exists() else ""
+        raise InputError(f"{folder} is not a run with saved weights: it has no {model_file.FILE}.{cure}")
+
+
+def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike | None) -> Graph:
+    if isinstance(graph, Graph):
+        return graph
+    settings = Config.read(folder / "config.toml") if (folder / "config.toml").exists() else Config()
+    data_root = data_root or settings.data_root
+    if graph is not None:
+        return load_dataset(graph, data_root)
+    if settings.dataset is None:
+        raise InputError("This run was given its graph in Python, so name the graph to predict on.")
+    found = load_dataset(settings.dataset, data_root)
+    if found.digest() != run_folder.trained_on(folder):
+        raise InputError(
+            f"{settings.dataset} is not the graph that this run trained on: its hash differs. "
+            "To predict on it or on another all the same, name the graph."
+        )
+    return found
+
+
+def _check_fit_together(folder: Path, encoding: Json | None, model: GraphSAGE, graph: Graph) -> None:
+    reason = difference(encoding, graph.encoding)
+    if reason:
+        fix = f" Import its tables with --like {folder}." if encoding and "features" in encoding else ""
+        raise InputError(f"This graph was not encoded as the run's was: {reason}.{fix}")
+    if graph.num_features != model.in_channels:
+        raise InputError(f"The graph has {graph.num_features} features, but the run's had {model.in_channels}.")
+    graph.check()
+
+
+def _place(graph: Graph, device: torch.device) -> Resident:
+    """On a GPU the topology comes first, and the features if there is still room."""
+    placement = Placement(
+        features_in_host=not fits(graph.indices.nbytes + graph.x.nbytes, device),
+        topology_in_host=not fits(graph.indices.nbytes, device),
+    )
+    self_test.require_sound(device, in_host=placement.features_in_host)
+    return Resident(graph, device, placement)
