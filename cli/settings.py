@@ -63,6 +63,8 @@ def _metavar(field: dataclasses.Field[object]) -> str | None:
         return "|".join(field.metadata["choices"])
     if field.name == "fanouts":
         return "N,N,..."
+    if field.name == "threshold":
+        return "RULE"
     if field.type is bool:
         return None
     if field.type is int:

@@ -28,7 +28,7 @@ from sagehop.train.placement import Placement
 from sagehop.train.resident import Resident
 from sagehop.train.runs import model_file, run_folder
 from sagehop.train.runs.result import Result
-from sagehop.train.tasks import Task
+from sagehop.train.tasks import NodeTask
 
 
 class Answers(NamedTuple):
@@ -42,7 +42,7 @@ class AppliedRun:
 
     folder: Path
     model: GraphSAGE
-    task: Task
+    task: NodeTask
     encoding: Json | None
     graph: Graph
 

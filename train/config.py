@@ -15,7 +15,8 @@ from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.errors import did_you_mean
-from sagehop.train import recipes
+from sagehop.train import recipes, threshold_rule
+from sagehop.train.threshold_rule import ThresholdRule
 
 MAX_HIDDEN = 16384
 OWN_CODE = "own_code"  # a key in the config.toml of a run that had layers or a loss of the user's
@@ -31,6 +32,8 @@ SYNONYMS = {
     "weight_decay": ("wd", "l2"),
     "seed": ("random_state", "random_seed"),
     "metric": ("eval_metric", "scoring"),
+    "target_scale": ("log_target", "target_transform"),
+    "threshold": ("cutoff", "decision_threshold"),
     "precision": ("dtype", "amp"),
     "threads": ("num_workers", "num_threads", "n_jobs"),
     "out": ("output", "output_dir", "out_dir", "folder"),
@@ -94,10 +97,20 @@ class Config:
     metric: str = _setting(
         "auto",
         "The score that picks the best epoch; auto suits the label and its balance.",
-        choices=("auto", "accuracy", "f1", "roc-auc", "average-precision", "rmse"),
+        choices=("auto", "accuracy", "f1", "roc-auc", "average-precision", "rmse", "mae", "r2", "rmsle", "log-rmse"),
     )
     validation: str = _setting(
         "auto", "How each epoch is scored; auto is exact up to 5 million edges.", choices=("auto", "exact", "sampled")
+    )
+    target_scale: str = _setting(
+        "linear",
+        "The scale on which amounts are learned; auto is log if they span orders of magnitude and none is negative.",
+        choices=("auto", "linear", "log"),
+    )
+    threshold: float | str = _setting(
+        threshold_rule.DEFAULT,
+        "The probability above which the positive class or a label is predicted; "
+        "macro-f1, precision=0.9 or recall=0.8 chooses it on the validation nodes.",
     )
 
     device: str = _setting("auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda"), identity=False)
@@ -212,6 +225,8 @@ def _checked(field: dataclasses.Field[Any], value: object) -> object:
     name, choices = field.name, field.metadata["choices"]
     if name == "fanouts":
         return fanout_list(_split(value) if isinstance(value, str) else value)
+    if name == "threshold":
+        return ThresholdRule.parse(value).setting
     if field.type is int:
         return whole(value, name, field.metadata["least"])
     if field.type is float:

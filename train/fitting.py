@@ -63,7 +63,8 @@ def fit(
         conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
             PyG's bipartite layers, or a module that is called as they are.
         loss: Gives each seed's loss, from float32 outputs of (seeds, outputs) and the labels. Classes are int64
-            (seeds,). Several labels, and amounts, are float32 in the outputs' shape; amounts are standardised.
+            (seeds,). Several labels, and amounts, are float32 in the outputs' shape; amounts are standardised, on
+            the scale that `target_scale` gives.
         on_step: Called after each step with the steps done and the most that there will be.
         on_epoch: Called after each epoch with its line of metrics.jsonl.
         **settings: Overrides of `config`.
@@ -166,6 +167,7 @@ def _announce(running: _Running, plan: Plan) -> None:
     )
     for note in plan.notes:
         log.info(note)
+    job.task.log_choices()
 
 
 def _score_and_finish(running: _Running, resident: Resident, trained: Trained) -> None:
@@ -175,14 +177,19 @@ def _score_and_finish(running: _Running, resident: Resident, trained: Trained) -
     job.model.load_state_dict(trained.best_weights)
     scores = final_scores(job, resident, ranks, running.scratch)
     if not ranks.leads:
-        return
+        return  # the first rank's thresholds and scores are the run's
     with running.stopper.held():
+        if not job.task.is_settled:
+            scores.task.log_choices()
+            running.run.save_model(trained.best_weights, progress.best_epoch, scores.task)
         running.run.finish(
             {
                 "metric": job.config.metric,
                 "best_epoch": progress.best_epoch,
                 "valid": scores.valid,
                 "test": scores.test,
+                "scores": scores.by_split,
+                **scores.task.choices(),
                 "epochs": len(progress.history),
                 "seconds": progress.seconds + time.perf_counter() - started,
                 "versions": versions(),

@@ -30,7 +30,7 @@ class Job:
     """A model to train, and all that decides what it learns.
 
     Attributes:
-        config: With its metric chosen.
+        config: With its metric and target scale chosen, and no threshold rule that the task has no use for.
         loss: The task's, or the user's.
         conv: The user's function that made the layers, if any.
         own_code: A description of the user's `layers` and `loss`, for those that were given.
@@ -57,8 +57,13 @@ class Job:
 def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
     """A graph that cannot be trained on is refused."""
     _check(graph)
-    task = task_for(graph)
-    config = dataclasses.replace(config, metric=task.choose_metric(graph, config.metric))
+    task = task_for(graph, config.target_scale, config.threshold)
+    config = dataclasses.replace(
+        config,
+        metric=task.choose_metric(graph, config.metric),
+        target_scale="linear" if task.spec.log_offset is None else "log",
+        threshold=task.spec.threshold_rule or Config.threshold,
+    )
     model = _new_model(graph, config, task, conv)
     described: Json = {}
     if conv is not None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.model import neighbourhoods
-from sagehop.model.head import Head
+from sagehop.model.head import Head, Outputs
 from sagehop.model.inference import infer
 from sagehop.model.tables import FeatureTable
 from sagehop.runtime.distributed.ranks import Ranks
@@ -24,11 +24,23 @@ from sagehop.train.job import Job
 from sagehop.train.precision import Precision
 from sagehop.train.replaying import BatchWork, replaying
 from sagehop.train.resident import Resident
+from sagehop.train.tasks import Task
+from sagehop.train.tasks.metrics import METRICS
 
 
 class Scores(NamedTuple):
+    """The final ones.
+
+    Attributes:
+        valid, test: By the job's metric.
+        by_split: For valid, and for test if there is one, by every metric that is defined.
+        task: The job's, with the thresholds that these scores used.
+    """
+
     valid: float
     test: float | None
+    by_split: dict[str, dict[str, float]]
+    task: Task
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,16 @@ class Scorer:
 
     def validate(self) -> float:
         """The score that picks the best epoch."""
-        seeds = self.job.task.seeds(self.graph, "valid")
+        task, metric = self.job.task, self.job.config.metric
+        seeds = task.seeds(self.graph, "valid")
         with self._evaluating() as head:
             with self.precision.autocast():
                 held = self._held_for_validation(head, seeds)
-            return self.ranks.from_lead(self._score(head, held, seeds))  # other processors may round otherwise
+            outputs = self._outputs(head, held)
+            if not METRICS[metric].ranks:  # each epoch is judged with the thresholds that it would get
+                task = task.settled_on(outputs, self.graph, seeds)
+            score = task.score(metric, outputs, self.graph, seeds)
+            return self.ranks.from_lead(score)  # other processors may round otherwise
 
     def exact_scores(self) -> Scores:
         valid = self.job.task.seeds(self.graph, "valid")
@@ -63,7 +80,13 @@ class Scorer:
         with self._evaluating() as head:
             with self.precision.autocast():
                 of_valid, of_test = self._exact(head, torch.cat([valid, test])).split([len(valid), len(test)])
-            return Scores(self._score(head, of_valid, valid), self._score(head, of_test, test) if len(test) else None)
+            outputs = self._outputs(head, of_valid)
+            task = self.job.task.settled_on(outputs, self.graph, valid)
+            by_split = {"valid": task.scores(outputs, self.graph, valid)}
+            if len(test):
+                by_split["test"] = task.scores(self._outputs(head, of_test), self.graph, test)
+        metric = self.job.config.metric
+        return Scores(by_split["valid"][metric], by_split["test"][metric] if len(test) else None, by_split, task)
 
     @contextmanager
     def _evaluating(self) -> Iterator[Head]:
@@ -77,11 +100,11 @@ class Scorer:
     def _exact(self, head: Head, nodes: Tensor) -> Tensor:
         return infer(head.body, self.graph, nodes, self.features, ranks=self.ranks, scratch=self.scratch).outputs
 
-    def _score(self, head: Head, held: Tensor, seeds: Tensor) -> float:
+    def _outputs(self, head: Head, held: Tensor) -> Outputs:
         outputs = head.outputs(held)
         if not math.isfinite(outputs.bound()):
             raise diverged(self.job, "The model's output stopped being finite in evaluation")
-        return self.job.task.score(self.job.config.metric, outputs, self.graph, seeds)
+        return outputs
 
 
 @dataclass(frozen=True)

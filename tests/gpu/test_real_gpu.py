@@ -62,7 +62,7 @@ def test_two_runs_are_equal_where_threads_could_race(medium, settings):
         trainer = trainer_for(medium, Config(**settings))
         for epoch in range(3):
             list(trainer.steps(epoch))
-        return trainer.model.state_dict(), final_scores(trainer.job, trainer.resident, trainer.ranks)
+        return trainer.model.state_dict(), final_scores(trainer.job, trainer.resident, trainer.ranks).by_split
 
     assert_close(weights_and_scores(), weights_and_scores(), atol=0, rtol=0)
 

@@ -21,7 +21,7 @@ from sagehop.train import own_code
 from sagehop.train.job import Job
 from sagehop.train.runs import migrations
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum, read_tensors
-from sagehop.train.tasks import OutputSpec, Task, task_of
+from sagehop.train.tasks import NodeTask, OutputSpec, task_of
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Contents(NamedTuple):
 
 class SavedModel(NamedTuple):
     model: GraphSAGE
-    task: Task
+    task: NodeTask
 
 
 def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:

@@ -26,6 +26,7 @@ from sagehop.train.runs import history, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
 from sagehop.train.runs.result import Result
+from sagehop.train.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +69,14 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        """Whether nothing is left to do. A run whose model is damaged goes on from its last checkpoint."""
+        """Whether nothing is left to do. If the model is damaged or lacks its thresholds, the run goes on."""
         if not os.path.exists(self.path / RESULT) or self._manifest()["epochs"] != self.job.config.epochs:
             return False
         try:
-            model_file.load(self.path / model_file.FILE, self.job.conv)
+            saved = model_file.load(self.path / model_file.FILE, self.job.conv)
         except model_file.DamagedModelError:
             return False
-        return True
+        return saved.task.is_settled
 
     def has_started(self) -> bool:
         return os.path.exists(self.path / MANIFEST.file)
@@ -121,8 +122,10 @@ class RunFolder:
         with history.recording(self.path, config.metric, lines) as record:
             yield record
 
-    def save_model(self, weights: dict[str, Tensor], epoch: int) -> None:
-        model_file.save(self.path / model_file.FILE, self.job, weights, epoch)
+    def save_model(self, weights: dict[str, Tensor], epoch: int, task: Task | None = None) -> None:
+        """`task` is the job's, once it has been settled on the outputs of these very weights."""
+        job = self.job if task is None else dataclasses.replace(self.job, task=task)
+        model_file.save(self.path / model_file.FILE, job, weights, epoch)
 
     def saved_epoch(self) -> int:
         """The epoch of the weights that an earlier attempt left, or 0 if it left none that are whole."""

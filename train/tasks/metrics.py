@@ -1,5 +1,6 @@
 """The metrics by name, and those of a ranking. Each equals scikit-learn's."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -7,9 +8,16 @@ from torch import Tensor
 
 
 class Metric(NamedTuple):
-    """`needs` names the labels that it is defined for, and `ranks` says that only the outputs' order counts."""
+    """A way to score a model.
+
+    Attributes:
+        needs: The labels that it is defined for.
+        needs_variety: What the scored nodes must have, if one value among them is too few.
+        ranks: Only the outputs' order counts, and so no threshold does.
+    """
 
     needs: str
+    needs_variety: str | None = None
     ranks: bool = False
     lower_is_better: bool = False
 
@@ -17,9 +25,13 @@ class Metric(NamedTuple):
 METRICS = {
     "accuracy": Metric("classes or a multi-label label"),
     "f1": Metric("classes or a multi-label label"),
-    "roc-auc": Metric("two classes or a multi-label label", ranks=True),
-    "average-precision": Metric("two classes or a multi-label label", ranks=True),
+    "roc-auc": Metric("two classes or a multi-label label", "both classes", ranks=True),
+    "average-precision": Metric("two classes or a multi-label label", "both classes", ranks=True),
     "rmse": Metric("a regression label", lower_is_better=True),
+    "mae": Metric("a regression label", lower_is_better=True),
+    "r2": Metric("a regression label", "several values"),
+    "rmsle": Metric("a regression label", lower_is_better=True),
+    "log-rmse": Metric("a regression label", lower_is_better=True),
 }
 
 
@@ -45,6 +57,11 @@ class Ranking(NamedTuple):
     @classmethod
     def of(cls, scores: Tensor, is_positive: Tensor) -> "Ranking":
         return cls(scores[~is_positive].sort().values, scores[is_positive].sort().values)
+
+    def scores(self, metrics: Collection[str]) -> dict[str, float]:
+        """By those of the metrics that rank."""
+        functions = {"roc-auc": self.roc_auc, "average-precision": self.average_precision}
+        return {name: function() for name, function in functions.items() if name in metrics}
 
     def roc_auc(self) -> float:
         """The chance that a positive outranks a negative, a tie counting half."""
