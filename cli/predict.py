@@ -7,7 +7,7 @@ import typer
 
 from sagehop.cli.options import DataRoot, Device
 from sagehop.cli.progress import is_first_rank, log_lines
-from sagehop.cli.settings import HELP
+from sagehop.cli.settings import HELP, THRESHOLD_HELP
 
 
 def predict(
@@ -18,6 +18,10 @@ def predict(
         list[Path] | None, typer.Option(help="A table or a plain list of the ids wanted; else all.", metavar="FILE")
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a named column for each class or label.")
+    ] = False,
+    threshold: Annotated[str | None, typer.Option(help=THRESHOLD_HELP, metavar="RULE")] = None,
     device: Device = "auto",
     data_root: DataRoot = None,
     scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
@@ -34,6 +38,8 @@ def predict(
             out,
             nodes=nodes,
             embeddings=embeddings,
+            probabilities=probabilities,
+            threshold=threshold,
             device=device,
             data_root=data_root,
             scratch=scratch,

@@ -12,6 +12,9 @@ from sagehop.train.recipes import RECIPES
 
 HELP = {field.name: field.metadata["help"] for field in dataclasses.fields(Config)}
 RECIPE_HELP = f"The settings to start from, in place of the dataset's own: {', '.join(RECIPES)}."
+THRESHOLD_HELP = (
+    "In place of the run's: a probability, or macro-f1, precision=0.9 or recall=0.8 on the graph's validation nodes."
+)
 
 
 def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:

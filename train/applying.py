@@ -1,5 +1,8 @@
 """A saved run's model on a graph that is encoded as the run's was: opening the two, and the exact outputs."""
 
+import dataclasses
+import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +31,10 @@ from sagehop.train.placement import Placement
 from sagehop.train.resident import Resident
 from sagehop.train.runs import model_file, run_folder
 from sagehop.train.runs.result import Result
-from sagehop.train.tasks import NodeTask
+from sagehop.train.tasks import NodeTask, OutputSpec, task_of
+from sagehop.train.threshold_rule import Threshold
+
+log = logging.getLogger(__name__)
 
 
 class Answers(NamedTuple):
@@ -65,6 +71,46 @@ class AppliedRun:
     def class_names(self) -> list[object]:
         """The user's name for each output."""
         return (self.encoding or {}).get("label", {}).get("classes") or list(range(self.task.num_outputs))
+
+    def settled(
+        self, threshold: Threshold | None, device: str, *, ranks: Ranks | None = None, scratch: PathLike | None = None
+    ) -> "AppliedRun":
+        """With the thresholds that predictions need: by the rule `threshold`, or with None the run's own.
+
+        A rule that has yet to be applied is applied on this graph's validation nodes. No file changes.
+        """
+        task = self.task if threshold is None else self.task.with_rule(threshold)
+        if task.is_settled:
+            return dataclasses.replace(self, task=task)
+        self._require_validation_nodes(task, is_runs_rule=threshold is None)
+        if threshold is None:
+            log.warning("This run has not finished, so its threshold is chosen now, and is not kept.")
+
+        valid = self.graph.valid
+        outputs = self.answers(valid, device, ranks=ranks, scratch=scratch).outputs
+        if not math.isfinite(outputs.bound()):
+            raise InputError("The output for a validation node is not finite. Its features may be far too large.")
+        with matmul_precision(tf32=False):
+            task = task.settled_on(outputs, self.graph, valid)
+        task.log_choices()
+        if ranks is not None:  # other processors may round otherwise
+            task = task_of(OutputSpec(*ranks.from_lead(task.spec)), task.num_outputs)
+        return dataclasses.replace(self, task=task)
+
+    def _require_validation_nodes(self, task: NodeTask, *, is_runs_rule: bool) -> None:
+        graph = self.graph
+        if len(graph.valid) and task.can_read_labels_of(graph) and graph.num_classes <= task.num_outputs:
+            return
+        lack = "this graph has no validation nodes with the run's label"
+        if is_runs_rule:
+            raise InputError(
+                f"This run has not finished, so its threshold has not been chosen by {task.spec.threshold_rule}, "
+                f"and {lack}. Finish the run, or pass --threshold with a number, such as 0.5."
+            )
+        raise InputError(
+            f"--threshold {task.spec.threshold_rule} is chosen on validation nodes, but {lack}. Pass a number, "
+            "such as the one that this rule logs on the graph that the run trained on."
+        )
 
     def answers(
         self,

@@ -1,5 +1,6 @@
 """Predictions as Parquet, which is exact, or as CSV, which is safe to open in a spreadsheet."""
 
+import csv
 import functools
 import itertools
 import json
@@ -16,6 +17,10 @@ from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic
 
 COLUMNS = ["id", "prediction", "probability"]
+KNOWN = ["split", "label"]  # which files of earlier releases lack
+PROBABILITY_OF = "probability_"  # and then a class's name
+HEADER_BYTES = 1 << 24  # at most
+REPEATING = ["prediction", "split", "label", "prediction.list.element", "label.list.element"]  # as Parquet names them
 FORMULA = r"^'*(?:\s*[-=+@]|[\t\r\n])"  # with any apostrophes before it, so that the escape can be undone
 NEGATIVE_NUMBER = r"^-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
 
@@ -24,7 +29,7 @@ def check_path(path: Path) -> None:
     """Refuse another format, and a path where writing would replace anything but earlier predictions."""
     if path.suffix.lower() not in (".parquet", ".csv"):
         raise InputError(f"--out must end in .parquet or .csv, not {path.name!r}.")
-    if os.path.lexists(path) and _columns(path) not in ([], COLUMNS, [*COLUMNS, "embedding"]):
+    if os.path.lexists(path) and not _are_of_predictions(_columns(path)):
         raise InputError(f"{path} exists and holds no predictions, so it is not overwritten. Choose another --out.")
 
 
@@ -34,27 +39,42 @@ def write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
         batches = map(_for_csv, batches)
         new_writer = pyarrow.csv.CSVWriter
     else:
-        new_writer = functools.partial(pq.ParquetWriter, use_dictionary=["prediction"])
+        new_writer = functools.partial(pq.ParquetWriter, use_dictionary=REPEATING)
     first = next(batches)
     with atomic(path) as draft, draft.open("wb") as file, new_writer(file, first.schema) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
 
 
+def _are_of_predictions(columns: list[str] | None) -> bool:
+    """Or of an empty file. A user who has added a column has made the file their own."""
+    if columns is None:
+        return False
+    others = [name for name in columns if not name.startswith(PROBABILITY_OF)]
+    earlier = (COLUMNS, [*COLUMNS, "embedding"])
+    if columns == [] or columns in earlier:
+        return True
+    adds_one_probability = len(columns) - len(others) == 1  # we write one for each class, and so several
+    return others in ([*start, *KNOWN] for start in earlier) and not adds_one_probability
+
+
 def _columns(path: Path) -> list[str] | None:
     """Those of a Parquet or CSV file: none if it is empty, and None if it cannot be read."""
     try:
         with path.open("rb") as file:
-            start = file.readline(200)
+            start = file.readline(HEADER_BYTES)
             if start.startswith(b"PAR1"):
                 return pq.read_schema(file).names
-    except (OSError, pa.ArrowException):
+        if not start:
+            return []
+        return next(csv.reader([start.decode(errors="replace")])) or None
+    except (OSError, pa.ArrowException, csv.Error):
         return None
-    return start.decode(errors="replace").strip().replace('"', "").split(",") if start else []
 
 
 def _for_csv(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return pa.record_batch(list(map(_cells, batch.columns)), batch.schema.names)
+    named = zip(batch.schema.names, batch.columns, strict=True)
+    return pa.record_batch({name: column if name == "split" else _cells(column) for name, column in named})
 
 
 def _cells(column: pa.Array) -> pa.Array:
@@ -62,8 +82,16 @@ def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_list(column.type):
         return pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ","), "]", "")
     if pa.types.is_list(column.type):
-        return pa.array([json.dumps(labels, ensure_ascii=False) for labels in column.to_pylist()], pa.string())
+        return _as_json(column)
     if not pa.types.is_string(column.type):
         return column
     risky = pc.and_not(pc.match_substring_regex(column, FORMULA), pc.match_substring_regex(column, NEGATIVE_NUMBER))
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def _as_json(lists: pa.ListArray) -> pa.Array:
+    """Each distinct item is spelled once."""
+    items = lists.values.dictionary_encode()
+    spelled = pa.array([json.dumps(item, ensure_ascii=False) for item in items.dictionary.to_pylist()], pa.string())
+    texts = pa.ListArray.from_arrays(lists.offsets, spelled.take(items.indices), mask=lists.is_null())
+    return pc.binary_join_element_wise("[", pc.binary_join(texts, ", "), "]", "")

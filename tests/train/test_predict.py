@@ -17,7 +17,7 @@ from sklearn import metrics as sk
 
 from sagehop.graph import Graph, import_tables, load_dataset
 from sagehop.runtime import InputError
-from sagehop.train import Config, fit, predict, predicting
+from sagehop.train import Config, fit, predict, prediction_rows
 from sagehop.train.runs.result import Result
 
 CONFIG = Config(fanouts=(5, 5), hidden=16, epochs=25, lr=0.03, dropout=0.0)
@@ -72,7 +72,7 @@ def train(task="binary", **settings):
 
 @pytest.fixture
 def in_chunks(monkeypatch):
-    monkeypatch.setattr(predicting, "CELLS", 300)
+    monkeypatch.setattr(prediction_rows, "CELLS", 300)
 
 
 def predict_to_both_formats(run):
@@ -82,7 +82,7 @@ def predict_to_both_formats(run):
     parquet = pd.read_parquet("out.parquet")
     text = pd.read_csv("out.csv", dtype={"id": str}, float_precision="round_trip")
     for table in (parquet, text):
-        assert list(table.columns) == ["id", "prediction", "probability"]
+        assert list(table.columns) == ["id", "prediction", "probability", "split", "label"]
         assert list(table.id) == list(run.nodes.id)
     return parquet, text
 
@@ -367,7 +367,7 @@ def test_a_failure_at_the_last_node_leaves_the_earlier_file_whole(awkward, monke
     result = fit(awkward, CONFIG, epochs=1)
     predict(result, awkward, "out.csv")
     whole = Path("out.csv").read_bytes()
-    monkeypatch.setattr(predicting, "CELLS", 3)  # so that the other nodes have been written by then
+    monkeypatch.setattr(prediction_rows, "CELLS", 3)  # so that the other nodes have been written by then
     root_weights = result.model.convs[0].lin_r.weight[0].detach()
     awkward.x[59] = 3.4e38 * root_weights.sign()  # finite, but its product with them is not
 

@@ -78,9 +78,26 @@ def test_any_number_of_ranks_gives_one_ranks_run(awkward, size, jobs):
 
     some_nodes = predict("plain", awkward, nodes=SOME_NODES, embeddings=True)
     every_node = predict("plain", awkward)
-    assert_close(first["some nodes"], some_nodes.to_pydict(), atol=1e-5, rtol=0)
-    assert_close(pq.read_table("rank0.parquet").to_pydict(), every_node.to_pydict(), atol=1e-5, rtol=0)
+    assert_same_columns(first["some nodes"], some_nodes.to_pydict())
+    assert_same_columns(pq.read_table("rank0.parquet").to_pydict(), every_node.to_pydict())
     assert not Path("rank1.parquet").exists()
+
+
+def assert_same_columns(ours, theirs):
+    assert ours.pop("split") == theirs.pop("split")
+    assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+def choose_thresholds(rank, graph, out):
+    result = fit(graph, PLAIN, threshold="macro-f1", metric="f1", out=out)
+    table = predict(result, graph, threshold="recall=0.5", distributed=True)
+    return result.test, table["prediction"].to_pylist()
+
+
+def test_ranks_choose_the_thresholds_of_one_process(awkward):
+    graph = dataclasses.replace(awkward, y=(awkward.x[:, 0] > 0).long())
+
+    assert as_ranks(2, choose_thresholds, graph, "run") == [choose_thresholds(0, graph, "alone")] * 2
 
 
 # Batch norm. The second of the three ranks has no rows.

@@ -42,7 +42,7 @@ class Candidates(NamedTuple):
         is_gap[0] = True  # not even a probability of 1 is above the threshold 1
         halfway = (above + below) / 2
         thresholds = torch.where(halfway < above, halfway, below)  # two floats may have none between them
-        hits = torch.nn.functional.pad(is_positive[order].cumsum(0), (1, 0))
+        hits = torch.nn.functional.pad(is_positive.to(order.device)[order].cumsum(0), (1, 0))
         flagged = is_gap.nonzero()[:, 0]
         positives = int(hits[-1])
         return cls(thresholds[flagged], flagged.double(), hits[flagged].double(), positives, len(order) - positives)

@@ -49,7 +49,7 @@ class YesOrNo(NodeTask):
         if ThresholdRule.parse(self.rule).is_fixed or not self.is_settled:
             return []
         if self._num_thresholds == 1:
-            found = f"The threshold is {self.thresholds[0]:.6g}"
+            found = f"The threshold is {self.thresholds[0]}"
         else:
             found = f"The labels' thresholds are from {min(self.thresholds):.4g} to {max(self.thresholds):.4g}"
         return [f"{found}, chosen on the validation nodes by --threshold {self.rule}."]

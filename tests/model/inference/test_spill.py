@@ -96,12 +96,12 @@ def fit_with_no_memory(rank, graph):
 
 def test_a_run_on_two_ranks_and_a_prediction_are_the_same_when_they_spill(awkward, monkeypatch):
     run = fit(awkward, QUICK, norm="none", out="in-memory")
-    expected = predict(run, awkward, embeddings=True).to_pydict()
+    expected = predict(run, awkward, embeddings=True).drop_columns("split").to_pydict()
 
     assert as_ranks(2, fit_with_no_memory, awkward) == [True, True]
     assert_same_within_rounding("spilled", "in-memory")
     limit_memory(monkeypatch, 0)
-    assert_close(predict(run, awkward, embeddings=True).to_pydict(), expected, atol=1e-5, rtol=0)
+    assert_close(predict(run, awkward, embeddings=True).drop_columns("split").to_pydict(), expected, atol=1e-5, rtol=0)
 
 
 def test_a_run_spills_into_its_folder_and_a_full_disk_loses_nothing(awkward, monkeypatch):

@@ -101,7 +101,8 @@ def test_a_sparse_store_trains_and_predicts_as_the_dense_graph_does(dense, spars
     bf16_run = fit(stored, QUICK, norm="none", precision="bf16")
 
     assert_same_within_rounding("dense", "sparse")
-    assert_close(predict(dense_run, stored).to_pydict(), predict(dense_run, dense).to_pydict(), atol=1e-5, rtol=0)
+    of_stored, of_dense = (predict(dense_run, graph).drop_columns("split").to_pydict() for graph in (stored, dense))
+    assert_close(of_stored, of_dense, atol=1e-5, rtol=0)
     assert_close(bf16_run.history[-1]["loss"], dense_run.history[-1]["loss"], atol=0, rtol=0.05)
 
 

@@ -93,12 +93,12 @@ def test_a_finished_run_is_found_and_not_repeated(caplog, with_curves, sample, m
 
 
 def test_a_model_that_names_no_task_predicts_classes():
-    first = predict(put_under_runs("runs-1"), three_classes()).to_pylist()[0]
+    first = predict(put_under_runs("runs-1"), three_classes()).select(range(3)).to_pylist()[0]
     assert first == {"id": 0, "prediction": 1, "probability": pytest.approx(0.4236, abs=1e-3)}
 
 
 def test_a_model_that_names_no_task_and_has_two_outputs_gives_the_probability_of_class_1():
-    first = predict(put_under_runs("binary-1"), two_classes()).to_pylist()[0]
+    first = predict(put_under_runs("binary-1"), two_classes()).select(range(3)).to_pylist()[0]
     assert first == {"id": 0, "prediction": 0, "probability": pytest.approx(0.2919, abs=1e-3)}
 
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from sagehop.graph import Graph
 from sagehop.model import head
 from sagehop.model.tables import as_table
-from sagehop.train import Config, fit, predict, predicting
+from sagehop.train import Config, fit, predict, prediction_rows
 from sagehop.train.dry_run import dry_run
 from tests.dispatch import TorchDispatchMode, tensors_in
 
@@ -28,7 +28,7 @@ def deferring(monkeypatch):
     """Twenty outputs count as wide, and take several chunks."""
     monkeypatch.setattr(head, "NARROW", 0)
     monkeypatch.setattr(head, "CELLS", 100)
-    monkeypatch.setattr(predicting, "CELLS", 150)
+    monkeypatch.setattr(prediction_rows, "CELLS", 150)
 
 
 @pytest.fixture

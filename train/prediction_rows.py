@@ -1,0 +1,112 @@
+"""The table of predictions: its columns, and its rows a batch at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.graph.store import SPLITS
+from sagehop.model.head import largest
+from sagehop.runtime import InputError
+from sagehop.runtime.process.precision import matmul_precision
+from sagehop.train.applying import Answers, AppliedRun
+from sagehop.train.prediction_files import PROBABILITY_OF
+
+CELLS = 1 << 22  # of outputs and embeddings, turned into rows at once
+MAX_PROBABILITY_COLUMNS = 10_000
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")  # a line break in a header stops many readers of CSV
+
+
+def probability_columns(applied: AppliedRun) -> list[str]:
+    """A name for each class or label, no two alike."""
+    task = applied.task
+    if task.probabilities(torch.zeros(1, task.num_outputs)) is None:
+        raise InputError("--probabilities needs classes or labels, but this run predicts amounts. Leave it out.")
+    if task.num_outputs > MAX_PROBABILITY_COLUMNS:
+        raise InputError(
+            f"--probabilities writes at most {MAX_PROBABILITY_COLUMNS:,} columns, but this run has "
+            f"{task.num_outputs:,} classes or labels. Leave it out, or in Python call load_model(run).inference(graph)."
+        )
+    exact = [f"{PROBABILITY_OF}{name}" for name in applied.class_names]
+    taken = set(exact)
+    columns = []
+    for name in exact:
+        column = UNPRINTABLE.sub("_", name)
+        while column != name and column in taken:
+            column += "_"
+        taken.add(column)
+        columns.append(column)
+    return columns
+
+
+@dataclass(frozen=True)
+class PredictionRows:
+    """A row for each of `nodes`.
+
+    Attributes:
+        ids, answers: Those of `nodes`, in their order.
+        probability_columns: The names of those wanted, one for each output or none.
+    """
+
+    applied: AppliedRun
+    nodes: np.ndarray
+    ids: pa.ChunkedArray
+    answers: Answers
+    probability_columns: Sequence[str]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """At least one, which may be empty."""
+        task, graph = self.applied.task, self.applied.graph
+        outputs, embeddings = self.answers
+        classes = self._classes()
+        splits = _splits_of(graph, self.nodes)
+        cells_each = outputs.width + (0 if embeddings is None else embeddings.width)
+        count = max(1, CELLS // cells_each)
+        for start in range(0, max(1, len(outputs)), count):
+            rows = slice(start, start + count)
+            part = self._finite_outputs(rows)
+            columns = {"id": self.ids[rows].combine_chunks(), **task.predictions(part, classes)._asdict()}
+            if embeddings is not None:
+                values = embeddings.run(rows.start, rows.stop).dense().cpu().numpy()
+                columns["embedding"] = pa.FixedSizeListArray.from_arrays(values.reshape(-1), embeddings.width)
+            columns["split"] = splits[rows]
+            if task.can_read_labels_of(graph):
+                columns["label"] = task.known_labels(graph.y[torch.tensor(self.nodes[rows])], classes)
+            else:
+                columns["label"] = pa.nulls(len(part), columns["prediction"].type)
+            yield pa.record_batch(columns | self._probabilities(part))
+
+    def _classes(self) -> pa.Array:
+        """A graph whose classes have no names may know more of them than the model does."""
+        names = self.applied.class_names
+        return pa.array([*names, *range(len(names), self.applied.graph.num_classes)])
+
+    def _finite_outputs(self, rows: slice) -> Tensor:
+        with matmul_precision(tf32=False):
+            part = self.answers.outputs.part(rows)
+        if len(part) and not largest(part).isfinite():
+            first_bad = rows.start + int((~part.isfinite()).any(1).nonzero()[0])
+            raise InputError(
+                f"The output for the node {self.ids[first_bad]} is not finite. Its features may be far too large."
+            )
+        return part
+
+    def _probabilities(self, outputs: Tensor) -> dict[str, pa.Array]:
+        probabilities = self.applied.task.probabilities(outputs) if self.probability_columns else None
+        if probabilities is None:
+            return {}
+        by_class = probabilities.T.contiguous().cpu().numpy()
+        return {name: pa.array(values) for name, values in zip(self.probability_columns, by_class, strict=True)}
+
+
+def _splits_of(graph: Graph, nodes: np.ndarray) -> pa.Array:
+    """The name of each node's split, or null."""
+    places = np.full(graph.num_nodes, len(SPLITS), np.int8)
+    for place, split in enumerate(SPLITS):
+        places[getattr(graph, split).numpy(force=True)] = place
+    return pa.array([*SPLITS, None]).take(places[nodes])
