@@ -14,11 +14,19 @@ KINDS = {
 }
 
 
+class Audit(Json):
+    """A dict of plain JSON that prints as `render` writes it. `dict(audit)` prints as data."""
+
+    def __repr__(self) -> str:
+        return render(self)
+
+
 def render(audit: Json) -> str:
     nodes = audit["nodes"]
     lines = [
-        _nodes_line(nodes),
+        _nodes_line(nodes, has_keyed_lists="feature_file" in audit),
         *_edge_lines(audit["edges"]),
+        *_feature_file_lines(audit.get("feature_file")),
         *_label_lines(audit["label"], num_nodes=nodes["rows"] + nodes.get("added", 0)),
         _split_line(audit["split"]),
         *_feature_lines(audit["features"], audit["left_out"]),
@@ -27,8 +35,9 @@ def render(audit: Json) -> str:
     return "\n".join(lines)
 
 
-def _nodes_line(nodes: Json) -> str:
-    added = _clause(nodes.get("added", 0), "more added from the edges")
+def _nodes_line(nodes: Json, has_keyed_lists: bool) -> str:
+    sources = "the edges and the feature file" if has_keyed_lists else "the edges"
+    added = _clause(nodes.get("added", 0), f"more added from {sources}")
     return f"Nodes: {_rows_read(nodes)}, with the id in {nodes['id']!r}{added}"
 
 
@@ -46,6 +55,13 @@ def _edge_lines(edges: Json) -> list[str]:
     if edges["unused"]:
         lines.append(f"  not used: {_quoted(edges['unused'][:SHOWN])}")
     return lines
+
+
+def _feature_file_lines(file: Json | None) -> list[str]:
+    if file is None:
+        return []
+    dangling = _clause(file["dangling"], "that are no node dropped")
+    return [f"Feature file: {file['keys']:,} keys of {file['source']}{dangling}"]
 
 
 def _label_lines(label: Json, num_nodes: int) -> list[str]:
@@ -106,7 +122,9 @@ def _rows_read(table: Json) -> str:
 
 
 def _name_of(feature: Json) -> str:
-    return repr(feature["column"]) if feature["column"] else f"the {feature['kind']}"
+    if feature["column"]:
+        return repr(feature["column"])
+    return "the degree" if feature["kind"] == "degree" else "the file"
 
 
 def _quoted(names: list[str]) -> str:

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import checks, csr, feature_forms, label_forms, store
+from sagehop.graph.audit import Audit
 from sagehop.graph.edits import EditTracker
+from sagehop.graph.printing import ShownAsPrinted
 from sagehop.graph.sparse import SparseRows
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
@@ -26,7 +28,7 @@ SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"} 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(ShownAsPrinted):
     """A directed graph of N nodes and E edges, with features, labels and a split.
 
     Make one with `from_csr`, `from_pyg` or `open`. Edges are kept as given, self-loops and
@@ -152,7 +154,7 @@ class Graph:
             test=tensors["test"],
             ids=contents.ids,
             encoding=contents.encoding,
-            audit=contents.audit,
+            audit=Audit(contents.audit) if contents.audit else None,
             recipe=contents.recipe,
         )
 
@@ -304,7 +306,26 @@ class Graph:
         return {name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}
 
     def __repr__(self) -> str:
-        return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features})"
+        sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"
+        split = ", ".join(f"{name}={len(nodes)}" for name, nodes in self._splits().items())
+        return f"Graph({sizes}, task={self.task!r}, {split}, recipe={self.recipe!r})"
+
+    def __str__(self) -> str:
+        """It reads neither the edges nor the features."""
+        split = ", ".join(f"{len(nodes):,} {name}" for name, nodes in self._splits().items())
+        return (
+            f"Graph: {self.num_nodes:,} nodes, {self.num_edges:,} directed edges, {self.num_features:,} features\n"
+            f"Task: {self._task_in_words()}\n"
+            f"Split: {split}\n"
+            f"Recipe: {self.recipe}"
+        )
+
+    def _task_in_words(self) -> str:
+        if self.task == "multi-label":
+            return f"multi-label, {self.num_classes:,} labels"
+        if self.task == "multi-class":
+            return f"multi-class, {self.num_classes:,} classes" if self.num_classes else "none, as it has no labels"
+        return self.task
 
 
 def _as_split(given: Array | None, num_nodes: int, name: str) -> Tensor:

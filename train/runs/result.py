@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from sagehop.graph.printing import ShownAsPrinted
 from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.runs import model_file
+from sagehop.train.tasks.metrics import format_score
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(ShownAsPrinted):
     """A finished run. The scores are exact.
 
     Attributes:
@@ -27,6 +29,14 @@ class Result:
     test: float | None
     history: list[Json] = field(repr=False)
     conv: MakeConv | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        scores = f"valid {format_score(self.valid)}"
+        if self.test is not None:
+            scores += f", test {format_score(self.test)}"
+        return (
+            f"{self.metric}: {scores}\nBest epoch: {self.best_epoch} of {len(self.history)}\nRun folder: {self.folder}"
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "conv": None}  # a lambda cannot be pickled
