@@ -13,6 +13,7 @@ from sagehop.cli.progress import log_lines
 from sagehop.runtime import InputError
 
 TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all read."
+FEATURE_FILE = "More features: JSON of {id: [tokens]}, or a .npy array in the nodes' order."
 SEVERAL_FILES = ("--edges", "--nodes")
 DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "memory"}  # all that a named dataset takes
 
@@ -53,7 +54,7 @@ def import_(
     features: Annotated[list[str] | None, _text("Use only these columns.", "a,b,...")] = None,
     exclude: Annotated[list[str] | None, _text("Do not use these columns.", "a,b,...")] = None,
     keep: Annotated[list[str] | None, _text("Use these although they give the label away.", "a,b,...")] = None,
-    feature_file: Annotated[list[Path] | None, _text("A .npy file of features, in the nodes' order.", "FILE")] = None,
+    feature_file: Annotated[list[Path] | None, _text(FEATURE_FILE, "FILE")] = None,
     categories: Annotated[list[str] | None, _text("Read these as categories, such as codes.", "a,b,...")] = None,
     lists: Annotated[list[str] | None, _text("Read these as lists, such as words between spaces.", "a,b,...")] = None,
     numbers: Annotated[list[str] | None, _text("Read these as numbers, despite leading zeros.", "a,b,...")] = None,
@@ -77,7 +78,7 @@ def import_(
     _check_form(given.keys(), is_dataset=bool(dataset))
     if feature_file:
         if len(feature_file) > 1:
-            raise InputError("--feature-file takes one file. Join the arrays' columns into one.")
+            raise InputError("--feature-file takes one file. Join their features into one.")
         given["feature_file"] = feature_file[0]
     from sagehop.graph import audit, import_dataset, import_tables
 

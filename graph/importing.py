@@ -61,7 +61,8 @@ def import_tables(
         features: The only columns to use. By default all that can be used.
         exclude: Columns not to use.
         keep: Columns to use although they give the label away, which is otherwise an error.
-        feature_file: A `.npy` file or an array of more features, in the node table's row order.
+        feature_file: More features. A `.npy` file or an array, in the node table's row order; or a JSON file or a
+            dict of `{id: [tokens]}`, which is joined by id. `keep`, `lists` and `numbers` know it as `feature-file`.
         categories, lists, numbers: Columns to read as such, whatever they look like.
         directed: Whether edges run one way only.
         task: binary, multi-class, multi-label or regression, if the label's values do not say.
@@ -69,7 +70,7 @@ def import_tables(
         unlabelled: A value of the label, or a list of them, that marks a node as having none.
         decimal: point or comma, if the numbers do not say.
         hash_lines: comments or rows, if it is not clear what the lines that start with # are.
-        drop_dangling: Whether to leave out an edge to an unknown node, which is otherwise an error.
+        drop_dangling: Whether to leave out an edge or a key of an unknown node, which is otherwise an error.
         add_missing_nodes: Whether to add such a node instead, with no label and missing features.
         like: A run's folder. The graph is encoded exactly as that run's was.
         accept_shift: Whether to take columns whose values are far from what that run saw, which is otherwise an error.

@@ -9,6 +9,7 @@ from sagehop.graph.label_forms import LABEL_SETS, form_of, is_labelled
 from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.edges import EdgeTable
 from sagehop.graph.tables.encoders import Encoder
+from sagehop.graph.tables.keyed_lists import KeyedLists
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.schema import Label
@@ -25,8 +26,8 @@ def of_edges(tables: Sequence[EdgeTable], counts: EdgeCounts, directed: bool) ->
     kept = counts.stored if directed else (counts.stored + counts.self_loops) // 2
     unused = [title for edges in tables for title in edges.unused_columns()]
     return _of_tables([edges.table for edges in tables]) | {
-        "src": _joined(edges.table.title(edges.ends.source) for edges in tables),
-        "dst": _joined(edges.table.title(edges.ends.target) for edges in tables),
+        "src": _joined(edges.table.title(edges.ends.source.column) for edges in tables),
+        "dst": _joined(edges.table.title(edges.ends.target.column) for edges in tables),
         "unused": list(dict.fromkeys(unused)),
         "header": all(any(edges.table.names) for edges in tables),
         "directed": directed,
@@ -56,6 +57,10 @@ def of_label(label: Label, columns: Sequence[Column], targets: Targets) -> Json:
     if label.task == "binary":
         audit["positive"] = label.classes[1]
     return audit
+
+
+def of_keyed_lists(keyed: KeyedLists) -> Json:
+    return {"source": keyed.label, "keys": len(keyed.keys), "dangling": keyed.dangling}
 
 
 def of_feature(encoder: Encoder) -> Json:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,17 @@ from sagehop.graph.tables.nodes import Nodes
 from sagehop.runtime import InputError
 
 CHUNK_BYTES = 1 << 23  # of one column, which the slowest steps hold ten times over
+FEATURE_FILE = "feature-file"  # its name where a column's is asked for
 
 Selection = slice | np.ndarray  # consecutive nodes, or rising numbers of nodes
+
+
+class Origin(Protocol):
+    """Where a column's cells were read, and are kept."""
+
+    def place_of(self, node: int) -> str: ...
+
+    def release_pages(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Column:
     name: str
     is_categorical: bool
     cells: pa.ChunkedArray
-    nodes: Nodes
+    origin: Origin
     is_blank: Callable[[pa.Array], np.ndarray] | None = None
 
     @classmethod
@@ -50,7 +60,7 @@ class Column:
         if not isinstance(nodes, slice):
             return self._read_scattered(nodes)
         cells = pa.concat_arrays(self.cells[nodes].chunks)
-        self.nodes.release_pages()
+        self.origin.release_pages()
         if self.is_blank is None:
             return cells
         return cells.take(pa.array(np.arange(len(cells)), mask=self.is_blank(cells)))
@@ -69,7 +79,7 @@ class Column:
             node = int(is_faulty.argmax())
             value = self.cells[node].as_py()
             raise InputError(
-                f"{self.nodes.place_of(node)}: {shown('' if value is None else value)} in {shown(self.name)} "
+                f"{self.origin.place_of(node)}: {shown('' if value is None else value)} in {shown(self.name)} "
                 f"{problem}. Cells like it: {np.count_nonzero(is_faulty):,}. {fix}".strip()
             )
 

@@ -1,6 +1,6 @@
 """The edge tables, from ids to the nodes' numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,18 +9,16 @@ import pyarrow.compute as pc
 
 from sagehop.graph.edge_sorter import EdgeSorter
 from sagehop.graph.tables import names
-from sagehop.graph.tables.cells import INTEGER, has, mask
 from sagehop.graph.tables.ends import CHOOSE, find_ends
+from sagehop.graph.tables.guesses import Mismatch
+from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, shown
-from sagehop.graph.tables.nodes import Nodes
-from sagehop.graph.tables.numbers import is_given
+from sagehop.graph.tables.nodes import UNLIKE_THE_IDS, Nodes
 from sagehop.graph.tables.reading import Expected, Rows, Table
 from sagehop.graph.tables.reading.part import Part
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
-
-FLOAT = r"^-?\d+(\.0+|(\.\d+)?[eE]\+\d+)$"
 
 
 @dataclass
@@ -32,51 +30,53 @@ class RowCounts:
     mirrored: int = 0
 
 
+def expected_of_edges(request: Request, ids: IdIndex | None) -> Expected:
+    return Expected(
+        conventions=[names.SOURCE, names.TARGET],
+        given=names.plain_names([request.src, request.dst]),
+        remembered=names.plain_names(map(request.remembered, ("src", "dst"))),
+        ids=ids,
+        ids_in_a_row=2,
+        hash_lines=request.hash_lines,
+    )
+
+
 class EdgeTable:
     """One of the request's `edges`. Each has its own columns."""
 
     def __init__(self, source: object, request: Request, nodes: Nodes) -> None:
-        expected = Expected(
-            conventions=[names.SOURCE, names.TARGET],
-            given=names.plain_names([request.src, request.dst]),
-            remembered=names.plain_names(map(request.remembered, ("src", "dst"))),
-            ids=nodes.index,
-            ids_in_a_row=2,
-            hash_lines=request.hash_lines,
-        )
+        expected = expected_of_edges(request, nodes.index)
         self._expected = expected
         self._request = request
         self._nodes = nodes
         self.table = Table([source], "the edge table", expected)
         self.ends = find_ends(self.table, request, nodes.index)
+        self._guesses = self.ends.guesses(self.table)
         self.counts = RowCounts()
         if request.add_missing_nodes:
             self._refuse_a_doubtful_header()
 
     def unused_columns(self) -> list[str]:
-        return [self.table.title(column) for column in range(len(self.table.names)) if column not in self.ends]
+        return [self.table.title(column) for column in range(len(self.table.names)) if column not in self.ends.columns]
 
     def unknown_ids(self) -> Iterator[pa.Array]:
         """Spelled as the nodes' ids are. One may come again in a later batch."""
-        index = self._nodes.index
         known = 0
         for rows in self._rows():
             for ids in rows.columns:
-                is_unknown = self._find(rows, ids) == UNKNOWN
+                is_unknown = self._nodes.find(ids, rows.place) == UNKNOWN
                 known += int(np.count_nonzero(~is_unknown))
-                unknown = index.respelled(ids.filter(is_unknown).unique())
-                yield unknown.filter(self._could_be_new(unknown))
+                yield self._nodes.new_ids(ids.filter(is_unknown), self.table.names)
         if any(part.counts.rows for part in self.table.parts) and not known:
-            raise InputError(
-                f"No edge in {self.table.label} has a node of {self._nodes.table.label}. Check --id, --src and --dst."
-            )
+            fact = f"No edge in {self.table.label} has a node of {self._nodes.table.label}."
+            raise Mismatch(fact, "Check --id, --src and --dst.", self._guesses)
 
     def add_to(self, sorter: EdgeSorter, directed: bool) -> None:
         counts = self.counts
         drop_dangling = self._request.drop_dangling
         first_unknown = ""
         for rows in self._rows():
-            sources, targets = (self._find(rows, ids) for ids in rows.columns)
+            sources, targets = (self._nodes.find(ids, rows.place) for ids in rows.columns)
             dangles = (sources == UNKNOWN) | (targets == UNKNOWN)
             if dangles.any():
                 if not first_unknown:
@@ -94,53 +94,30 @@ class EdgeTable:
         if counts.dangling and not (drop_dangling and counts.added):
             raise self._dangling_error(first_unknown)
         if not counts.added and self._guessed_headers():
-            raise InputError(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
-
-    def _could_be_new(self, ids: pa.Array) -> np.ndarray:
-        """Not NA, which would become a hub, nor a word of a stray header, comment or total. Those stay dangling."""
-        index = self._nodes.index
-        if index.are_integers:
-            return has(ids, INTEGER)
-        is_stray = mask(pc.is_in(pc.utf8_lower(ids), pa.array([name.lower() for name in self.table.names])))
-        if not index.any_starts_with("#"):
-            is_stray |= has(ids, "^#")
-        return is_given(ids) & ~is_stray
+            raise Mismatch(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
 
     def _rows(self) -> Iterator[Rows]:
         """With the ids of the source and of the target."""
-        for rows in self.table.read(self.ends):
-            ends = zip(rows.columns, self.ends, strict=True)
-            yield rows._replace(columns=[self.table.ids_in(cells, end) for cells, end in ends])
-
-    def _find(self, rows: Rows, ids: pa.Array) -> np.ndarray:
-        """Each id's node, or UNKNOWN. An id that may have been rounded is refused, lest it be dropped or added."""
-        index = self._nodes.index
-        nodes = index.find(ids)
-        unknown = np.flatnonzero(nodes == UNKNOWN)
-        if len(unknown) and index.are_integers:
-            floats = unknown[has(index.respelled(ids.take(unknown)), FLOAT)]
-            if len(floats):
-                row = floats[0]
-                raise InputError(
-                    f"{rows.place(row)}: the id {shown(ids[row])} was written as a float, and may have been rounded. "
-                    "Save ids as integers or text."
-                )
-        return nodes
+        for rows in self.table.read(self.ends.columns):
+            ends = zip(rows.columns, self.ends.columns, strict=True)
+            yield rows._replace(columns=[self.table.ids_in(cells, end, self._guesses) for cells, end in ends])
 
     def _unknown_in(self, rows: Rows, row: int, sources: np.ndarray) -> str:
         ids = rows.columns[0 if sources[row] == UNKNOWN else 1]
         return f"{rows.place(row)}: {shown(ids[row].as_py() or '')}"
 
-    def _dangling_error(self, first_unknown: str) -> InputError:
+    def _dangling_error(self, first_unknown: str) -> Mismatch:
         counts = self.counts
         fix = "--drop-dangling leaves such edges out, and --add-missing-nodes adds their nodes, unlabelled."
         if not counts.added:
             fix = "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
         if self._request.add_missing_nodes:
-            fix = "It is unlike the other ids, so it is not added. List it among the nodes, or pass --drop-dangling."
-        return InputError(
+            fix = UNLIKE_THE_IDS
+        return Mismatch(
             f"{first_unknown} is not an id in {self._nodes.table.label}. Edges with an unknown node: "
-            f"{counts.dangling:,} of {counts.dangling + counts.added:,}. {fix}"
+            f"{counts.dangling:,} of {counts.dangling + counts.added:,}.",
+            fix,
+            self._guesses,
         )
 
     def _guessed_headers(self) -> list[Part]:
@@ -160,12 +137,12 @@ class EdgeTable:
             )
 
 
-def missing_nodes(tables: Sequence[EdgeTable]) -> pa.Array:
-    """The ids that only the edges have, sorted."""
+def missing_nodes(unknown_ids: Iterable[Iterable[pa.Array]]) -> pa.Array:
+    """The distinct ids in the batches of all these tables, sorted."""
     pieces: list[pa.Array] = [pa.array([], pa.string())]
     held = 0
-    for table in tables:
-        for ids in table.unknown_ids():
+    for batches in unknown_ids:
+        for ids in batches:
             pieces.append(ids)
             held += len(ids)
             if held > 2 * len(pieces[0]):  # so that memory follows the nodes, and not the edges

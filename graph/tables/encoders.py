@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sagehop.graph.tables import lists, schema
 from sagehop.graph.tables.cells import mask
-from sagehop.graph.tables.column import CHUNK_BYTES, Column, Selection
+from sagehop.graph.tables.column import CHUNK_BYTES, FEATURE_FILE, Column, Selection
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.numbers import are_truth_words, is_given, numbers, truths
@@ -24,7 +24,6 @@ from sagehop.runtime.disk.files import as_path
 MEND = "Mend or empty them."
 DEGREE_BUCKETS = 16
 LARGEST = float(np.finfo(np.float32).max)
-FEATURE_FILE = "feature-file"  # its name where a column's is asked for
 
 
 class Encoder(ABC):
@@ -171,7 +170,7 @@ class ArrayEncoder(NumericEncoder):
         try:
             return np.lib.format.open_memmap(self._source, "r")
         except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read {self._label} as a .npy file of numbers: {error}") from error
+            raise InputError(f"Cannot read {self._label} as a .npy file of numbers, or as JSON: {error}") from error
 
 
 class OneHotEncoder(Encoder):

@@ -9,6 +9,7 @@ import numpy as np
 
 from sagehop.graph.tables import names
 from sagehop.graph.tables.cells import as_ids
+from sagehop.graph.tables.guesses import BY_NAME, BY_PLACE, BY_VALUES, Choice, Mismatch
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import SHOWN_NAMES, listed, plain_name, shown
 from sagehop.graph.tables.reading import Table
@@ -25,12 +26,23 @@ SOURCE_WORDS = {"src", "source", "from", "start", "origin", "sender", "payer"}
 TARGET_WORDS = {"dst", "dest", "destination", "target", "to", "end", "receiver", "recipient", "payee"}
 NEARLY_ALL = 0.9  # a column with this share of ids may be an end that has some dangling edges
 SMALL_NUMBERS = 20  # so few distinct integers may be a quantity or a code, which are ids by chance
+ROLES = ("the source", "the target")
+BY_ELIMINATION = "because no other column could be"
 CHOOSE = "Name them with --src and --dst."
 
 
 class Ends(NamedTuple):
-    source: int
-    target: int
+    source: Choice
+    target: Choice
+
+    @property
+    def columns(self) -> tuple[int, int]:
+        return self.source.column, self.target.column
+
+    def guesses(self, table: Table) -> list[str]:
+        """A sentence for each that was guessed."""
+        pairs = zip(self, ROLES, strict=True)
+        return [sentence for end, role in pairs for sentence in end.guess(table.title(end.column), role)]
 
 
 class Matches(NamedTuple):
@@ -45,24 +57,55 @@ def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
     """By flags, by the run's or the conventional names, by place, by elimination, or by their values."""
     if len(table.names) < 2:
         raise InputError(f"{table.label} has one column, and an edge needs a source and a target.")
-    source = table.named(request.src, "--src") if request.src else None
-    target = table.named(request.dst, "--dst") if request.dst else None
-    given = [end for end in (source, target) if end is not None]
-    if len(set(given)) < len(given):
-        raise InputError("--src and --dst name the same column.")
-    free = [column for column in range(len(table.names)) if column not in given]
+    source, target = _given(table, request)
+    is_given = source is not None or target is not None
+    ends = named_ends(table, request)
+    if ends and (is_given or not _may_be_a_period(table, ends.columns, ids)):
+        return ends
+    named = [column for column, name in enumerate(table.names) if name]
+    is_numbered = [table.names[column] for column in named] == list(map(str, range(len(named))))  # by pandas
+    if not is_given and is_numbered and len(named) != 1:
+        _refuse_another_shape(table, ids, request.add_missing_nodes)
+        first, second = named[:2] or (0, 1)
+        return Ends(Choice(first, BY_PLACE), Choice(second, BY_PLACE))
+    return _by_elimination(table, request, ids, source, target)
+
+
+def named_ends(table: Table, request: Request) -> Ends | None:
+    """The ends, if flags, the run's names or the conventional ones give both."""
+    source, target = _given(table, request)
+    free = [column for column in range(len(table.names)) if column not in (source, target)]
     sources = _by_name(table, free, request.remembered("src"), names.SOURCE) if source is None else [source]
     targets = _by_name(table, free, request.remembered("dst"), names.TARGET) if target is None else [target]
-    if len(sources) == len(targets) == 1:
-        ends = Ends(sources[0], targets[0])
-        if given or not _may_be_a_period(table, ends, ids):
-            return ends
-    named = [column for column in free if table.names[column]]
-    is_numbered = [table.names[column] for column in named] == list(map(str, range(len(named))))  # by pandas
-    if not given and is_numbered and len(named) != 1:
-        _refuse_another_shape(table, ids, request.add_missing_nodes)
-        return Ends(*named[:2]) if named else Ends(0, 1)
-    return _by_elimination(table, request, ids, source, target)
+    if not len(sources) == len(targets) == 1:
+        return None
+    return Ends(
+        Choice(sources[0], BY_NAME if source is None else None),
+        Choice(targets[0], BY_NAME if target is None else None),
+    )
+
+
+def possible_ends(table: Table) -> list[int]:
+    """The columns that no name marks as something else."""
+    return _unclaimed_columns(table) if any(table.names) else list(range(len(table.names)))
+
+
+def source_first(table: Table, columns: list[int]) -> list[int]:
+    """Of two columns the left one is the source, unless their names say otherwise."""
+    directions = [_direction(table.names[column]) for column in columns]
+    return columns[::-1] if directions[0] - directions[-1] >= 2 else columns
+
+
+def is_named_as_row_number(table: Table, column: int) -> bool:
+    return plain_name(table.names[column]) in ROW_NUMBERS
+
+
+def _given(table: Table, request: Request) -> tuple[int | None, int | None]:
+    source = table.named(request.src, "--src") if request.src else None
+    target = table.named(request.dst, "--dst") if request.dst else None
+    if source is not None and source == target:
+        raise InputError("--src and --dst name the same column.")
+    return source, target
 
 
 def _by_elimination(table: Table, request: Request, ids: IdIndex, source: int | None, target: int | None) -> Ends:
@@ -70,15 +113,16 @@ def _by_elimination(table: Table, request: Request, ids: IdIndex, source: int | 
     free = [column for column in range(len(table.names)) if column not in (source, target)]
     wanted = 2 if source is None and target is None else 1
     candidates = _unclaimed(table, free, wanted)
+    reason = BY_ELIMINATION
     if len(candidates) > wanted:
         candidates = _by_values(table, candidates, wanted, ids, request.drop_dangling or request.add_missing_nodes)
+        reason = BY_VALUES
+    guessed = [Choice(column, reason) for column in source_first(table, candidates)]
     if source is not None:
-        return Ends(source, candidates[0])
+        return Ends(Choice(source, None), guessed[0])
     if target is not None:
-        return Ends(candidates[0], target)
-    first, second = candidates
-    is_reversed = _direction(table.names[first]) - _direction(table.names[second]) >= 2
-    return Ends(second, first) if is_reversed else Ends(first, second)
+        return Ends(guessed[0], Choice(target, None))
+    return Ends(*guessed)
 
 
 def _by_name(table: Table, free: Sequence[int], remembered: str | None, usual: re.Pattern[str]) -> list[int]:
@@ -86,7 +130,7 @@ def _by_name(table: Table, free: Sequence[int], remembered: str | None, usual: r
     return found or [column for column in free if usual.fullmatch(plain_name(table.names[column]))]
 
 
-def _may_be_a_period(table: Table, ends: Ends, ids: IdIndex) -> bool:
+def _may_be_a_period(table: Table, ends: tuple[int, int], ids: IdIndex) -> bool:
     """`from` and `to` also name the dates between which an edge held. Then two other columns name far more nodes."""
     others = [column for column in _unclaimed_columns(table) if column not in ends]
     if len(others) < 2 or [plain_name(table.names[end]) for end in ends] != ["from", "to"]:
@@ -148,7 +192,7 @@ def _by_values(table: Table, columns: list[int], wanted: int, ids: IdIndex, some
     else:
         shares = (f"{matches[column].share:.0%} of {shown(table.title(column))}" for column in columns[:SHOWN_NAMES])
         fact = f"node ids make up {', '.join(shares)}"
-    raise InputError(f"In {table.label}, the edges' ends are not clear: {fact}. {CHOOSE}")
+    raise Mismatch(f"In {table.label}, the edges' ends are not clear: {fact}.", CHOOSE)
 
 
 def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: list[int], some_dangle: bool) -> bool:
@@ -157,7 +201,7 @@ def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: 
     if some_dangle and min(named) <= SMALL_NUMBERS and max(named) > 10 * min(named):
         return True
     for column, match in matches.items():
-        is_row_number = plain_name(table.names[column]) in ROW_NUMBERS and match.cells == match.nodes
+        is_row_number = is_named_as_row_number(table, column) and match.cells == match.nodes
         is_mostly_ids = match.share > 0.5 and match.nodes >= 0.75 * min(named)
         names_more_nodes = some_dangle and match.nodes > 2 * min(named)
         if column not in candidates and not is_row_number and (is_mostly_ids or names_more_nodes):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from sagehop.graph.tables import lists, vocabulary
 from sagehop.graph.tables.cells import MISSING_WORDS, has, is_few, mask
-from sagehop.graph.tables.column import Column
+from sagehop.graph.tables.column import FEATURE_FILE, Column
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.notation import ZERO_LED, Notation
 from sagehop.graph.tables.numbers import TRUTH_PAIRS, are_truth_words, is_given, numbers, truths
@@ -42,6 +42,13 @@ def propose_feature(column: Column, notation: Notation, train: np.ndarray, asked
     if 2 * survey.dates > survey.given:
         raise LeftOut("it holds dates; turn them into numbers to use them")
     return _from_text(column, notation, train)
+
+
+def tokens_of(column: Column, separator: str | None) -> Tokens:
+    words = vocabulary.tally(lists.all_items(column, separator), vocabulary.MAX_CATEGORIES)
+    if not words:
+        raise LeftOut("it is empty")
+    return Tokens(column=column.name, values=_sorted_values(column, words), separator=separator)
 
 
 def moments(values: np.ndarray) -> tuple[float, float]:
@@ -181,10 +188,7 @@ def _list(column: Column, separator: str | None) -> Feature:
     if width:
         flag = bool(column.map(lambda cells: lists.vector_items(cells, separator).lengths <= 0).any())
         return Embedding(column=column.name, width=width, separator=separator, flag=flag)
-    words = vocabulary.tally(lists.all_items(column, separator), vocabulary.MAX_CATEGORIES)
-    if not words:
-        raise LeftOut("it is empty")
-    return Tokens(column=column.name, values=_sorted_values(column, words), separator=separator)
+    return tokens_of(column, separator)
 
 
 def _tally(column: Column) -> Counter[str]:
@@ -201,8 +205,9 @@ def _mostly_distinct(column: Column, values: Counter[str]) -> bool:
 
 def _sorted_values(column: Column, values: Counter[str]) -> list[str]:
     if len(values) > vocabulary.MAX_CATEGORIES:
+        cure = "the rarest out of that file" if column.name == FEATURE_FILE else "the column out with --exclude"
         raise InputError(
             f"The column {shown(column.name)} has over {vocabulary.MAX_CATEGORIES:,} distinct values, which is the "
-            "limit. Group them, or leave the column out with --exclude."
+            f"limit. Group them, or leave {cure}."
         )
     return sorted(values)

@@ -7,16 +7,18 @@ import numpy as np
 from sagehop.graph import store
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter
 from sagehop.graph.tables import auditing, encoders, features, labels, roles, split, targets
-from sagehop.graph.tables.column import Column
+from sagehop.graph.tables.advice import Adviser
+from sagehop.graph.tables.column import FEATURE_FILE, Column
 from sagehop.graph.tables.edges import EdgeTable, missing_nodes
-from sagehop.graph.tables.encoders import FEATURE_FILE, Encoder
+from sagehop.graph.tables.encoders import Encoder
 from sagehop.graph.tables.feature_files import write_features
+from sagehop.graph.tables.given_file import FeatureFile
 from sagehop.graph.tables.leaks import find_leaks
 from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.request import Request
-from sagehop.graph.tables.schema import Degree, File, Label, Schema
+from sagehop.graph.tables.schema import Degree, Label, Schema
 from sagehop.graph.tables.shift import ShiftFinder
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.manifest import Json
@@ -30,18 +32,39 @@ class Importer:
         self._draft = draft
         self._like = request.like
         self._table = roles.open_node_table(request)
-        self._roles = roles.assign(self._table, request)
+        self._adviser = adviser = Adviser(request, self._table)
+        with adviser.explaining():
+            adviser.id = roles.find_id(self._table, request)
+            self._roles = roles.assign(self._table, request, adviser.id.column)
+            self._nodes = Nodes(self._table, self._roles.id, self._roles.to_read(), draft.scratch)
+            for source in request.edges:
+                adviser.edge_tables.append(EdgeTable(source, request, self._nodes))
+            self._edge_tables = adviser.edge_tables
+            self._file = FeatureFile(request, self._nodes, draft.scratch)
+            adviser.keyed = self._file.keyed
+            if request.add_missing_nodes:
+                self._add_missing_nodes()
+            self._file.join()
         self._left_out = dict(self._roles.left_out)
-        self._nodes = Nodes(self._table, self._roles.id, self._roles.to_read(), draft.scratch)
-        self._edge_tables = [EdgeTable(source, request, self._nodes) for source in request.edges]
-        if request.add_missing_nodes:
-            self._nodes.add(missing_nodes(self._edge_tables))
         self._directed = self._like.directed if self._like else request.directed
         self._unlabelled = request.unlabelled or (self._like.unlabelled if self._like else [])
         flags = {"categories": request.categories, "lists": request.lists, "numbers": request.numbers}
         self._asked_kinds = {title: flag for flag, names in flags.items() for title in self._titles(names, f"--{flag}")}
 
     def run(self) -> None:
+        with self._adviser.explaining():
+            self._encode()
+
+    def _add_missing_nodes(self) -> None:
+        unknown_ids = [table.unknown_ids() for table in self._edge_tables]
+        if self._file.keyed:
+            unknown_ids.append(self._file.keyed.unknown_ids())
+        missing = missing_nodes(unknown_ids)
+        if len(missing):
+            self._adviser.refuse_a_poor_guess(f"--add-missing-nodes would add {len(missing):,} node(s).")
+        self._nodes.add(missing)
+
+    def _encode(self) -> None:
         request = self._request
         nodes = self._nodes
         like = self._like
@@ -65,7 +88,7 @@ class Importer:
             all_encoders = self._encoders_like(like, feature_columns, notation)
             remarks = self._accepted_shifts(like, all_encoders)
         else:
-            split.require_trainable(settled, label, encoded.y)
+            split.require_trainable(settled, given_split, label, encoded.y)
             all_encoders = self._proposed_encoders(feature_columns, notation, train)
             remarks = self._kept_leaks(all_encoders, encoded.y, train)
         edge_counts = self._write_edges()
@@ -86,6 +109,8 @@ class Importer:
             "features": [auditing.of_feature(encoder) | remarks.get(encoder, {}) for encoder in all_encoders],
             "left_out": self._left_out,
         }
+        if self._file.keyed:
+            self._draft.audit["feature_file"] = auditing.of_keyed_lists(self._file.keyed)
 
     def _split_and_feature_columns(self) -> tuple[split.Given | None, list[Column]]:
         """A column that holds a split is no feature, unless it is named as one."""
@@ -95,8 +120,10 @@ class Importer:
         found = split.find_given([column for column in columns if column.name not in as_features])
         in_splits = {name for given in found for name in given.columns}
         if self._roles.split is not None:
-            chosen = split.named(Column.of(self._nodes, self._roles.split), columns)
-            found = [chosen] if self._request.split else [chosen, *found]
+            chosen = Column.of(self._nodes, self._roles.split)
+            found = (
+                [split.named(chosen, columns)] if self._request.split else [split.by_its_name(chosen, found), *found]
+            )
         feature_columns = []
         for column in columns:
             if column.name in in_splits:
@@ -129,20 +156,12 @@ class Importer:
                 self._left_out[column.name] = str(reason)
             else:
                 proposed.append(encoders.column_encoder(feature, column, notation))
-        return proposed + self._file_encoders()
+        return proposed + self._file.proposed_encoders(self._asked_kinds.get(FEATURE_FILE), notation)
 
     def _encoders_like(self, like: Schema, columns: list[Column], notation: Notation) -> list[Encoder]:
-        of_files = self._file_encoders()
-        expected = [feature for feature in like.features if isinstance(feature, File)]
-        if expected != [encoder.feature for encoder in of_files]:
-            had = f"a --feature-file of {expected[0].width} columns" if expected else "no --feature-file"
-            raise InputError(f"The run's graph had {had}, and this one must too.")
+        of_files = self._file.encoders_like(like, notation)
         pairs = zip((feature for feature in like.features if feature.column), columns, strict=True)
         return [encoders.column_encoder(feature, column, notation) for feature, column in pairs] + of_files
-
-    def _file_encoders(self) -> list[Encoder]:
-        source = self._request.feature_file
-        return [] if source is None else [encoders.ArrayEncoder(source, self._nodes.listed)]
 
     def _degree_encoder(self, degree: np.ndarray, train: np.ndarray) -> Encoder:
         if self._like:
@@ -155,9 +174,7 @@ class Importer:
 
     def _kept_leaks(self, candidates: list[Encoder], y: np.ndarray, train: np.ndarray) -> dict[Encoder, Json]:
         """Refuses each column that gives the label away, unless it is kept by name."""
-        keep = self._request.keep
-        kept_columns = self._titles([name for name in keep if name != FEATURE_FILE], "--keep")
-        kept = {*keep, *kept_columns, *(self._roles.named_features or ())}
+        kept = {*self._titles(self._request.keep, "--keep"), *(self._roles.named_features or ())}
         leaks = find_leaks(candidates, y, np.flatnonzero(train), self._nodes.index.hashes)
         refused = [encoder.name for encoder in leaks if encoder.name not in kept]
         if refused:
@@ -190,6 +207,11 @@ class Importer:
         sorter = EdgeSorter(self._draft.scratch, nodes.count, memory, both_ways=not self._directed, distinct=True)
         for table in self._edge_tables:
             table.add_to(sorter, self._directed)
+        dropped = sum(table.counts.dangling for table in self._edge_tables)
+        dropped_keys = self._file.keyed.dangling if self._file.keyed else 0
+        if dropped or dropped_keys:
+            keys = f" and {dropped_keys:,} key(s) of the feature file" if dropped_keys else ""
+            self._adviser.refuse_a_poor_guess(f"--drop-dangling would leave out {dropped:,} edge(s){keys}.")
         counts = sorter.write(self._draft.folder)
         if not counts.linked[nodes.listed - 1]:
             nodes.refuse_a_total()
@@ -204,8 +226,8 @@ class Importer:
             features=[encoder.feature for encoder in used],
             names={
                 "id": self._table.names[self._roles.id],
-                "src": edges.table.names[edges.ends.source],
-                "dst": edges.table.names[edges.ends.target],
+                "src": edges.table.names[edges.ends.source.column],
+                "dst": edges.table.names[edges.ends.target.column],
             },
             decimal=notation.used,
             unlabelled=self._unlabelled,
@@ -214,7 +236,9 @@ class Importer:
         )
 
     def _titles(self, names: list[str], flag: str) -> list[str]:
-        return [self._table.title(column) for column in self._table.all_named(names, flag)]
+        """The feature file may be named as a column is."""
+        columns = self._table.all_named([name for name in names if name != FEATURE_FILE], flag)
+        return [*map(self._table.title, columns), *(name for name in names if name == FEATURE_FILE)]
 
 
 def _flags(flag: str, names: list[str]) -> str:

@@ -1,6 +1,7 @@
 """How columns' names are compared, and how users' text is shown in a message."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -31,6 +32,11 @@ def shown(value: object) -> str:
     """A user's value in a message: quoted, with no control character, and short."""
     text = str(value)
     return repr(text) if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]!r}..."
+
+
+def as_typed(name: str) -> str:
+    """A column's name as a flag's value in a message."""
+    return shlex.quote(name) if name.isprintable() else shown(name)
 
 
 def listed(values: Sequence[object]) -> str:

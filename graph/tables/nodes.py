@@ -1,22 +1,29 @@
 """The node table, read once and kept on disk, so that each column can be gone over whole."""
 
-import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sagehop.graph import store
 from sagehop.graph.checks import MAX_NODES
-from sagehop.graph.tables.cells import as_plain, has
+from sagehop.graph.tables.cells import INTEGER, as_plain, has, mask
+from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.numbers import is_given
 from sagehop.graph.tables.reading import Table
+from sagehop.graph.tables.spill import Spill
+from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
 TOTALS = ("total", "totals", "grand total", "sum")
 INT64 = r"^(0|-?[1-9]\d{0,17})$"  # text that is the same again after a cast to int64
+FLOAT = r"^-?\d+(\.0+|(\.\d+)?[eE]\+\d+)$"
 IDS_AT_ONCE = 1 << 20
+UNLIKE_THE_IDS = "It is unlike the other ids, so it is not added. List it among the nodes, or pass --drop-dangling."
 
 
 class Nodes:
@@ -30,12 +37,14 @@ class Nodes:
     def __init__(self, table: Table, id_column: int, columns: Sequence[int], scratch: Path) -> None:
         self.table = table
         self._id_column = id_column
-        ids = self._spill(columns, scratch / "nodes.arrow")
-        self.listed = len(ids)
-        with (scratch / "nodes.arrow").open("rb") as file:
-            self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._spilled = pa.ipc.open_file(pa.py_buffer(self._mapped)).read_all()
-        self._set_ids(ids)
+        schema = pa.schema([("number", pa.int64()), *((str(column), table.type_of(column)) for column in columns)])
+        ids: list[pa.Array] = []
+        self._spill = Spill(scratch / "nodes.arrow", schema, self._batches(columns, schema, ids))
+        self._part_rows = [part.counts.rows for part in table.parts]
+        joined = pa.chunked_array(ids, pa.string()).cast(pa.large_string()).combine_chunks()
+        ids.clear()  # before the index makes its own copy
+        self.listed = len(joined)
+        self._set_ids(joined)
         self._check_ids()
 
     @property
@@ -46,9 +55,36 @@ class Nodes:
         """New nodes, whose cells are all missing."""
         self._set_ids(pa.concat_arrays([self.index.ids, ids.cast(pa.large_string())]))
 
+    def find(self, ids: pa.Array, place: Callable[[int], str]) -> np.ndarray:
+        """Each id's node, or UNKNOWN. An id that may have been rounded is refused, lest it be dropped or added."""
+        nodes = self.index.find(ids)
+        unknown = np.flatnonzero(nodes == UNKNOWN)
+        if len(unknown) and self.index.are_integers:
+            floats = unknown[has(self.index.respelled(ids.take(unknown)), FLOAT)]
+            if len(floats):
+                row = floats[0]
+                raise Mismatch(
+                    f"{place(row)}: the id {shown(ids[row])} was written as a float, and may have been rounded.",
+                    "Save ids as integers or text.",
+                )
+        return nodes
+
+    def new_ids(self, unknown: pa.Array, header: Sequence[str] = ()) -> pa.Array:
+        """Those that may be added, spelled as the nodes' ids are.
+
+        Not NA, which would become a hub, nor a word of a stray header, comment or total. Those stay dangling.
+        """
+        ids = self.index.respelled(unknown.unique())
+        if self.index.are_integers:
+            return ids.filter(has(ids, INTEGER))
+        is_stray = mask(pc.is_in(pc.utf8_lower(ids), pa.array(["", *(name.lower() for name in header)])))
+        if not self.index.any_starts_with("#"):
+            is_stray |= has(ids, "^#")
+        return ids.filter(is_given(ids) & ~is_stray)
+
     def cells(self, column: int) -> pa.ChunkedArray:
         """One for each node."""
-        cells = self._spilled[str(column)]
+        cells = self._spill.table[str(column)]
         if self.count == self.listed:
             return cells
         return pa.chunked_array([*cells.chunks, pa.nulls(self.count - self.listed, cells.type)])
@@ -57,13 +93,12 @@ class Nodes:
         row = node
         for part, rows in zip(self.table.parts, self._part_rows, strict=True):
             if row < rows:
-                return part.place(self._spilled["number"][node].as_py())
+                return part.place(self._spill.table["number"][node].as_py())
             row -= rows
         return f"The added node {shown(self.index.ids[node])}"
 
     def release_pages(self) -> None:
-        """Else the pages that were read of the file would count as our memory."""
-        self._mapped.madvise(mmap.MADV_DONTNEED)
+        self._spill.release_pages()
 
     def refuse_a_total(self) -> None:
         """For when the last row has no edge: a spreadsheet's row of totals is no node."""
@@ -88,20 +123,13 @@ class Nodes:
         were_numbers = pa.types.is_integer(given) or pa.types.is_floating(given)
         return pa.int64() if were_numbers and has(self.index.ids, INT64).all() else pa.string()
 
-    def _spill(self, columns: Sequence[int], path: Path) -> pa.Array:
-        """Writes the columns and each row's line or row number, and returns the ids."""
-        table = self.table
-        kinds = [table.type_of(column) for column in columns]
-        schema = pa.schema([("number", pa.int64()), *zip(map(str, columns), kinds, strict=True)])
-        ids = []
-        with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
-            for rows in table.read([self._id_column, *columns]):
-                id_cells, *others = rows.columns
-                ids.append(table.ids_in(id_cells, self._id_column))
-                plain = [as_plain(cells, kind) for cells, kind in zip(others, kinds, strict=True)]
-                writer.write_batch(pa.record_batch([pa.array(rows.numbers), *plain], schema=schema))
-        self._part_rows = [part.counts.rows for part in table.parts]
-        return pa.chunked_array(ids, pa.string()).cast(pa.large_string()).combine_chunks()
+    def _batches(self, columns: Sequence[int], schema: pa.Schema, ids: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+        """Each row's line or row number, and these columns. It adds the rows' ids to `ids`."""
+        for rows in self.table.read([self._id_column, *columns]):
+            id_cells, *others = rows.columns
+            ids.append(self.table.ids_in(id_cells, self._id_column))
+            plain = [as_plain(cells, kind) for cells, kind in zip(others, schema.types[1:], strict=True)]
+            yield pa.record_batch([pa.array(rows.numbers), *plain], schema=schema)
 
     def _set_ids(self, ids: pa.Array) -> None:
         if not 0 < len(ids) <= MAX_NODES:
@@ -112,14 +140,16 @@ class Nodes:
         ids = self.index.ids
         repeats = self.index.repeats
         name = shown(self.table.title(self._id_column))
+        cure = f"If {name} is not the id, name the column with --id."
         if ids.null_count:
             first = ids.is_null().index(True).as_py()
-            raise InputError(f"{self.place_of(first)}: the id in {name} is empty. Rows with no id: {ids.null_count:,}.")
+            fact = f"{self.place_of(first)}: the id in {name} is empty. Rows with no id: {ids.null_count:,}."
+            raise Mismatch(fact, cure)
         if len(repeats):
             originals = self.index.find(ids.take(repeats))
             again = repeats[originals.argmin()]
-            raise InputError(
+            raise Mismatch(
                 f"{self.place_of(again)}: the id {shown(ids[again])} is repeated, from "
-                f"{self.place_of(originals.min())}. Rows that repeat an id: {len(repeats):,}. "
-                f"If {name} is not the id, name the column with --id."
+                f"{self.place_of(originals.min())}. Rows that repeat an id: {len(repeats):,}.",
+                cure,
             )

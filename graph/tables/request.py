@@ -1,5 +1,6 @@
 """What the user has asked of an import."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from torch import Tensor
 from sagehop.graph.tables.schema import Schema
 from sagehop.runtime.disk.files import PathLike
 
-FeatureSource = PathLike | ArrayLike | Tensor
+FeatureSource = PathLike | ArrayLike | Tensor | Mapping
 
 
 @dataclass(frozen=True, kw_only=True)

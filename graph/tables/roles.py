@@ -1,7 +1,7 @@
 """What each column of the node table is for."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, split
 from sagehop.graph.tables.cells import as_ids, has, plain_type
+from sagehop.graph.tables.guesses import AS_IN_THE_RUN, BY_NAME, BY_PLACE, Choice, Mismatch
 from sagehop.graph.tables.names import listed, plain_name, shown
 from sagehop.graph.tables.reading import Expected, Table
 from sagehop.graph.tables.request import Request
@@ -55,23 +56,40 @@ def open_node_table(request: Request) -> Table:
     return Table(request.nodes, "the node table", expected)
 
 
-def assign(table: Table, request: Request) -> Roles:
-    remembered = filter(table.matching, request.like.excluded if request.like else ())
-    excluded = set(table.all_named([*request.exclude, *remembered], "--exclude"))
+def find_id(table: Table, request: Request) -> Choice:
+    """By the flag, the run's name or a conventional one, else by its place."""
+    if request.id:
+        return Choice(table.named(request.id, "--id"), None)
+    remembered = request.remembered("id")
+    if remembered and table.matching(remembered):
+        return Choice(table.named(remembered, "--id"), AS_IN_THE_RUN)
     labels = _label_columns(table, request)
-    if request.split:
-        split_column: int | None = table.named(request.split, "--split")
-    else:
-        split_column = by_convention(table, re.compile("split"), "--split", {*labels, *excluded})
+    taken = {*labels, _split_column(table, request, labels)}
+    free = [column for column in range(len(table.names)) if column not in taken]
+    found = by_convention(table, names.ID, "--id", taken)
+    return Choice(_id_by_place(table, free), BY_PLACE) if found is None else Choice(found, BY_NAME)
+
+
+def assign(table: Table, request: Request, id_column: int) -> Roles:
+    excluded = _excluded(table, request)
+    labels = _label_columns(table, request)
+    split_column = _split_column(table, request, labels)
+    split_guess = [] if split_column is None or request.split else [split.guess_by_name(table.title(split_column))]
     taken = [*labels] + ([] if split_column is None else [split_column])
-    id_column = _id_column(table, request, set(taken))
     if len({id_column, *taken}) < 1 + len(taken):
-        raise InputError("The id, the label and the split must be different columns.")
+        guesses = split_guess if id_column == split_column else []
+        raise InputError(" ".join(["The id, the label and the split must be different columns.", *guesses]))
     for column in taken:
         kind = table.type_of(column)
         if plain_type(kind) is None or (column == split_column and pa.types.is_list(kind)):
-            raise InputError(f"{shown(table.title(column))} is of the type {kind}, so it is no label or split.")
+            fact = f"{shown(table.title(column))} is of the type {kind}, so it is no label or split."
+            raise InputError(" ".join([fact, *split_guess]) if column == split_column else fact)
     chosen = _chosen_features(table, request)
+    for column in sorted({id_column, *taken}.intersection(chosen or ())):
+        fact = f"{shown(table.names[column])} is the id, the label or the split, and cannot be a feature."
+        if column == id_column:
+            raise Mismatch(fact)
+        raise InputError(" ".join([fact, *split_guess]) if column == split_column else fact)
     chosen_yet_excluded = excluded.intersection(chosen or ())
     if request.like and chosen_yet_excluded:
         raise InputError(
@@ -82,15 +100,36 @@ def assign(table: Table, request: Request) -> Roles:
     return Roles(id_column, labels, split_column, others, named, left_out)
 
 
-def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Iterable[int] = ()) -> int | None:
+def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Container[int | None] = ()) -> int | None:
     """The one column, if any, whose plain name matches."""
     found = [
         column for column, name in enumerate(table.names) if pattern.fullmatch(plain_name(name)) and column not in taken
     ]
     if len(found) > 1:
         either = " or ".join(shown(table.names[column]) for column in found)
-        raise InputError(f"In {table.label}, {flag[2:]} could be {either}. Choose with {flag}.")
+        fact = f"In {table.label}, {flag[2:]} could be {either}."
+        raise Mismatch(fact, "Choose with --id.") if flag == "--id" else InputError(f"{fact} Choose with {flag}.")
     return found[0] if found else None
+
+
+def as_distinct_ids(cells: pa.Array) -> pa.Array | None:
+    """None if one is empty, repeated, a fraction or a list."""
+    try:
+        ids = as_ids(cells)
+    except ValueError:
+        return None
+    return ids if _are_distinct(ids) and not has(ids, FRACTION_OR_LIST).any() else None
+
+
+def _excluded(table: Table, request: Request) -> set[int]:
+    remembered = filter(table.matching, request.like.excluded if request.like else ())
+    return set(table.all_named([*request.exclude, *remembered], "--exclude"))
+
+
+def _split_column(table: Table, request: Request, labels: list[int]) -> int | None:
+    if request.split:
+        return table.named(request.split, "--split")
+    return by_convention(table, re.compile("split"), "--split", {*labels, *_excluded(table, request)})
 
 
 def _label_columns(table: Table, request: Request) -> list[int]:
@@ -122,10 +161,6 @@ def _other_columns(
     table: Table, chosen: list[int] | None, taken: set[int], excluded: set[int]
 ) -> tuple[list[int], dict[str, str]]:
     named = set(chosen or ())
-    if named & taken:
-        name = table.names[min(named & taken)]
-        raise InputError(f"{shown(name)} is the id, the label or the split, and cannot be a feature.")
-
     usable = []
     left_out = {}
     for column, name in enumerate(table.names):
@@ -148,16 +183,8 @@ def _other_columns(
     return list(dict.fromkeys([*in_order, *usable])), left_out
 
 
-def _id_column(table: Table, request: Request, taken: set[int]) -> int:
-    """By name, else the first column. A row number is the id only if no other column could be."""
-    given = request.id
-    remembered = request.remembered("id")
-    if not given and remembered and table.matching(remembered):
-        given = remembered
-    found = table.named(given, "--id") if given else by_convention(table, names.ID, "--id", taken)
-    if found is not None:
-        return found
-    free = [column for column in range(len(table.names)) if column not in taken]
+def _id_by_place(table: Table, free: list[int]) -> int:
+    """The first of the columns that have no other role. A row number is the id only if no other could be."""
     indexes = [column for column in free if plain_name(table.names[column]) in ROW_NUMBERS]
     others = [column for column in free if column not in indexes]
     if not free:
@@ -172,7 +199,7 @@ def _id_column(table: Table, request: Request, taken: set[int]) -> int:
         return index
     if rivals[0] != others[0]:
         choice = f"its row number or {shown(table.names[rivals[0]])}"
-        raise InputError(f"In {table.label}, the id could be {choice}. Give the column a name, and choose with --id.")
+        raise Mismatch(f"In {table.label}, the id could be {choice}.", "Give the column a name, and choose with --id.")
     return others[0]
 
 
@@ -185,21 +212,13 @@ def _could_be_ids(table: Table, columns: Sequence[int]) -> dict[int, pa.ChunkedA
     held: dict[int, list[pa.Array]] = {column: [] for column in columns}
     for rows in table.read(columns):
         for column, cells in zip(columns, rows.columns, strict=True):
-            ids = _as_distinct_ids(cells) if column in held else None
+            ids = as_distinct_ids(cells) if column in held else None
             if ids is None:
                 held.pop(column, None)
             else:
                 held[column].append(ids)
     whole = {column: pa.chunked_array(pieces, pa.string()) for column, pieces in held.items()}
     return {column: cells for column, cells in whole.items() if _are_distinct(cells)}
-
-
-def _as_distinct_ids(cells: pa.Array) -> pa.Array | None:
-    try:
-        ids = as_ids(cells)
-    except ValueError:
-        return None
-    return ids if _are_distinct(ids) and not has(ids, FRACTION_OR_LIST).any() else None
 
 
 def _are_distinct(cells: pa.Array | pa.ChunkedArray) -> bool:

@@ -11,7 +11,7 @@ from sagehop.runtime.disk.manifest import Json
 
 @dataclass(frozen=True, kw_only=True)
 class Feature:
-    """`column` is None for features that come from elsewhere."""
+    """`column` is None for features that come from the feature file, or from degree."""
 
     kind: ClassVar[str]
     column: str | None = None

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph.tables import names, roles
-from sagehop.graph.tables.ends import count_matches
+from sagehop.graph.tables.ends import NEARLY_ALL, count_matches
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.reading import Expected, Table
@@ -53,8 +53,22 @@ def _nodes_in(table: Table, column: int, index: IdIndex) -> np.ndarray:
     nodes = np.concatenate(found).astype(np.int64)
     if first_unknown:
         count = np.count_nonzero(nodes == UNKNOWN)
+        hint += _on_the_guess(table, column, index)
         raise InputError(f"{first_unknown} is not a node of the graph. Unknown ids: {count:,}.{hint}")
     return nodes
+
+
+def _on_the_guess(table: Table, column: int, index: IdIndex) -> str:
+    """For a table of several columns: which one was read, and any that holds more ids."""
+    if len(table.names) == 1:
+        return ""
+    text = f" The ids were read from {shown(table.title(column))}."
+    named = [other for other, name in enumerate(table.names) if name or other == column]
+    matches = count_matches(table, named, index, blocks=1)
+    best = max(matches, key=lambda other: matches[other].nodes)
+    if matches[best].share > max(NEARLY_ALL, matches[column].share):
+        text += f" The column {shown(table.names[best])} holds the graph's ids: give only that one."
+    return text
 
 
 def _id_column(table: Table, id_name: str | None, index: IdIndex) -> int:

@@ -1,7 +1,8 @@
 """Which nodes train, validate and test."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from sagehop.graph.label_forms import AMOUNTS, CLASSES, form_of, is_labelled
 from sagehop.graph.store import SPLITS
 from sagehop.graph.tables.cells import is_few, mask
 from sagehop.graph.tables.column import Column
+from sagehop.graph.tables.guesses import BY_NAME, BY_NAMES, BY_VALUES, taken_as
 from sagehop.graph.tables.ids import IdIndex
-from sagehop.graph.tables.names import listed, plain_name, shown
+from sagehop.graph.tables.names import as_typed, listed, plain_name, shown
 from sagehop.graph.tables.numbers import is_given, values_of
 from sagehop.graph.tables.schema import Label
 from sagehop.runtime import InputError
@@ -31,6 +33,7 @@ MASK_NAME = re.compile(
 MISSING_CELL = len(WORDS)
 OTHER_TEXT = len(WORDS) + 1
 COLUMN_NAME = re.compile(r"(data)?(split|set|subset|partition|fold)")
+MEND = "Mend the split, name another column with --split, or leave it out with --exclude so that one is drawn."
 HELD_OUT = 0.1  # for each of valid and test
 STRATA = 10  # of a regression's values
 
@@ -46,10 +49,11 @@ class Split(NamedTuple):
 
 
 class Given(NamedTuple):
-    """A split that the node table has, in these columns."""
+    """A split that the node table has, in these columns. `reason` says why they were guessed, if they were."""
 
     parts: np.ndarray
     columns: list[str]
+    reason: str | None = None
 
 
 def is_named_as_one(name: str) -> bool:
@@ -74,10 +78,36 @@ def named(column: Column, others: Sequence[Column]) -> Given:
     return from_words(column)
 
 
+def by_its_name(column: Column, found: Sequence[Given]) -> Given:
+    """That of the column named split. `found` are the splits in the other columns."""
+    try:
+        return from_words(column)._replace(reason=BY_NAME)
+    except InputError as error:
+        if not found:
+            raise InputError(f"{error} {guess_by_name(column.name)}") from None
+        guess = taken_as([column.name], "the split", BY_NAME)
+        better = found[0].columns
+        raise InputError(
+            f"{error} {guess} There is a split in {listed(better)}. Pass --split {as_typed(better[0])}."
+        ) from None
+
+
+def guess_by_name(title: str) -> str:
+    guess = taken_as([title], "the split", BY_NAME)
+    return f"{guess} If it is none, rename it, name another with --split, or pass --exclude {as_typed(title)}."
+
+
 def find_given(columns: Sequence[Column]) -> list[Given]:
     """The splits among these columns: one of words such as train and test, or a mask for each part."""
-    worded = [from_words(column) for column in columns if _holds_split_words(column)]
-    return worded + [_from_masks(masks) for masks in _mask_groups(columns)]
+    found = []
+    for column in filter(_holds_split_words, columns):
+        with _guessing([column], BY_VALUES):
+            found.append(from_words(column)._replace(reason=BY_VALUES))
+    for masks in _mask_groups(columns):
+        reason = BY_NAME if len(masks) == 1 else BY_NAMES
+        with _guessing(list(masks.values()), reason):
+            found.append(_from_masks(masks)._replace(reason=reason))
+    return found
 
 
 def agreed(found: Sequence[Given]) -> Given | None:
@@ -107,19 +137,29 @@ def settle(given: Given | None, y: np.ndarray, ids: IdIndex, seed: int, needs_va
     return Split(parts, method)
 
 
-def require_trainable(split: Split, label: Label, y: np.ndarray) -> None:
+def require_trainable(split: Split, given: Given | None, label: Label, y: np.ndarray) -> None:
+    guess = f" {taken_as(given.columns, 'the split', given.reason)}" if given and given.reason else ""
+    cure = f"{guess} {MEND}"
     sizes = {name: len(nodes) for name, nodes in split.members().items()}
     if not (sizes["train"] and sizes["valid"]):
-        raise InputError(f"Training needs labelled nodes to train and to validate on, but the split has {sizes}.")
+        fact = f"Training needs labelled nodes to train and to validate on, but the split has {sizes}."
+        raise InputError(fact + cure if given else fact)
     trained = y[split.parts == TRAIN]
     if (trained == trained[0]).all():
         fact = "the same label, and training needs at least two values"
         if label.task in ("binary", "multi-class"):
             fact = f"the class {shown(label.classes[trained[0]])}, and training needs at least two classes"
-        raise InputError(
-            f"All the training nodes have {fact}. Mend the split, name another column with --split, or leave it out "
-            "with --exclude so that one is drawn."
-        )
+        raise InputError(f"All the training nodes have {fact}.{cure}")
+
+
+@contextmanager
+def _guessing(columns: Sequence[Column], reason: str) -> Iterator[None]:
+    """Adds to a refusal that these columns were only guessed to be a split."""
+    try:
+        yield
+    except InputError as error:
+        guess = taken_as([column.name for column in columns], "a split", reason)
+        raise InputError(f"{error} {guess} If that is wrong, see --exclude and --categories.") from None
 
 
 def _places(cells: pa.Array) -> np.ndarray:
@@ -147,7 +187,8 @@ def _mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
         if name and not column.holds_lists:
             is_truth = column.map(lambda cells: np.isin(_truths(cells), (0, 1)))
             if "mask" in name[0] or is_few(int(np.sum(~is_truth)), len(is_truth)):
-                column.refuse(~is_truth, "is neither true nor false")
+                with _guessing([column], BY_NAME):
+                    column.refuse(~is_truth, "is neither true nor false")
                 affixes = (name["prefix"] or "") + (name["suffix"] or "")
                 groups.setdefault(affixes, {})[WORDS[name["part"]]] = column
     return [masks for affixes, masks in groups.items() if _is_a_split(affixes, masks)]

@@ -21,6 +21,10 @@ from sagehop.runtime import InputError
 HEAD_BYTES = 1 << 16
 SAVE_AS = "Save the table as CSV in UTF-8, or as Parquet."
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_TEXT = rb'"(?:[^"\\]|\\.)*+"'
+_LIST_ENTRY = rb"\s*" + _TEXT + rb'\s*:\s*(?:null|\[(?:[^\[\]{}"]|' + _TEXT + rb")*+\])\s*"
+# Three keys that have lists, or fewer and the end. A row of JSON Lines has an id, which is no list.
+LISTS_BY_KEY = rb"\s*\{(?:(?:%b,){3}|(?:%b,)*%b\})" % (_LIST_ENTRY, _LIST_ENTRY, _LIST_ENTRY)
 # By a file's first bytes.
 UNREAD_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an Excel workbook (xls)",
@@ -68,8 +72,12 @@ def format_of(path: Path) -> Format:
             return Format.PARQUET
         if signature.startswith(b"ARROW1"):
             return Format.ARROW
-        with _unpacked(path) as stream:
-            head = stream.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    head = head_of(path)
+    if re.match(LISTS_BY_KEY, head) and not has_an_object_on_each_line(head):
+        raise InputError(
+            f"{path} is one JSON document, and no table. If it has each node's features, as in "
+            f"{{id: [tokens]}}, pass it with --feature-file. Else save it as CSV or Parquet."
+        )
     for pattern, name in UNREAD_FORMATS.items():
         if re.match(pattern, head):
             raise InputError(f"{path} is {name}. {SAVE_AS}")
@@ -77,10 +85,26 @@ def format_of(path: Path) -> Format:
         return Format.MATRIX_MARKET
     lines = [line for line in head.splitlines() if line.strip()]
     are_objects = all(re.match(rb'\s*\{\s*"', line) for line in lines[:2])  # one alone may be a title
-    is_named_json = any(suffix.lower() in JSON_SUFFIXES for suffix in path.suffixes[-2:])
-    if lines and (are_objects or is_named_json):
+    if lines and (are_objects or _is_named_json(path)):
         return Format.JSON_LINES
     return Format.DELIMITED
+
+
+def is_json(path: Path) -> bool:
+    """By its name, or else by its first character."""
+    if _is_named_json(path):
+        return True
+    return path.suffix not in (".npy", ".npz") and head_of(path).lstrip().startswith((b"{", b"["))
+
+
+def has_an_object_on_each_line(head: bytes) -> bool:
+    return re.match(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", head) is not None
+
+
+def head_of(path: Path) -> bytes:
+    """The first bytes, unpacked, and without a byte-order mark."""
+    with reporting(path), _unpacked(path) as stream:
+        return stream.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
 
 
 @contextmanager
@@ -100,6 +124,10 @@ def reporting(path: Path) -> Iterator[None]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise InputError(f"Cannot read {path}: {reason}.") from error
+
+
+def _is_named_json(path: Path) -> bool:
+    return any(suffix.lower() in JSON_SUFFIXES for suffix in path.suffixes[-2:])
 
 
 def _signature(path: Path) -> bytes:

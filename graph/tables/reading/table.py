@@ -2,14 +2,16 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import TypeGuard
 
 import pyarrow as pa
 
 from sagehop.graph.tables.cells import as_ids, plain_type
+from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.names import folded_name, listed, plain_name, shown
 from sagehop.graph.tables.reading import files
 from sagehop.graph.tables.reading.columnar import ArrowPart, FramePart, ParquetPart
@@ -42,7 +44,7 @@ class Table:
                 self._by_plain_name[plain_name(name)].append(column)
         self._orders = [self._order(part) for part in self.parts]
 
-    def read(self, columns: Sequence[int]) -> Iterator[Rows]:
+    def read(self, columns: Sequence[int]) -> Generator[Rows, None, None]:
         """All the rows, with these columns in the types of their parts. A line that goes astray is an error."""
         for part, order in zip(self.parts, self._orders, strict=True):
             part.counts = LineCounts()
@@ -53,6 +55,22 @@ class Table:
                 if len(rows.numbers):
                     yield rows
             part.counts.require_balance(part.label)
+
+    def top(self, columns: Sequence[int], rows: int) -> list[pa.Array]:
+        """The first `rows` cells of each column, as the text of ids. The counts of the last reading stay.
+
+        A cell that cannot be an id is null, and so are the others of its block.
+        """
+        counts = [part.counts for part in self.parts]
+        tops = [[pa.array([], pa.string())] for _ in columns]
+        with closing(self.read(columns)) as blocks:
+            while columns and rows > 0 and (block := next(blocks, None)):
+                for top, cells in zip(tops, block.columns, strict=True):
+                    top.append(_ids_or_nulls(cells[:rows]))
+                rows -= len(block.numbers)
+        for part, before in zip(self.parts, counts, strict=True):
+            part.counts = before
+        return [pa.concat_arrays(top) for top in tops]
 
     def type_of(self, column: int) -> pa.DataType:
         """The type that all the parts must share. It is a `plain_type` if it can be."""
@@ -69,14 +87,13 @@ class Table:
         told = ", but ".join(f"{kind} in {labels[kind]}" for kind in kinds[:2])
         raise InputError(f"The column {shown(self.title(column))} is {told}. Give it one type.")
 
-    def ids_in(self, cells: pa.Array, column: int) -> pa.Array:
-        """Cells of this column as the text of ids."""
+    def ids_in(self, cells: pa.Array, column: int, guesses: Sequence[str] = ()) -> pa.Array:
+        """Cells of this column as the text of ids. `guesses` are as in `Mismatch`."""
         try:
             return as_ids(cells)
         except ValueError as error:
-            raise InputError(
-                f"In {self.label}, {shown(self.title(column))} cannot hold ids: {error}. Save ids as integers or text."
-            ) from error
+            fact = f"In {self.label}, {shown(self.title(column))} cannot hold ids: {error}."
+            raise Mismatch(fact, "Save ids as integers or text.", guesses) from error
 
     def is_categorical(self, column: int) -> bool:
         return column in self.parts[0].categorical
@@ -128,6 +145,13 @@ def _ahead(blocks: Iterator[Rows]) -> Iterator[Rows]:
         while (rows := upcoming.result()) is not None:
             upcoming = thread.submit(next, blocks, None)
             yield rows
+
+
+def _ids_or_nulls(cells: pa.Array) -> pa.Array:
+    try:
+        return as_ids(cells)
+    except ValueError:
+        return pa.nulls(len(cells), pa.string())
 
 
 def _is_path(source: object) -> TypeGuard[PathLike]:

@@ -5,7 +5,6 @@ import io
 import json
 import pickle
 import sqlite3
-import sys
 import uuid
 import zipfile
 from pathlib import Path
@@ -17,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import scipy.sparse
-from jupyter_client import KernelManager
 
 from sagehop.runtime import InputError
 from tests.graph.tables.conftest import EDGES, NODES, NUMBERED, frame, pairs
+from tests.notebook import kernel, printed
 
 SPARK_PART = "part-00000-5d1e0c9a-c000.snappy.parquet"
 
@@ -181,17 +180,5 @@ def test_an_import_runs_in_a_notebooks_kernel_without_widgets():
         "import sys; sys.modules['ipywidgets'] = None; from sagehop.graph import import_tables; "
         "print(import_tables('edges.csv', 'nodes.csv', 'store', label='label').num_edges)"
     )
-    manager = KernelManager(transport="ipc", connection_file="kernel.json")
-    manager.kernel_spec.argv[0] = sys.executable
-    manager.start_kernel()
-    client = manager.client()
-    messages = []
-    try:
-        client.start_channels()
-        client.wait_for_ready(120)
-        reply = client.execute_interactive(code, output_hook=messages.append, timeout=240)
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
-    assert reply["content"]["status"] == "ok", reply["content"]
-    assert "8\n" in "".join(message["content"].get("text", "") for message in messages)
+    with kernel() as run:
+        assert "8\n" in printed(run(code))

@@ -1,0 +1,66 @@
+"""What `--feature-file` gives: an array in the nodes' order, or lists by id."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from sagehop.graph.tables.column import Column
+from sagehop.graph.tables.encoders import ArrayEncoder, Encoder, column_encoder
+from sagehop.graph.tables.keyed_features import propose_keyed
+from sagehop.graph.tables.keyed_lists import KeyedLists
+from sagehop.graph.tables.nodes import Nodes
+from sagehop.graph.tables.notation import Notation
+from sagehop.graph.tables.reading import files
+from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.schema import Degree, Feature, File, Schema
+from sagehop.runtime import InputError
+from sagehop.runtime.disk.files import as_path
+
+
+class FeatureFile:
+    """It gives one encoder, or none if the request has no such file. `keyed` is None unless it has lists by id."""
+
+    def __init__(self, request: Request, nodes: Nodes, scratch: Path) -> None:
+        self._source = source = request.feature_file
+        self._nodes = nodes
+        self._column: Column | None = None
+        self.keyed: KeyedLists | None = None
+        if isinstance(source, Mapping):
+            self.keyed = KeyedLists(source, request, nodes, scratch)
+        elif isinstance(source, str | os.PathLike) and files.is_json(as_path(source)):
+            self.keyed = KeyedLists(as_path(source), request, nodes, scratch)
+
+    def join(self) -> None:
+        """Call it once all the nodes are known."""
+        if self.keyed:
+            self._column = self.keyed.join()
+
+    def proposed_encoders(self, asked: str | None, notation: Notation) -> list[Encoder]:
+        """`asked` is as in `propose_feature`."""
+        if self.keyed and self._column:
+            feature = propose_keyed(self._column, self.keyed.label, self._nodes.index.hashes, asked)
+            return [column_encoder(feature, self._column, notation)]
+        if asked:
+            raise InputError(f"--{asked} feature-file applies only to a --feature-file of lists by id.")
+        return self._array_encoders()
+
+    def encoders_like(self, like: Schema, notation: Notation) -> list[Encoder]:
+        expected = [feature for feature in like.features if not (feature.column or isinstance(feature, Degree))]
+        if self._column is None:
+            given = self._array_encoders()
+            if expected == [encoder.feature for encoder in given]:
+                return given
+        elif expected and not isinstance(expected[0], File):
+            return [column_encoder(expected[0], self._column, notation)]
+        raise InputError(f"The run's graph had {_described(expected)}, and this one must too.")
+
+    def _array_encoders(self) -> list[Encoder]:
+        return [] if self._source is None else [ArrayEncoder(self._source, self._nodes.listed)]
+
+
+def _described(features: list[Feature]) -> str:
+    if not features:
+        return "no --feature-file"
+    if isinstance(features[0], File):
+        return f"a --feature-file of {features[0].width} columns"
+    return "a --feature-file of lists by id, in JSON"
