@@ -48,7 +48,7 @@ def _are_vectors(column: Column, label: str, hashes: np.ndarray, lengths: np.nda
         if have_one_length and (count == len(given) or not is_few(count, len(given))):
             return True
         if not have_one_length:
-            problem = "has a fraction, as a vector does, but the lists differ in length"
+            problem = "has a number that is not whole, as a vector does, but the lists differ in length"
             column.refuse(has_a_fraction, problem, f"Give them one length, or pass {AS_TOKENS} if they are tokens.")
     if have_one_length:
         sample = sample_of(given, hashes, 1 + SAMPLED_ITEMS // width)
@@ -63,8 +63,12 @@ def _are_vectors(column: Column, label: str, hashes: np.ndarray, lengths: np.nda
 
 def _have_fractions(cells: pa.Array) -> np.ndarray:
     items = lists.items(cells, None)
-    values = numbers(items.values)
-    return np.bincount(items.rows[np.abs(values - values.round()) > 0], minlength=len(cells)) > 0
+    return np.bincount(items.rows[_is_fraction(numbers(items.values))], minlength=len(cells)) > 0
+
+
+def _is_fraction(values: np.ndarray) -> np.ndarray:
+    """Infinity is no whole number either. NaN is a missing one."""
+    return np.isinf(values) | (np.floor(values) < values)
 
 
 def _sign_of_vectors(items: lists.Items, width: int) -> str | None:
@@ -72,7 +76,7 @@ def _sign_of_vectors(items: lists.Items, width: int) -> str | None:
     values = numbers(items.values)
     if np.isnan(values).sum() > items.values.null_count:  # some are words
         return None
-    if pa.types.is_floating(items.values.type) or np.any(np.abs(values - values.round()) > 0):
+    if pa.types.is_floating(items.values.type) or _is_fraction(values).any():
         return "their numbers are written with a decimal point"
     if width > 1 and np.isin(values, (0, 1)).all():
         return "hold only zeros and ones"

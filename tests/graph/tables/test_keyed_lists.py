@@ -76,6 +76,7 @@ def test_every_spelling_gives_the_same_graph(load, keyed, monkeypatch):
         ('{"1": ["\\ud800"]}', "not valid Unicode"),
         (TOKENS | {"99": [1]}, "'99' is not an id.*1 of 61.*--drop-dangling"),
         (TOKENS | {"9": [0.5]}, "key '9'.*differ in length.*--lists feature-file"),
+        (TOKENS | {"9": [float("inf")]}, "key '9'.*not whole"),
         (BITS, "only zeros and ones.*--numbers feature-file.*--lists feature-file"),
         ({key: [0, 0, 0, 0, int(key)] for key in TOKENS}, "most of their items are repeats"),
         ({key: [1.0, float(key)] for key in TOKENS}, "written with a decimal point"),
