@@ -28,6 +28,7 @@ from sagehop.train.job import Job, prepare
 from sagehop.train.machine import hardware, versions
 from sagehop.train.placement import LOWER
 from sagehop.train.plan import Plan, make_plan
+from sagehop.train.progress import notebook_progress
 from sagehop.train.resident import Resident
 from sagehop.train.runs.checkpoints import Progress
 from sagehop.train.runs.result import Result
@@ -55,7 +56,8 @@ def fit(
 
     A run that was stopped goes on from its last checkpoint, and one that has finished is not repeated.
     SIGTERM, SIGINT, SIGUSR1 and the time budget save it and raise `sagehop.runtime.stopping.Stopped`.
-    Progress goes to the `sagehop` logger at the INFO level. Under torchrun or srun, every process must call it.
+    Progress goes to the `sagehop` logger at the INFO level, and a notebook shows it on one line.
+    Under torchrun or srun, every process must call it.
 
     Args:
         graph: It needs features, labels, and train and valid splits.
@@ -77,13 +79,14 @@ def fit(
         stopping(config.time_budget) as stopper,
         joined(config.distributed, config.device, config.threads, config.rank_timeout, stopper) as ranks,
         _tidily(),
+        notebook_progress(on_step, config.epochs, wanted=ranks.leads) as after_step,
     ):
         job = prepare(graph, config, conv, loss)
         run = _find_run(job, ranks)
         if _has_finished(run, ranks):
             log.info("This run has finished already.")
         else:
-            _complete(_Running(job, run, ranks, stopper, Callbacks(on_step, on_epoch)))
+            _complete(_Running(job, run, ranks, stopper, Callbacks(after_step, on_epoch)))
         result = ranks.from_lead(run.result() if ranks.leads else None)
     return dataclasses.replace(result, conv=conv)
 
