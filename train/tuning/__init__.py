@@ -1,0 +1,1 @@
+"""The search for better settings. Start at `tuning.py`. `request.py` and `record.py` import no torch."""
