@@ -11,12 +11,14 @@ import typer
 
 import sagehop
 from sagehop.cli.bench import bench
-from sagehop.cli.graphs import generate, info
+from sagehop.cli.graphs import generate
 from sagehop.cli.importing import ImportCommand, import_
+from sagehop.cli.info import info
 from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.predict import predict
 from sagehop.cli.scaling import diff, scaling
 from sagehop.cli.train import train
+from sagehop.cli.tune import tune
 from sagehop.runtime.errors import RankLostError, SagehopError
 
 # Rich's help and tracebacks would double the start-up time.
@@ -28,7 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("import", cls=ImportCommand)(import_)
-for command in (train, predict, generate, info, doctor, gpu_check):
+for command in (train, tune, predict, generate, info, doctor, gpu_check):
     app.command()(command)
 
 benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)

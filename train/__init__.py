@@ -10,9 +10,16 @@ if TYPE_CHECKING:
     from sagehop.train.predicting import predict
     from sagehop.train.runs.model_file import load_model
     from sagehop.train.runs.result import Result
+    from sagehop.train.tuning.tuning import tune
 
-__all__ = ["Config", "Result", "fit", "load_model", "predict"]
-_HOMES = {"fit": "fitting", "Result": "runs.result", "load_model": "runs.model_file", "predict": "predicting"}
+__all__ = ["Config", "Result", "fit", "load_model", "predict", "tune"]
+_HOMES = {
+    "fit": "fitting",
+    "Result": "runs.result",
+    "load_model": "runs.model_file",
+    "predict": "predicting",
+    "tune": "tuning.tuning",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from sagehop.train.runs.checkpoints import Checkpoints
 from sagehop.train.trainer import Trainer
 
 QUICK = "--fanouts -1,3 --hidden 8 --epochs 2"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 class Outcome(NamedTuple):
@@ -51,7 +53,7 @@ def read_until_closed(terminal):
     return shown.decode()
 
 
-@pytest.mark.parametrize("words", [[], ["train"], ["bench"]])
+@pytest.mark.parametrize("words", [[], ["train"], ["tune"], ["bench"]])
 def test_help_imports_nothing_heavy(words):
     command = [sys.executable, "-X", "importtime", "-m", "sagehop", *words, "--help"]
 
@@ -68,6 +70,72 @@ def test_info_describes_a_generated_store(sagehop):
 
     assert json.loads(sagehop("info store --json").out)["num_edges"] == 123_718
     assert "123,718" in sagehop("info store").out
+    assert json.loads(sagehop("info store --json").out)["recipe"] == "plain"
+
+
+def rows_of(table):
+    """The words after the first, of each line by its first word."""
+    return {line.split()[0]: line.split()[1:] for line in table.splitlines() if line}
+
+
+def test_info_puts_runs_side_by_side_and_imports_no_torch():
+    runs = [*RELEASED.glob("runs-1/*"), RELEASED / "checkpoint-1"]
+    command = [sys.executable, "-X", "importtime", "-m", "sagehop", "info", *runs]
+
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    rows = rows_of(done.stdout)
+    assert rows["state"] == ["finished", "stopped"]
+    assert rows["batch_size"] == ["1024", "10"]
+    assert "hidden" not in rows
+    assert "different data" in done.stdout
+    assert "different metrics" in done.stdout
+    assert "torch" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_info_takes_a_store_among_runs_of_which_one_is_damaged(sagehop):
+    shutil.copytree(RELEASED / "store-1", "store")
+    for name in ("whole\x1b[2J", "damaged"):
+        shutil.copytree(RELEASED / "checkpoint-1", name)
+    Path("damaged/run.json").write_text("{")
+
+    shown = sagehop("info whole\x1b[2J store damaged").out
+    whole, graph, damaged = json.loads(sagehop("info whole\x1b[2J store damaged --json").out)
+
+    assert rows_of(shown)["run"] == [r"whole\x1b[2J", "damaged"]
+    assert "run.json is cut off" in shown
+    assert rows_of(shown)["recipe"] == [graph["recipe"]] == ["plain"]
+    assert (whole["state"], damaged["state"]) == ("stopped", "damaged")
+
+
+def test_tune_leaves_a_run_that_the_other_commands_take(sagehop, awkward):
+    awkward.save("store")
+    Path("fixed.toml").write_text("dropout = 0.25")
+    command = f"tune store {QUICK} --config fixed.toml --trials 2 --time-budget 1000 --out best"
+
+    tuned = sagehop(command)
+    again = sagehop(command)
+
+    assert tuned.code == 0
+    assert tuned.log.count(" trial ") == 2
+    assert tuned.out.count("dropout 0.25") == 2
+    assert (tuned.out + tuned.log).count("test ") == 1
+    assert (again.out, "finished already" in again.log) == (tuned.out, True)
+    assert sagehop("train --config best/config.toml --out best").out in tuned.out
+    assert sagehop("predict best --out predictions.csv").code == 0
+    assert "Search: 2 trial(s)" in sagehop("info best").out
+
+
+def test_tune_saves_on_a_signal(sagehop, monkeypatch, awkward):
+    awkward.save("store")
+    monkeypatch.setattr(Trainer, "validate", lambda _: signal.raise_signal(signal.SIGUSR1))
+
+    stopped = sagehop(f"tune store {QUICK} --time-budget 1000 --out best")
+
+    assert stopped.code == 75
+    assert "Stopped by SIGUSR1" in stopped.log
+    assert Checkpoints(Path("best/search/trial-1/checkpoints")).latest()[0].steps == 1
+    assert rows_of(sagehop("info best").out)["state"] == ["stopped"]
 
 
 def test_train_prints_the_score_that_it_saved_and_logs_plain_lines(sagehop, awkward):
@@ -122,6 +190,10 @@ def test_a_terminal_gets_a_bar():
         ("train --out .", "not a sagehop run"),
         ("train --lr 1e30", "lower the learning rate"),
         ("info notes.txt", "not a sagehop store"),
+        ("info .", "not a sagehop store or run"),
+        ("tune", "needs an end"),
+        ("tune --time-budget -5", "time_budget must be"),
+        ("tune --trials 1 --out .", "not a sagehop search"),
         ("generate --out notes.txt", "never overwritten"),
         ("generate --scale 0 --out store", "scale"),
         ("bench --tasks smaple", "Did you mean 'sample'"),
