@@ -17,3 +17,8 @@ def test_the_curves_of_one_epoch_or_of_many_are_drawn_in_colour(epochs):
     middle = pixels.shape[1] // 2
     assert is_coloured[:, :middle].any()
     assert is_coloured[:, middle:].any()
+
+
+def test_a_score_near_the_end_of_float64_is_drawn():
+    draw_curves(Path("curves.png"), [{"epoch": 1, "loss": 1.0, "valid": 1.7e308}], "rmse", best_epoch=1)
+    assert imread("curves.png").ndim == 3
