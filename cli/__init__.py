@@ -11,6 +11,7 @@ import typer
 
 import sagehop
 from sagehop.cli.bench import bench
+from sagehop.cli.evaluate import evaluate
 from sagehop.cli.graphs import generate
 from sagehop.cli.importing import ImportCommand, import_
 from sagehop.cli.info import info
@@ -30,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("import", cls=ImportCommand)(import_)
-for command in (train, tune, predict, generate, info, doctor, gpu_check):
+for command in (train, evaluate, tune, predict, generate, info, doctor, gpu_check):
     app.command()(command)
 
 benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -58,3 +59,17 @@ def test_the_guide_to_ones_own_graph_works_as_written():
     exec(code_blocks(page, "python")[0], names)
 
     assert list(names["predictions"].id) == ["A0007", "A0042"]
+
+
+@pytest.mark.slow
+def test_the_guide_to_judging_a_model_works_as_written():
+    shutil.copytree(ROOT / "examples/accounts", ".", dirs_exist_ok=True)
+    commands = "".join(code_blocks("docs/judging.md", "sh")).splitlines()
+
+    results = {command: run(command) for command in commands}
+
+    assert {result.exit_code for result in results.values()} == {0}
+    assert "too close to call" in results["sagehop evaluate run"].stdout
+    assert "Boosting on neighbour means" in Path("run/report.html").read_text(encoding="utf-8")
+    (as_json,) = (result for command, result in results.items() if "recall.html --json" in command)
+    assert json.loads(as_json.stdout)["details"]["threshold_rule"] == "recall=0.8"

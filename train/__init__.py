@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING
 from sagehop.train.config import Config
 
 if TYPE_CHECKING:
+    from sagehop.train.evaluation.evaluating import evaluate
+    from sagehop.train.evaluation.result import Evaluation
     from sagehop.train.fitting import fit
     from sagehop.train.predicting import predict
     from sagehop.train.runs.model_file import load_model
     from sagehop.train.runs.result import Result
     from sagehop.train.tuning.tuning import tune
 
-__all__ = ["Config", "Result", "fit", "load_model", "predict", "tune"]
+__all__ = ["Config", "Evaluation", "Result", "evaluate", "fit", "load_model", "predict", "tune"]
 _HOMES = {
+    "evaluate": "evaluation.evaluating",
+    "Evaluation": "evaluation.result",
     "fit": "fitting",
     "Result": "runs.result",
     "load_model": "runs.model_file",

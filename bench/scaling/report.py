@@ -1,8 +1,5 @@
 """A sweep's results as one HTML file, with its plots inside."""
 
-import base64
-import html
-import io
 from pathlib import Path
 
 import matplotlib
@@ -17,8 +14,10 @@ from sagehop.bench.scaling.records import EntrantRecord, PointRecord, Results
 from sagehop.bench.scaling.sweeps import TITLES
 from sagehop.bench.workers.protocol import PHASES
 from sagehop.runtime.disk.files import atomic
+from sagehop.train.evaluation.markup import Html, document, element, picture, table
 
 FILE = "report.html"
+TITLE = "sagehop: scaling"
 ENTRANTS = (OURS, *INTERFACES, *results.PEERS)
 COLOURS = dict(zip(ENTRANTS, ("#0b6e4f", "#5fb49c", "#a7d7c5", "#d1603d", "#6c6ea0"), strict=True))
 PHASE_COLOURS = dict(zip(PHASES, ("#e9c46a", "#2a9d8f", "#264653", "#e76f51"), strict=True))
@@ -34,40 +33,28 @@ traffic would take at the speeds of a plain product and a plain read, measured i
 def write(saved: Results, path: Path) -> None:
     versions = ", ".join(f"{name} {version}" for name, version in saved["versions"].items())
     parts = [
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>sagehop: scaling</title><style>{STYLE}</style>',
-        f"<h1>sagehop: scaling</h1><p>{html.escape(results.machine(saved))}<br>{html.escape(versions)}</p>",
-        f"<p>{METHOD}</p>",
+        element("h1", TITLE),
+        element("p", results.machine(saved), Html("<br>"), versions),
+        element("p", " ".join(METHOD.split())),
     ]
     by_sweep: dict[str, list[PointRecord]] = {}
     for point in saved["points"]:
         by_sweep.setdefault(point["sweep"], []).append(point)
     for sweep, points in by_sweep.items():
         parts.append(_section(TITLES.get(sweep, sweep), points))
-    parts.append("</html>\n")
     with atomic(path) as draft:
-        draft.write_text("\n".join(parts), encoding="utf-8")
+        draft.write_text(document("sagehop bench scaling", TITLE, STYLE, parts), encoding="utf-8")
 
 
-def _section(title: str, points: list[PointRecord]) -> str:
-    """One sweep's heading, plots and table."""
-    plots = base64.b64encode(_draw(title, points)).decode()
-    image = f'<img alt="Plots of the table below" src="data:image/svg+xml;base64,{plots}">'
-    rows = [_table_row("th", results.HEADINGS)]
-    for point in points:
-        rows += [_table_row("td", cells) for cells in results.rows(point)]
-    return f"<h2>{html.escape(title)}</h2>{image}\n<table>{''.join(rows)}</table>"
+def _section(title: str, points: list[PointRecord]) -> Html:
+    """One sweep's heading, plots and table. The heading names the sweep, so the table leaves out that first column."""
+    rows = [cells[1:] for point in points for cells in results.rows(point)]
+    return element("section", element("h2", title), _draw(title, points), table(results.HEADINGS[1:], rows))
 
 
-def _table_row(tag: str, cells: tuple[str, ...]) -> str:
-    _sweep, *shown = cells  # the heading names the sweep
-    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in shown) + "</tr>"
-
-
-@matplotlib.rc_context(
-    {"text.parse_math": False, "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
-)
-def _draw(title: str, points: list[PointRecord]) -> bytes:
-    """As SVG: each entrant's step, how ours divides, and each entrant's memory. Point n lies at x = n."""
+@matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
+def _draw(title: str, points: list[PointRecord]) -> Html:
+    """Each entrant's step, how ours divides, and each entrant's memory. Point n lies at x = n."""
     figure = Figure(figsize=(12, 3.4), layout="constrained")
     steps, phases, memory = figure.subplots(1, 3)
     _plot_steps(steps, points)
@@ -84,10 +71,7 @@ def _draw(title: str, points: list[PointRecord]) -> bytes:
     figure.legend(
         list(legend.values()), list(legend), loc="outside lower center", ncols=max(1, len(legend)), frameon=False
     )
-
-    picture = io.BytesIO()
-    figure.savefig(picture, format="svg", metadata={"Date": None})
-    return picture.getvalue()
+    return picture(figure, "Plots of the table below")
 
 
 def _plot_steps(axes: Axes, points: list[PointRecord]) -> None:

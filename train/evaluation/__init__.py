@@ -1,0 +1,1 @@
+"""Judging a run: its score beside baselines, and a report. `evaluating.py` is where to start."""

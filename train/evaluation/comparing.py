@@ -1,0 +1,116 @@
+"""The model beside the baselines, on the same nodes and the same resamples of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from sagehop.graph import Graph
+from sagehop.train.evaluation.baselines import CONSTANT, FEATURES, NEIGHBOURS, Baselines, fit_baselines
+from sagehop.train.evaluation.inputs import has_only_degree
+from sagehop.train.evaluation.judge import Judge
+from sagehop.train.evaluation.predicted import Predicted
+from sagehop.train.evaluation.result import MODEL, Row
+from sagehop.train.evaluation.sampling import Bootstrap, Estimate, sample
+from sagehop.train.evaluation.selection import Selection
+from sagehop.train.evaluation.verdict import Gains, verdict
+from sagehop.train.tasks.metrics import METRICS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`predicted` has the model first, and then each baseline that could be fitted."""
+
+    judge: Judge
+    metric: str
+    predicted: dict[str, Predicted]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, judge: Judge, metric: str, selection: Selection, own: Graph | None) -> "Comparison":
+        """`own` is the graph that the run trained on, if that is at hand."""
+        comparable = selection.is_comparable.nonzero()[:, 0]
+        obstacle = _obstacle(judge, own, len(comparable))
+        rows = sample(torch.arange(len(judge.model)) if obstacle else comparable, judge.sample_size)
+        model = judge.scorable_model.take(rows)
+        if obstacle or own is None:
+            baselines = Baselines({}, [f"The baselines are left out: {obstacle}"])
+        else:
+            baselines = fit_baselines(judge, own, judge.model.take(rows))
+        scorable = {key: judge.scorable(predicted) for key, predicted in baselines.predicted.items()}
+        notes = []
+        if len(rows) < len(judge.model):
+            which = "a seeded sample of " if obstacle or len(rows) < len(comparable) else ""
+            unseen = "" if obstacle or selection.is_comparable.all() else " that the run did not learn from"
+            notes.append(f"Every row of the table is on the same nodes: {which}{len(rows):,}{unseen}.")
+        if not judge.is_enough(model.labels):
+            notes.append("On so few nodes the intervals are too narrow.")
+        return cls(judge, metric, {MODEL: model, **scorable}, notes + baselines.notes)
+
+    @property
+    def model(self) -> Predicted:
+        return self.predicted[MODEL]
+
+    def rows(self) -> dict[str, Row]:
+        names = {
+            MODEL: "This model",
+            CONSTANT: "A constant guess",
+            FEATURES: f"Boosting on {self._own_inputs}",
+            NEIGHBOURS: "Boosting on neighbour means",
+        }
+        return {
+            key: Row(
+                names[key],
+                self._bootstrap.estimate(self._value(key), self._resampled[key]),
+                None if key == MODEL else self._gain(MODEL, key),
+                self._scores[key],
+            )
+            for key in self.predicted
+        }
+
+    def verdict(self) -> str:
+        if NEIGHBOURS not in self.predicted:
+            return "Whether the graph helped is not known, as boosting was left out."
+        if not self.judge.is_enough(self.model.labels) or math.isnan(self._value(MODEL)):
+            return "Whether the graph helped is too close to call: there are too few nodes, or too few of one class."
+        gains = Gains(self._gain(MODEL, FEATURES), self._gain(MODEL, NEIGHBOURS), self._gain(NEIGHBOURS, FEATURES))
+        return verdict(gains, self._own_inputs)
+
+    @property
+    def _own_inputs(self) -> str:
+        return "the degree alone" if has_only_degree(self.model.graph) else "the features alone"
+
+    @property
+    def _bootstrap(self) -> Bootstrap:
+        return Bootstrap(len(self.model), len(self.model), self.judge.resamples)
+
+    @cached_property
+    def _scores(self) -> dict[str, dict[str, float]]:
+        undefined = dict.fromkeys(self.judge.task.metric_names, math.nan)
+        return {key: undefined | predicted.scores() for key, predicted in self.predicted.items()}
+
+    @cached_property
+    def _resampled(self) -> dict[str, np.ndarray]:
+        return {key: self._bootstrap.scores(predicted, self.metric) for key, predicted in self.predicted.items()}
+
+    def _value(self, key: str) -> float:
+        return self._scores[key][self.metric]
+
+    def _gain(self, one: str, other: str) -> Estimate:
+        if METRICS[self.metric].lower_is_better:
+            one, other = other, one
+        differences = self._resampled[one] - self._resampled[other]
+        return self._bootstrap.estimate(self._value(one) - self._value(other), differences)
+
+
+def _obstacle(judge: Judge, own: Graph | None, comparable_nodes: int) -> str | None:
+    """Why there can be no baselines."""
+    if not judge.resamples:
+        return f"with {judge.task.num_outputs:,} labels they would take too long, as would intervals and degrees."
+    if own is None:
+        return "they learn from the graph that the run trained on, which was not found. Name it with --trained-on."
+    if not comparable_nodes:
+        return "they would learn from the very nodes that are scored."
+    return None

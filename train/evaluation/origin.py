@@ -1,0 +1,71 @@
+"""What a run's folder says of its training: the graph, the metric and the epochs."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagehop.graph import Graph, load_dataset
+from sagehop.runtime import InputError
+from sagehop.runtime.disk.files import PathLike
+from sagehop.runtime.disk.manifest import Json
+from sagehop.train.config import Config
+from sagehop.train.runs import history, migrations, model_file, run_folder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`digest` is that of the graph that the run trained on, and `history` is empty if it cannot be read."""
+
+    settings: Config
+    digest: str
+    metric: str
+    history: list[Json]
+    best_epoch: int
+    has_finished: bool
+
+    @classmethod
+    def of(cls, folder: Path) -> "Origin":
+        manifest = migrations.upgraded_manifest(run_folder.MANIFEST.read(folder, data=str, settings=dict))
+        return cls(
+            settings=Config.read(folder / "config.toml") if (folder / "config.toml").exists() else Config(),
+            digest=manifest["data"],
+            metric=manifest["settings"]["metric"],
+            history=_history(folder),
+            best_epoch=int(model_file.read(folder / model_file.FILE).metadata["epoch"]),
+            has_finished=(folder / run_folder.RESULT).exists(),
+        )
+
+    def own_graph(self, scored: Graph, named: Graph | PathLike | None, data_root: PathLike | None) -> Graph | None:
+        """The one that the run trained on: the `scored` one, the `named` one, or that in its settings. Else None."""
+        if scored.digest() == self.digest:
+            return scored
+        if named is not None:
+            graph = named.to("cpu") if isinstance(named, Graph) else self._mapped(named, data_root)
+            if graph.digest() != self.digest:
+                raise InputError("--trained-on is not the graph that this run trained on: its hash differs.")
+            return graph
+        if self.settings.dataset is None:
+            return None
+        try:
+            graph = self._mapped(self.settings.dataset, data_root)
+        except InputError:  # it was moved or deleted, which a run outlives
+            return None
+        return graph if graph.digest() == self.digest else None
+
+    def notes(self) -> list[str]:
+        if self.has_finished:
+            return []
+        return [f"The run has not finished. These are the weights of its best epoch so far, {self.best_epoch}."]
+
+    def _mapped(self, dataset: PathLike, data_root: PathLike | None) -> Graph:
+        return load_dataset(dataset, data_root or self.settings.data_root, mmap=True, verify=False)
+
+
+def _history(folder: Path) -> list[Json]:
+    try:
+        return [{key: line[key] for key in ("epoch", "loss", "valid")} for line in history.read(folder)]
+    except (OSError, ValueError, KeyError, TypeError):
+        log.warning(f"The run's {history.FILE} cannot be read, so the report has no training curves.")
+        return []

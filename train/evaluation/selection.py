@@ -1,0 +1,103 @@
+"""Which nodes are scored, and what a reader must know of that choice."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph, label_forms
+from sagehop.runtime import InputError
+from sagehop.runtime.errors import did_you_mean
+
+SPLITS = {"test": "test nodes", "valid": "validation nodes", "train": "training nodes", "all": "labelled nodes"}
+FLATTERY = {
+    "valid": "The validation nodes chose the best epoch and any threshold, so the model's score on them flatters it.",
+    "train": "The model learned from these nodes, so its score flatters it.",
+    "all": "The model learned from some of these nodes, so its score flatters it.",
+}
+
+
+class Selection(NamedTuple):
+    """The nodes to score.
+
+    Attributes:
+        split: One of `SPLITS`.
+        is_comparable: A mask of the nodes. The others' labels are among those that the baselines learn from.
+    """
+
+    split: str
+    nodes: Tensor
+    is_comparable: Tensor
+    notes: list[str]
+
+
+def check_split(split: object) -> None:
+    if split is not None and split not in list(SPLITS):
+        raise InputError(f"--split cannot be {split!r}. {did_you_mean(str(split), SPLITS)}")
+
+
+def of_own_graph(graph: Graph, split: str | None) -> Selection:
+    """For the graph that the run trained on."""
+    chosen = split or ("test" if len(graph.test) else "valid")
+    notes = [FLATTERY[chosen]] if chosen in FLATTERY else []
+    if split is None and chosen == "valid":
+        notes.insert(0, "The graph has no test split.")
+    nodes = _nodes(graph, chosen)
+    learned_from = graph.train if chosen == "valid" else torch.cat([graph.train, graph.valid])
+    return Selection(chosen, nodes, ~torch.isin(nodes, learned_from), notes)
+
+
+def of_other_graph(graph: Graph, split: str | None, own: Graph | None) -> Selection:
+    """For a later graph. `own` is the one that the run trained on, if that is at hand.
+
+    A split that the import drew means nothing to a model that did not train on it. So every labelled node is scored,
+    but for those whose ids the run learned from.
+    """
+    notes = ["This is not the graph that the run trained on."]
+    labelled = _nodes(graph, "all")
+    is_known = _learned_from(graph, own)
+    if split is None and _has_drawn_split(graph) and is_known is not None and not is_known[labelled].all():
+        unseen = labelled[~is_known[labelled]]
+        if len(unseen) < len(labelled):
+            notes.append(f"Left out: {len(labelled) - len(unseen):,} labelled nodes whose ids the run learned from.")
+        return Selection("all", unseen, ~is_known[unseen], notes)
+
+    chosen = split or ("test" if len(graph.test) else "valid" if len(graph.valid) else "all")
+    nodes = _nodes(graph, chosen)
+    if is_known is None:
+        notes.append("Whether the run learned from any of the scored nodes cannot be checked.")
+        is_known = torch.zeros(graph.num_nodes, dtype=torch.bool)
+    elif is_known[nodes].any():
+        known = int(is_known[nodes].sum())
+        notes.append(f"The run learned from {known:,} of the scored ids, which may flatter its score.")
+    if split is None and len(nodes) < len(labelled):
+        notes.append(f"--split all scores all its {len(labelled):,} labelled nodes.")
+    return Selection(chosen, nodes, ~is_known[nodes], notes)
+
+
+def _nodes(graph: Graph, split: str) -> Tensor:
+    labelled = (~label_forms.form_of(graph.y).is_unlabelled(graph.y)).nonzero()[:, 0]
+    if not len(labelled):
+        raise InputError(
+            "This graph has no labels, so there is nothing to score. Import it with its label column, "
+            "or use `sagehop predict` for the predictions alone."
+        )
+    nodes = {"test": graph.test, "valid": graph.valid, "train": graph.train, "all": labelled}[split]
+    if not len(nodes):
+        raise InputError(f"This graph has no {SPLITS[split]}. Choose another --split, such as all.")
+    return nodes
+
+
+def _has_drawn_split(graph: Graph) -> bool:
+    return graph.audit is not None and graph.audit.get("split", {}).get("method", "").startswith("drawn")
+
+
+def _learned_from(graph: Graph, own: Graph | None) -> Tensor | None:
+    """A mask of the nodes whose ids are among `own`'s training and validation nodes, if both graphs have ids."""
+    if own is None or own.ids is None or graph.ids is None:
+        return None
+    known = own.ids.take(torch.cat([own.train, own.valid]).numpy())
+    is_known = pc.is_in(graph.ids.cast(pa.large_string()), known.cast(pa.large_string()).combine_chunks())
+    return torch.tensor(is_known.to_numpy())
