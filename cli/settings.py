@@ -9,6 +9,7 @@ import typer
 
 from sagehop.train import Config
 from sagehop.train.recipes import RECIPES
+from sagehop.train.spelling import as_typed
 
 HELP = {field.name: field.metadata["help"] for field in dataclasses.fields(Config)}
 RECIPE_HELP = f"The settings to start from, in place of the dataset's own: {', '.join(RECIPES)}."
@@ -35,7 +36,7 @@ def reference_table() -> str:
         meaning = HELP[field.name].replace("<", r"\<")  # or Markdown would take it for a tag
         if field.metadata["choices"]:
             meaning += f" One of {', '.join(field.metadata['choices'])}."
-        lines.append(f"| `{field.name}` | {_as_typed(field.default)} | {meaning} |")
+        lines.append(f"| `{field.name}` | {as_typed(field.default)} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
@@ -54,7 +55,7 @@ def _flag(field: dataclasses.Field[object]) -> inspect.Parameter:
     kind = field.type if field.type in (int, float, bool) else str
     help_text = HELP[field.name]
     if field.default is not None:
-        help_text += f"  [default: {_as_typed(field.default)}]"
+        help_text += f"  [default: {as_typed(field.default)}]"
     option = typer.Option(help=help_text, metavar=_metavar(field), show_default=False)
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -77,13 +78,4 @@ def _metavar(field: dataclasses.Field[object]) -> str | None:
 
 def _as_flag(name: str, value: object) -> str:
     flag = "--" + name.replace("_", "-")
-    return flag if value is True else f"{flag} {_as_typed(value)}"
-
-
-def _as_typed(value: object) -> str:
-    """A value as one would type it on the command line."""
-    if value is None:
-        return ""
-    if isinstance(value, tuple):
-        return ",".join(map(str, value))
-    return str(value).lower()
+    return flag if value is True else f"{flag} {as_typed(value)}"

@@ -15,7 +15,8 @@ from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.stopping import Stopper
 from sagehop.train.runs.checkpoints import Progress, State
 from sagehop.train.runs.run_folder import RunFolder
-from sagehop.train.tasks.metrics import format_score, is_better
+from sagehop.train.spelling import format_score
+from sagehop.train.tasks.metrics import is_better
 from sagehop.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -19,13 +19,13 @@ from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.process.generators import seeded
 from sagehop.train import own_code
 from sagehop.train.job import Job
-from sagehop.train.runs import migrations
+from sagehop.train.runs import migrations, summary
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum, read_tensors
 from sagehop.train.tasks import NodeTask, OutputSpec, task_of
 
 log = logging.getLogger(__name__)
 
-FILE = "model.safetensors"
+FILE = summary.MODEL
 VERSION = 2
 RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
 

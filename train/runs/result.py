@@ -9,7 +9,7 @@ from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.runs import model_file
-from sagehop.train.tasks.metrics import format_score
+from sagehop.train.spelling import format_score
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from torch import Tensor
 from sagehop.graph.encoding import write_encoding
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import LOCK, as_path, atomic, locked, writing
-from sagehop.runtime.disk.manifest import Json, Manifest
+from sagehop.runtime.disk.manifest import Json
 from sagehop.train import own_code
 from sagehop.train.config import Config
 from sagehop.train.job import Job
@@ -26,12 +26,10 @@ from sagehop.train.runs import history, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
 from sagehop.train.runs.result import Result
+from sagehop.train.runs.summary import MANIFEST, RESULT
 from sagehop.train.tasks import Task
 
 log = logging.getLogger(__name__)
-
-MANIFEST = Manifest("run", "run.json", version=2)
-RESULT = "result.json"
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,6 @@ def is_better(metric: str, score: float, best: float | None) -> bool:
     return score < best if METRICS[metric].lower_is_better else score > best
 
 
-def format_score(score: float) -> str:
-    """With four decimals, or with an exponent where those would be too few or too many."""
-    return f"{score:.4f}" if score == 0 or 1e-3 <= abs(score) < 1e9 else f"{score:.4e}"
-
-
 class Ranking(NamedTuple):
     """The scores of the negative nodes and of the positive ones, each in rising order. Neither is empty."""
 

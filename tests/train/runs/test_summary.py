@@ -7,7 +7,7 @@ import pytest
 
 from sagehop.runtime.disk.files import locked
 from sagehop.train import fit
-from sagehop.train.runs import model_file, run_folder, summary
+from sagehop.train.runs import summary
 from sagehop.train.runs.summary import summarise
 
 RELEASED = Path(__file__).parents[2] / "released"
@@ -17,14 +17,6 @@ RELEASED_RUNS = sorted(file.parent for file in RELEASED.rglob("run.json"))
 @pytest.fixture
 def finished():
     return Path(shutil.copytree(next((RELEASED / "runs-1").iterdir()), "run"))
-
-
-def test_it_reads_the_files_that_a_run_writes():
-    assert (summary.MANIFEST, summary.RESULT, summary.MODEL) == (
-        run_folder.MANIFEST,
-        run_folder.RESULT,
-        model_file.FILE,
-    )
 
 
 @pytest.mark.parametrize("folder", RELEASED_RUNS, ids=lambda folder: str(folder.relative_to(RELEASED)))
