@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sagehop.train.evaluation.sampling import Estimate
-from sagehop.train.tasks.metrics import format_score
+from sagehop.train.spelling import format_score
 
 
 class Gains(NamedTuple):
