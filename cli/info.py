@@ -105,8 +105,8 @@ def _graph_as_json(name: str, graph: "Graph") -> Json:
 
 
 def _graph_as_text(name: str, graph: "Graph") -> str:
-    from sagehop.cli.run_tables import printable
     from sagehop.graph import audit
+    from sagehop.train.spelling import printable
 
     lines = [f"{label:<24}{value:>14,}" for label, value in graph.info().items()]
     lines.append(f"{'recipe':<24}{printable(_recipe(name, graph)):>14}")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sagehop.train.runs.summary import Summary
-from sagehop.train.spelling import as_typed, format_score
+from sagehop.train.spelling import as_typed, format_score, printable
 from sagehop.train.tuning.record import Record
 
 NOTHING = "-"
@@ -37,11 +37,6 @@ def render(runs: list[Run]) -> str:
         [printable(note) for note in _notes(runs)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
-
-
-def printable(text: str) -> str:
-    """With escapes for the characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _rows(columns: list[dict[str, str]]) -> list[list[str]]:

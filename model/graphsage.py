@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sagehop.graph import Graph
 from sagehop.model import neighbourhoods
 from sagehop.model.conv import SAGEConv
+from sagehop.model.degrees import DegreeTerm
 from sagehop.model.inference import infer
 from sagehop.model.layers.building import MakeConv, build_convs
 from sagehop.model.layers.general import OwnLayer
@@ -23,6 +24,7 @@ from sagehop.model.norms.names import kind_of, new_norm
 from sagehop.model.norms.norm import norm_for
 from sagehop.model.norms.statistics import tracking_in_proportion
 from sagehop.model.residuals import ProjectedResidual, Residual
+from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables import Features, Table, as_table
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
@@ -35,8 +37,8 @@ from sagehop.sampler import Batch
 class GraphSAGE(nn.Module):
     """`SAGEConv` layers, each but the last followed by a norm, ReLU, dropout and a residual.
 
-    Its `state_dict` is that of `torch_geometric.nn.GraphSAGE`. Residuals add a weight, so that PyG,
-    which has none, refuses to load such a model.
+    Its `state_dict` is that of `torch_geometric.nn.GraphSAGE`. Residuals and the degree each add a weight, so that
+    PyG, which has neither, refuses to load such a model.
 
     Args:
         in_channels: Features of a node, or -1 to learn it from the first input.
@@ -51,6 +53,9 @@ class GraphSAGE(nn.Module):
         norm_kwargs: Only `{"mode": "node"}`, which makes PyG's layer norm ours.
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
+        degree: Whether the first layer adds a learned multiple of log(1 + degree). That is the degree in the graph
+            that a `Batch` was sampled from, or in the `Graph`, `edge_index` or `adj_t` that is given.
+        scaling: What `fit` did to heavy-tailed features, for a model that is given them as they are.
         conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
             PyG's bipartite layers, or a module that is called as they are.
         **kwargs: For each `SAGEConv`, such as `aggr`.
@@ -69,6 +74,8 @@ class GraphSAGE(nn.Module):
         norm: str | None = None,
         norm_kwargs: dict[str, str] | None = None,
         residual: bool = False,
+        degree: bool = False,
+        scaling: FeatureScaling | None = None,
         conv: MakeConv | None = None,
         **kwargs: Any,
     ) -> None:
@@ -97,6 +104,8 @@ class GraphSAGE(nn.Module):
         self.residual = None
         if residual and hidden_widths:
             self.residual = pyg.Linear(self.in_channels, self.hidden_channels, bias=False)
+        self.degree = pyg.Linear(1, widths[1], bias=False) if degree else None
+        self.scaling = scaling
 
     @property
     def widths(self) -> list[int]:
@@ -104,7 +113,7 @@ class GraphSAGE(nn.Module):
         return [self.in_channels, *[self.hidden_channels] * (self.num_layers - 1), self.out_channels]
 
     def reset_parameters(self) -> None:
-        for module in (*self.convs, *self.norms, self.residual):
+        for module in (*self.convs, *self.norms, self.residual, self.degree):
             if module is not None and hasattr(module, "reset_parameters"):
                 module.reset_parameters()
 
@@ -193,12 +202,13 @@ class GraphSAGE(nn.Module):
                 layer = conv.as_layer(width, sparse_input=depth == 0 and features.is_sparse)
             else:
                 layer = OwnLayer(conv, width)
+            degree = DegreeTerm(self.degree) if depth == 0 and self.degree is not None else None
             if depth == self.num_layers - 1:
-                stages.append(Stage(layer, is_last=True))
+                stages.append(Stage(layer, is_last=True, degree=degree))
             else:
-                stages.append(Stage(layer, norm_for(norm, ranks), self._residual(depth, width)))
+                stages.append(Stage(layer, norm_for(norm, ranks), self._residual(depth, width), degree=degree))
             width = layer.out_channels
-        return Network(stages, self.normalize_features)
+        return Network(stages, self.normalize_features, self.scaling)
 
     def _residual(self, depth: int, in_channels: int) -> Residual | None:
         if self.residual is None:
@@ -213,6 +223,11 @@ class GraphSAGE(nn.Module):
     def _trimmed(
         self, subgraph: Neighbourhood, nodes_by_hop: Sequence[int] | None, edges_by_hop: Sequence[int] | None
     ) -> list[Neighbourhood]:
+        if self.degree is not None:
+            raise InputError(
+                "This model reads each node's degree, which a NeighborLoader's subgraph does not keep. "
+                "Give it a BlockLoader's batch, or the whole graph."
+            )
         takes_statistics = any(isinstance(module, nn.BatchNorm1d) and module.training for module in self.modules())
         return neighbourhoods.of_trimmed(
             subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=takes_statistics

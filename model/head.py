@@ -88,7 +88,7 @@ class Head:
         *hidden, last = network.stages
         layer = last.layer
         is_wide = layer.out_channels > max(NARROW, 2 * layer.in_channels)
-        self._cut = layer.cut_before_product() if is_wide else None
+        self._cut = layer.cut_before_product() if is_wide and last.degree is None else None
         self.body = network
         if self._cut is not None:
             self.body = dataclasses.replace(network, stages=[*hidden, Stage(self._cut.operands, is_last=True)])

@@ -2,6 +2,7 @@
 
     h = dropout(relu(norm(layer(h)))) + residual(h)
 
+The first layer may add a term for each target's degree to `layer(h)`.
 `GraphSAGE` holds the weights, and makes a `Network` of them for each pass. Training runs it on a batch's
 neighbourhoods, and exact inference runs its stages on the graph's.
 """
@@ -15,11 +16,13 @@ import torch
 from torch import Tensor
 
 from sagehop.model import ops
+from sagehop.model.degrees import DegreeTerm
 from sagehop.model.kernels import Activation
 from sagehop.model.layers.layer import Footprint, Layer, Messages
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.norms.norm import Norm
 from sagehop.model.residuals import Residual
+from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables import DenseTable, FeatureTable, Table
 from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.sampler.capacity import HopSize
@@ -53,6 +56,7 @@ class Stage:
     norm: Norm | None = None
     residual: Residual | None = None
     is_last: bool = False
+    degree: DegreeTerm | None = None
 
     def forward(self, h: Table, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
         """A training step's way: the messages of the batch's sources, and then the update of its targets."""
@@ -68,6 +72,8 @@ class Stage:
         """`activation(norm(layer(h))) + residual(h)` for the targets, where `activation` is ReLU and dropout."""
         # The layer may leave its last product unmade, so that the norm and the activation can join that kernel.
         output = self.layer.update(messages, neighbourhood)
+        if self.degree is not None:
+            output = self.degree.added_to(output, neighbourhood)
         if self.is_last:
             return output.compute()
         if self.norm is None:
@@ -84,13 +90,16 @@ class Stage:
 
     @property
     def takes_padding(self) -> bool:
-        return all(part.takes_padding for part in (self.layer, self.norm, self.residual) if part is not None)
+        parts = self.layer, self.degree, self.norm, self.residual
+        return all(part.takes_padding for part in parts if part is not None)
 
     def footprint(self, size: HopSize, itemsize: int, on_gpu: bool) -> Footprint:
         """The bytes that it needs in a training step."""
         elements = size.targets * self.layer.out_channels
         output_and_gradient = Footprint(kept=elements * itemsize, transient=elements * itemsize)
         total = self.layer.footprint(size, itemsize).then(output_and_gradient)
+        if self.degree is not None:
+            total = total.then(Footprint(transient=2 * elements * itemsize))  # its term, and the output without it
         if self.norm is not None:
             total = total.then(self.norm.footprint(elements, itemsize, on_gpu))
         if self.residual is not None:
@@ -102,6 +111,7 @@ class Stage:
 class Network:
     stages: Sequence[Stage]
     normalize_features: bool = False
+    scaling: FeatureScaling | None = None
 
     def forward(
         self, features: FeatureTable, neighbourhoods: Sequence[Neighbourhood], dropout: Dropout = NO_DROPOUT
@@ -137,8 +147,20 @@ class Network:
             total = total.then(Footprint(transient=size.targets * 2 * stage.layer.in_channels * dtype.itemsize))
         return total
 
+    @property
+    def transforms_features(self) -> bool:
+        return self.scaling is not None or self.normalize_features
+
+    def transformed(self, features: FeatureTable) -> FeatureTable:
+        """Some rows of the features, as the first layer takes them."""
+        if self.scaling is not None:
+            features = features.scaled(self.scaling)
+        if self.normalize_features:
+            features = features.normalized()
+        return features
+
     def _edits_input(self, dropout: Dropout) -> bool:
-        return self.normalize_features or dropout.input > 0
+        return self.transforms_features or dropout.input > 0
 
     def _input(self, features: FeatureTable, first: Neighbourhood, dropout: Dropout) -> tuple[Table, Neighbourhood]:
         """The first layer's input. Only features that must be edited are copied out, and then only a batch's."""
@@ -148,8 +170,7 @@ class Network:
         if first.rows is not None:
             first, nodes = first.compacted()
             features = features.take(nodes)
-        if self.normalize_features:
-            features = features.normalized()
+        features = self.transformed(features)
         if dropout.input > 0:
             features = features.dropped(dropout.of_input(nodes))
         return features, first

@@ -125,14 +125,19 @@ class Block:
         """(num_src, num_dst), as PyG's layers take it."""
         return self.num_src, self.num_dst
 
+    def degrees(self) -> Tensor:
+        """Each target's edges in the graph that the block was sampled from, or else in the block."""
+        if self.origin is None:
+            return self.indptr.diff()
+        return self.origin.degrees().to(self.indptr.device)
+
     @property
     @torch.compiler.disable
     def scale(self) -> Tensor | None:
         """It is made on first use, so that only sums pay for it."""
         if self._scale is None and self.origin is not None:
             sampled = self.indptr.diff()
-            degrees = self.origin.degrees().to(sampled.device)
-            self._scale = torch.where(sampled > 0, degrees.float() / sampled, 1)
+            self._scale = torch.where(sampled > 0, self.degrees().float() / sampled, 1)
         return self._scale
 
     @property

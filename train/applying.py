@@ -147,12 +147,12 @@ def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike
     if graph is not None:
         return load_dataset(graph, data_root)
     if settings.dataset is None:
-        raise InputError("This run was given its graph in Python, so name the graph to predict on.")
+        raise InputError("This run was given its graph in Python, so name the graph.")
     found = load_dataset(settings.dataset, data_root)
     if found.digest() != run_folder.trained_on(folder):
         raise InputError(
             f"{settings.dataset} is not the graph that this run trained on: its hash differs. "
-            "To predict on it or on another all the same, name the graph."
+            "To use it or another all the same, name the graph."
         )
     return found
 

@@ -15,7 +15,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.errors import did_you_mean
-from sagehop.train import recipes, threshold_rule
+from sagehop.train import recipes, run_manifest, threshold_rule
 from sagehop.train.threshold_rule import ThresholdRule
 
 MAX_HIDDEN = 16384
@@ -30,6 +30,8 @@ SYNONYMS = {
     "patience": ("early_stopping", "early_stopping_rounds"),
     "lr": ("learning_rate",),
     "weight_decay": ("wd", "l2"),
+    "average_weights": ("ema", "swa"),
+    "init": ("warm_start", "pretrained", "init_from"),
     "seed": ("random_state", "random_seed"),
     "metric": ("eval_metric", "scoring"),
     "target_scale": ("log_target", "target_transform"),
@@ -67,6 +69,9 @@ class Config:
     scratch: str | None = _setting(
         None, "Where exact inference puts what does not fit in memory; else the run folder.", identity=False
     )
+    init: str | None = _setting(
+        None, "A run whose weights to start from. Its settings take the recipe's place.", identity=False
+    )
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
     hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)
@@ -77,7 +82,9 @@ class Config:
     )
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
+    degree: bool = _setting(False, "Give the first layer the logarithm of each node's degree.")
     dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
+    scale_features: bool = _setting(False, "Compress the features that have a heavy tail, inside the model.")
     normalize_features: bool = _setting(False, "Divide each node's features by their L1 norm, inside the model.")
     input_dropout: float = _setting(0.0, "Share of input features dropped in training.")
 
@@ -86,6 +93,7 @@ class Config:
     patience: int = _setting(20, "Stop after this many epochs with no better validation score; 0 never stops.")
     lr: float = _setting(0.003, "Adam's learning rate.")
     weight_decay: float = _setting(0.0, "Adam's L2 penalty.")
+    average_weights: bool = _setting(False, "Validate and keep a running average of the weights.")
     precision: str = _setting(
         "fp32",
         "Type of features and activations in training; tf32 is fp32 with a GPU's faster, coarser products.",
@@ -171,7 +179,12 @@ class Config:
 
     @classmethod
     def following(cls, default_recipe: object, /, recipe: object = None, **settings: Any) -> "Config":
-        """`settings` over `recipe`, or with none over `default_recipe`."""
+        """`settings` over `recipe`; with none over those of the run `init`; with neither over `default_recipe`."""
+        init = _as_name("init", settings.get("init"))
+        if recipe is None and init is not None:
+            recorded = run_manifest.settings_of(as_path(init))
+            of_run = {field.name: recorded[field.name] for field in dataclasses.fields(cls) if field.name in recorded}
+            return cls(**{**of_run, **settings})
         return cls(**{**recipes.settings_of(default_recipe if recipe is None else recipe), **settings})
 
     @classmethod

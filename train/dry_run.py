@@ -18,18 +18,17 @@ from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.train import memory
 from sagehop.train.config import Config
-from sagehop.train.job import Job, prepare
+from sagehop.train.job import Job
 from sagehop.train.placement import candidates, gigabytes
 from sagehop.train.plan import gpu_needs, make_plan, plan_replays, work_bytes
 from sagehop.train.precision import dtype_of
 from sagehop.train.runs.run_folder import RunFolder
+from sagehop.train.warm_start import job_for
 
 # Resident bytes, measured with torch 2.13 on Linux; a CUDA context's is an estimate.
 PROGRAM = 620_000_000
 CUDA_CONTEXT = 1_000_000_000
-TRAINING_WEIGHT_COPIES = (
-    10  # with gradients, Adam's two moments and the best; and as many while a checkpoint is written
-)
+SAVING_COPIES = 2  # of a checkpoint, which safetensors makes while it is written
 SCORING_WEIGHT_COPIES = 2
 OUTPUT_BYTES = 8  # for each deferred output that is scored at once: itself, and a metric's masks
 WORTH_SAYING = 0.8  # of the peak, below which a job's least memory is mentioned
@@ -51,7 +50,7 @@ class _Estimate(NamedTuple):
 
 def dry_run(graph: Graph, config: Config) -> Sizing:
     """Check what `fit` would, but for the machine: this may be one that only queues the job."""
-    job = prepare(graph, config)
+    job = job_for(graph, config)
     run = RunFolder.find(job, graph.digest())
     run.check()
     on_gpu = config.device == "cuda" or backends.is_gpu(devices.choose(config.device, graph.device))
@@ -68,9 +67,9 @@ def _state(run: RunFolder) -> str:
 def _on_cpu(job: Job) -> _Estimate:
     graph = job.graph
     features = as_table(graph.x)
-    loaded = PROGRAM + graph.nbytes
+    loaded = PROGRAM + graph.nbytes + memory.scaled_bytes(job)
 
-    training = loaded + TRAINING_WEIGHT_COPIES * memory.weight_bytes(job)
+    training = loaded + memory.training_state_bytes(job) + SAVING_COPIES * memory.state_bytes(job)
     training += memory.step_bytes(job, memory.measured_sizes(job, job.config.batch_size), on_gpu=False)
     converted = features.placed_bytes(dtype_of(job.config.precision))
     if converted != features.nbytes:
@@ -98,7 +97,7 @@ def _on_cpu(job: Job) -> _Estimate:
 
 def _on_gpu(job: Job) -> _Estimate:
     ranks = Ranks()
-    loaded = PROGRAM + CUDA_CONTEXT + job.graph.nbytes
+    loaded = PROGRAM + CUDA_CONTEXT + job.graph.nbytes + memory.scaled_bytes(job)
     work = work_bytes(job, plan_replays(job, ranks), ranks)
     needs = gpu_needs(job, torch.device("cuda", 0), work, memory.scoring_sizes(job))
     try:

@@ -134,7 +134,7 @@ class Attempt:
             if is_better(self._config.metric, score, progress.best_score):
                 progress.best_score = score
                 progress.best_epoch = line["epoch"]
-                self._best_weights = {name: each.clone() for name, each in self._trainer.model.state_dict().items()}
+                self._best_weights = self._trainer.kept_weights()
             progress.end_epoch(line)
             self._has_unsaved_work = True
             if record is not None:

@@ -24,7 +24,7 @@ from sagehop.train import arguments, own_code
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, Callbacks, OnEpoch, OnStep, Trained
 from sagehop.train.health import self_test
-from sagehop.train.job import Job, prepare
+from sagehop.train.job import Job
 from sagehop.train.machine import hardware, versions
 from sagehop.train.placement import LOWER
 from sagehop.train.plan import Plan, make_plan
@@ -36,6 +36,7 @@ from sagehop.train.runs.run_folder import RunFolder
 from sagehop.train.scoring import final_scores
 from sagehop.train.tasks.own_loss import LossFunction
 from sagehop.train.trainer import Trainer
+from sagehop.train.warm_start import job_for
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,8 @@ def fit(
         **settings: Overrides of `config`.
     """
     arguments.check_fit(graph, config, on_step, on_epoch)
+    if isinstance(settings.get("init"), Result):
+        settings["init"] = settings["init"].folder
     config = dataclasses.replace(config, **settings) if config else Config.following(graph.recipe, **settings)
     with (
         torch.inference_mode(False),
@@ -81,7 +84,7 @@ def fit(
         _tidily(),
         notebook_progress(on_step, config.epochs, wanted=ranks.leads) as after_step,
     ):
-        job = prepare(graph, config, conv, loss)
+        job = job_for(graph, config, conv, loss)
         run = _find_run(job, ranks)
         if _has_finished(run, ranks):
             log.info("This run has finished already.")
@@ -120,7 +123,8 @@ def _find_run(job: Job, ranks: Ranks) -> RunFolder:
     """The first rank's folder, once all the ranks are known to have the same job."""
     config = job.config
     data = job.graph.digest()
-    require_same(ranks, {"data": data, **config.identity(), "epochs": config.epochs, "capture": config.capture})
+    shared = {"data": data, "init": job.initial_weights, "epochs": config.epochs, "capture": config.capture}
+    require_same(ranks, {**config.identity(), **shared})
     differences = own_code.differences(ranks.from_lead(job.own_code), job.own_code)
     if differences:
         raise InputError(f"Ranks 0 and {ranks.rank} of this job differ: the first has {'; '.join(differences)}.")
@@ -170,6 +174,11 @@ def _announce(running: _Running, plan: Plan) -> None:
     )
     for note in plan.notes:
         log.info(note)
+    if job.config.init is not None:
+        log.info(f"The first weights are those of {job.config.init}")
+    if job.scaling is not None:
+        count = len(job.scaling.columns)
+        log.info(f"{count:,} feature(s) have a heavy tail, which the model compresses; --no-scale-features does not.")
     job.task.log_choices()
 
 

@@ -11,13 +11,16 @@ from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.model.layers.traits import refuse_sampling, traits_of
+from sagehop.model.scaling import FeatureScaling
+from sagehop.model.tables import as_table
 from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.process.generators import seeded
 from sagehop.train import own_code
 from sagehop.train.config import Config
-from sagehop.train.tasks import Task, task_for
+from sagehop.train.feature_scaling import fit_scaling
+from sagehop.train.tasks import NodeTask, Task, task_for
 from sagehop.train.tasks.own_loss import LossFunction, OwnLoss
 
 EXACT_VALIDATION_EDGES = 5_000_000
@@ -31,18 +34,23 @@ class Job:
 
     Attributes:
         config: With its metric and target scale chosen, and no threshold rule that the task has no use for.
+        model: It takes features that have been through `scaling`, so that no step repeats that work.
+        scaling: None unless it is asked for and some feature needs it.
         loss: The task's, or the user's.
         conv: The user's function that made the layers, if any.
         own_code: A description of the user's `layers` and `loss`, for those that were given.
+        initial_weights: The hash of those that it starts from, if they are an earlier run's.
     """
 
     graph: Graph
     config: Config
     task: Task
     model: GraphSAGE
+    scaling: FeatureScaling | None
     loss: Loss
     conv: MakeConv | None
     own_code: Json
+    initial_weights: str | None = None
 
     @property
     def validates_exactly(self) -> bool:
@@ -52,6 +60,11 @@ class Job:
 
     def seeds(self, split: str) -> Tensor:
         return self.task.seeds(self.graph, split)
+
+    def with_task(self, task: NodeTask) -> "Job":
+        """For a task of the same kind."""
+        loss = OwnLoss(task, self.loss.function) if isinstance(self.loss, OwnLoss) else task.loss
+        return dataclasses.replace(self, task=task, loss=loss)
 
 
 def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
@@ -65,15 +78,16 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
         threshold=task.spec.threshold_rule or Config.threshold,
     )
     model = _new_model(graph, config, task, conv)
+    scaling = fit_scaling(as_table(graph.x), graph.train) if config.scale_features else None
     described: Json = {}
     if conv is not None:
         _check_own_layers(model, config)
         described["layers"] = own_code.describe_layers(model)
     if loss is None:
-        return Job(graph, config, task, model, task.loss, conv, described)
+        return Job(graph, config, task, model, scaling, task.loss, conv, described)
     own_loss = OwnLoss(task, loss)
     described["loss"] = own_code.describe_loss(own_loss, devices.choose(config.device, graph.device))
-    return Job(graph, config, task, model, own_loss, conv, described)
+    return Job(graph, config, task, model, scaling, own_loss, conv, described)
 
 
 def _check(graph: Graph) -> None:
@@ -110,6 +124,7 @@ def _new_model(graph: Graph, config: Config, task: Task, conv: MakeConv | None) 
             input_dropout=config.input_dropout,
             norm=None if config.norm == "none" else config.norm,
             residual=config.residual,
+            degree=config.degree,
             conv=conv,
             **(config.aggregator() if conv is None else {}),
         )

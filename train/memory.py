@@ -27,6 +27,21 @@ def weight_bytes(job: Job) -> int:
     return sum(parameter.nbytes for parameter in job.model.parameters())
 
 
+def state_bytes(job: Job) -> int:
+    """A checkpoint's: the weights, Adam's two moments, the best weights and any average."""
+    return (5 if job.config.average_weights else 4) * weight_bytes(job)
+
+
+def training_state_bytes(job: Job) -> int:
+    """With the gradients, and for a moment one more copy: the ranks' message, or the weights during validation."""
+    return state_bytes(job) + 2 * weight_bytes(job)
+
+
+def scaled_bytes(job: Job) -> int:
+    """The scaled copy of the features, which lies where the graph's do."""
+    return 0 if job.scaling is None else as_table(job.graph.x).tensors[-1].nbytes
+
+
 def step_bytes(job: Job, sizes: Sequence[HopSize], *, on_gpu: bool) -> int:
     """The buffers of one training step whose hops, from the seeds outward, have these sizes."""
     features = as_table(job.graph.x)

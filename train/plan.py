@@ -22,7 +22,6 @@ from sagehop.train.placement import ON_DEVICE, Needs, Placement, place
 from sagehop.train.precision import dtype_of
 
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
-WEIGHT_COPIES = 6  # with gradients, Adam's two moments, the best weights and the ranks' message
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
 GROWTH = 1.5  # of the largest batch over the one that was measured
 
@@ -93,7 +92,7 @@ def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
     # A replayed validation keeps its buffers too, but has no gradients.
     validation = memory.step_bytes(job, replays.validation, on_gpu=True) // 2 if replays.validation else 0
     labels = sum(tensor.nbytes for tensor in (graph.y, graph.train, graph.valid, graph.test))
-    weights = WEIGHT_COPIES * memory.weight_bytes(job)
+    weights = memory.training_state_bytes(job)
     return LIBRARIES + labels + weights + step + validation + working_bytes(graph, SMALLEST_GPU_CHUNK)
 
 
@@ -103,7 +102,7 @@ def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence
     features = as_table(graph.x)
     is_there = graph.device.type == "cuda" and graph.device == device
     topology = 0 if is_there else graph.indptr.nbytes + graph.indices.nbytes
-    for_scoring = 0 if is_there else features.nbytes
+    for_scoring = 0 if is_there and job.scaling is None else features.nbytes
     for_training = features.placed_bytes(dtype_of(job.config.precision))
     if for_training == features.nbytes:  # it is the same table
         for_training = for_scoring

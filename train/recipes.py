@@ -26,7 +26,23 @@ OF_DATASETS: dict[str, Json] = {
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
 }
 
-RECIPES: dict[str, Json] = {PLAIN_RECIPE: {}, **OF_DATASETS}
+_TABLES: Json = {
+    "fanouts": (25, 25, 25, 25),
+    "hidden": 128,
+    "norm": "batch",
+    "residual": True,
+    "degree": True,
+    "dropout": 0.2,
+    "scale_features": True,
+    "epochs": 500,
+    "patience": 50,
+    "lr": 0.005,
+    "average_weights": True,
+    "target_scale": "auto",
+    "threshold": "macro-f1",
+}
+
+RECIPES: dict[str, Json] = {PLAIN_RECIPE: {}, "tables": _TABLES, **OF_DATASETS}
 
 
 def settings_of(recipe: object) -> Json:

@@ -14,6 +14,7 @@ from sagehop.runtime.memory import pool
 from sagehop.sampler import BlockLoader
 from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train import scoring
+from sagehop.train.averaging import AveragedWeights, LatestWeights
 from sagehop.train.divergence import diverged
 from sagehop.train.job import Job
 from sagehop.train.optimizer import moments_of, new_optimizer, restore_moments
@@ -58,7 +59,7 @@ class Trainer:
 
         # On the CPU, ranks share a mapped store, which a copy for each of them would undo.
         shares_store = not backends.is_gpu(device) and not ranks.alone
-        self.resident = Resident(job.graph, device, plan.placement)
+        self.resident = Resident(job.graph, device, plan.placement, job.scaling)
         if dtype is None:
             dtype = torch.float32 if shares_store else dtype_of(config.precision)
         features = self.resident.features(dtype)
@@ -68,6 +69,7 @@ class Trainer:
         self.model = job.model.to(device)
         self._agree_on_own_layers([*self.model.parameters(), *self.model.buffers()])
         self.optimizer = new_optimizer(self.model, config, device, replayed=replays.training is not None)
+        self._kept = AveragedWeights(self.model) if config.average_weights else LatestWeights()
         seeds = job.task.seeds(graph, "train")
         loader = LOADERS[config.sampler]
         self.loader = loader(sampled, config.fanouts, seeds, config.batch_size, shuffle=True, seed=config.seed)
@@ -90,6 +92,7 @@ class Trainer:
         for step, seeds in self.loader.schedule(epoch, first):
             with self.ranks.stepping():
                 loss = self._run_step(seeds[self.ranks.part].contiguous(), step)
+            self._kept.update(step)
             if not backends.is_gpu(self.plan.device):
                 self._check_loss(float(loss), step)
             yield loss
@@ -102,16 +105,24 @@ class Trainer:
         return total
 
     def validate(self) -> float:
+        """The score of the weights that `kept_weights` gives."""
         self._agree_on_own_layers(list(self.model.buffers()))
-        return self._scorer.validate()
+        with self._kept.in_model():
+            return self._scorer.validate()
+
+    def kept_weights(self) -> dict[str, Tensor]:
+        """A copy of the `state_dict` that the run would end with now."""
+        with self._kept.in_model():
+            return {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
 
     def state(self) -> State:
-        return {"model": self.model.state_dict(), "adam": moments_of(self.optimizer, self.model)}
+        return {"model": self.model.state_dict(), "adam": moments_of(self.optimizer, self.model), **self._kept.state()}
 
     def restore(self, state: State) -> None:
         """Before the first step, as a captured one would keep the optimizer's old tensors."""
         self.model.load_state_dict(state["model"])
         restore_moments(self.optimizer, self.model, state["adam"])
+        self._kept.restore(state)
 
     def close(self) -> None:
         """Free the CUDA graphs, the gradients and the steps' buffers."""

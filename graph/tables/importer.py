@@ -100,6 +100,7 @@ class Importer:
         parts = settled.members()
         self._draft.save(y=encoded.y, **parts)
         schema = like or self._schema(label, all_encoders, notation)
+        self._draft.recipe = "tables"
         self._draft.encoding = schema.to_json()
         self._draft.audit = {
             "nodes": auditing.of_nodes(nodes, self._roles.id),

@@ -58,7 +58,11 @@ def infer(
 
 def _first_input(network: Network, features: FeatureTable, storage: Storage) -> Table:
     if features.is_sparse:  # it is small, and must stay sparse
-        return features.normalized() if network.normalize_features else features
-    if network.normalize_features:
-        return storage.rowwise(lambda rows: DenseTable(rows.dense()).normalized().dense(), features, on_disk=False)
+        return network.transformed(features)
+    if network.transforms_features:
+
+        def transformed(rows: Table) -> Tensor:
+            return network.transformed(DenseTable(rows.dense())).dense()
+
+        return storage.rowwise(transformed, features, on_disk=False)
     return DenseTable(features.dense().contiguous())

@@ -89,12 +89,16 @@ class LayerPass:
         sources = DenseTable(torch.cat([strip.take(chunk).dense() for strip in aggregates], dim=1))
         count = len(chunk)
         block = Block.trusted(torch.arange(count + 1), torch.arange(count, dtype=torch.int32), count)
-        return self._output(Messages(sources, roots), block, chunk)
+        true_degrees = degrees(self.graph, ops.take(self.targets, chunk))
+        return self._output(Messages(sources, roots), block, chunk, true_degrees)
 
-    def _output(self, messages: Messages, block: Block, chunk: Tensor) -> tuple[Tensor, ...]:
+    def _output(
+        self, messages: Messages, block: Block, chunk: Tensor, true_degrees: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         nodes = ops.take(self.targets, chunk)
         device = messages.roots.device
-        neighbourhood = Neighbourhood(block, rows=self._rows_of(nodes).to(device), nodes=nodes.to(device))
+        rows = self._rows_of(nodes).to(device)
+        neighbourhood = Neighbourhood(block, rows, nodes.to(device), true_degrees=true_degrees)
         out = self.plan.stage.update(messages, neighbourhood, Activation())
         if self.plan.next_layer is None:
             return (out,)

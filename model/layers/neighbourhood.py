@@ -19,6 +19,7 @@ class Neighbourhood(NamedTuple):
         nodes: int32. Each target's node id, or -1 for padding. By default its number.
         edge_index: The same edges as the user gave them. PyG's edge masks and hooks follow that order.
         rows_read: If given, only so many of the first outputs will be read, and the others may be left out.
+        true_degrees: The targets' degrees, where the block holds finished aggregates and so cannot tell them.
     """
 
     block: Block
@@ -26,10 +27,15 @@ class Neighbourhood(NamedTuple):
     nodes: Tensor | None = None
     edge_index: Tensor | None = None
     rows_read: int | None = None
+    true_degrees: Tensor | None = None
 
     @property
     def size(self) -> HopSize:
         return HopSize(self.block.num_dst, self.block.num_edges, self.block.num_src)
+
+    def degrees(self) -> Tensor:
+        """Each target's edges in the graph, however few of them were sampled."""
+        return self.block.degrees() if self.true_degrees is None else self.true_degrees
 
     def source_rows(self, table: Table) -> Table:
         """The layer's input, without the last rows if PyG's trimming has left some that no edge comes from."""

@@ -1,13 +1,20 @@
 """Tables that are one tensor."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
+from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables.table import FeatureTable, Located
 from sagehop.runtime.memory import pinned, pool
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
+SCALED_AT_ONCE = 1 << 20  # elements, as the temporaries are float64
 MOVED_AT_ONCE = 1 << 25  # elements, so that a table is never on the GPU in two types
 
 
@@ -43,6 +50,24 @@ class DenseTable(FeatureTable):
 
     def linear(self, weight: Tensor) -> Tensor:
         return ops.linear(self._tensor.to(ops.compute_dtype(self.dtype, self.device)), weight)
+
+    def column_magnitudes(self) -> Tensor:
+        values = self._tensor.detach()
+        return torch.maximum(values.amax(0), -values.amin(0))
+
+    def by_column(self) -> "csc_array":
+        from scipy.sparse import csc_array
+
+        return csc_array(self._tensor.numpy(force=True))
+
+    def scaled(self, scaling: FeatureScaling) -> "DenseTable":
+        columns = scaling.columns.to(self.device)
+        out = pool.table(*self.shape, dtype=self.dtype, device=self.device).copy_(self._tensor)
+        step = max(1, SCALED_AT_ONCE // len(columns))
+        for start in range(0, len(self), step):
+            rows = slice(start, start + step)
+            out[rows, columns] = scaling(self._tensor[rows, columns])
+        return DenseTable(out)
 
     def normalized(self) -> "DenseTable":
         return DenseTable(torch.nn.functional.normalize(self._tensor, p=1))

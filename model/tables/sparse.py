@@ -1,5 +1,8 @@
 """Features that are nearly all zeros. They are multiplied as they are, and only the products are dense."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
@@ -7,10 +10,14 @@ from sagehop.graph import SparseRows
 from sagehop.model import ops
 from sagehop.model.kernels import Activation, cpu_bags
 from sagehop.model.kernels.dropout import LANES
-from sagehop.model.tables.dense import moved
+from sagehop.model.scaling import FeatureScaling
+from sagehop.model.tables.dense import SCALED_AT_ONCE, moved
 from sagehop.model.tables.table import FeatureTable
 from sagehop.runtime import backends
 from sagehop.runtime.hashing import draw_tensor
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 ROW_ELEMENTS = 128  # that a row counts as when a table is cut into runs
 EDITED_CELL_BYTES = 48  # a cell's copy, and the int64 temporaries of its dropout
@@ -57,6 +64,36 @@ class SparseTable(FeatureTable):
         )
         return sums.to(dtype)
 
+    def column_magnitudes(self) -> Tensor:
+        matrix = self._compact()
+        matrix.check_indices()
+        magnitudes = matrix.values.new_zeros(self.width)
+        for columns, values in _in_pieces(matrix.indices, matrix.values):
+            magnitudes.scatter_reduce_(0, columns.long(), values.abs(), "amax")
+        return magnitudes
+
+    def by_column(self) -> "csc_array":
+        from scipy.sparse import csr_array
+
+        matrix = self._compact().to("cpu")
+        matrix.check_indices()
+        arrays = matrix.values.numpy(), matrix.indices.numpy(), matrix.indptr.numpy()
+        columns = csr_array(arrays, self.shape).tocsc()
+        columns.eliminate_zeros()
+        return columns
+
+    def scaled(self, scaling: FeatureScaling) -> "SparseTable":
+        matrix = self._compact()
+        matrix.check_indices()
+        place_of_column = torch.full((self.width,), -1, device=self.device)
+        place_of_column[scaling.columns.to(self.device)] = torch.arange(len(scaling.columns), device=self.device)
+        scaled = matrix.values.clone()
+        for columns, values in _in_pieces(matrix.indices, scaled):
+            places = place_of_column[columns]
+            cells = (places >= 0).nonzero()[:, 0]
+            values[cells] = scaling(values[cells], places[cells])
+        return SparseTable(matrix.with_values(scaled))
+
     def normalized(self) -> "SparseTable":
         return SparseTable(self._compact().normalized())
 
@@ -90,6 +127,10 @@ class SparseTable(FeatureTable):
 
     def _row_elements(self) -> int:
         return ROW_ELEMENTS
+
+
+def _in_pieces(indices: Tensor, values: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    return zip(indices.split(SCALED_AT_ONCE), values.split(SCALED_AT_ONCE), strict=True)
 
 
 class _SparseLinear(torch.autograd.Function):

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from sagehop.model.kernels import Activation
+from sagehop.model.scaling import FeatureScaling
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array  # slow to import
 
 
 class Located(NamedTuple):
@@ -92,6 +96,18 @@ class FeatureTable(Table):
 
     @abstractmethod
     def take(self, rows: Tensor) -> "FeatureTable": ...
+
+    @abstractmethod
+    def column_magnitudes(self) -> Tensor:
+        """The largest magnitude in each column."""
+
+    @abstractmethod
+    def by_column(self) -> "csc_array":
+        """A copy in the host's memory, with no zeros."""
+
+    @abstractmethod
+    def scaled(self, scaling: FeatureScaling) -> "FeatureTable":
+        """A copy with the scaling's columns changed."""
 
     @abstractmethod
     def normalized(self) -> "FeatureTable":

@@ -66,6 +66,14 @@ def test_the_reference_job_is_replayed(gpu, small):
     assert gpu.replays == [5, 2]  # all but the first of six training steps, and of three validation steps
 
 
+@pytest.mark.parametrize("validation", ["sampled", "exact"])
+def test_the_degree_scaled_features_and_averaged_weights_are_replayed(gpu, awkward, validation):
+    graph = dataclasses.replace(awkward, x=(3 * awkward.x).exp())
+    config = dataclasses.replace(TINY, degree=True, scale_features=True, average_weights=True, validation=validation)
+    assert_replay_is_the_ordinary_loop(gpu, graph, config)
+    assert gpu.replays[0] == 8
+
+
 def test_coras_recipe_is_replayed(gpu, cora):
     gpu.hurry(1 << 17)
     assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), slack=5)

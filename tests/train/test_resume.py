@@ -31,6 +31,7 @@ STEPS = 12  # of QUICK on the awkward graph: four epochs of three
     [
         pytest.param({}, range(1, STEPS + 1), id="every step"),
         pytest.param({"precision": "bf16", "aggr": "lstm"}, [1, 3, 8, STEPS], id="an lstm in bf16"),
+        pytest.param({"average_weights": True, "degree": True}, [1, 3, 8, STEPS], id="averaged weights"),
         pytest.param({"epochs": 99, "patience": 5}, [1, 3, 8, STEPS], id="early stopping"),
     ],
 )

@@ -20,11 +20,11 @@ from sagehop.train.evaluation import page, sections, selection
 from sagehop.train.evaluation.comparing import Comparison
 from sagehop.train.evaluation.judge import Judge
 from sagehop.train.evaluation.judges import judge_for
-from sagehop.train.evaluation.origin import Origin
 from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.result import MODEL, Evaluation, Row
 from sagehop.train.evaluation.sampling import Bootstrap, Estimate
 from sagehop.train.evaluation.sections import Section
+from sagehop.train.runs.origin import Origin
 from sagehop.train.runs.result import Result
 from sagehop.train.threshold_rule import Threshold
 

@@ -3,25 +3,19 @@
 import base64
 import html
 import io
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
+
+from sagehop.train.spelling import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Control characters, those that reorder or break a line, and the surrogates of a path that is not UTF-8.
-UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 LONGEST_NAME = 200
 
 
 class Html(str):
     """Markup of ours. `escaped` takes any other string as text."""
-
-
-def printable(value: object) -> str:
-    """With what a terminal or a browser would act on written as Python's escape for it."""
-    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
 def escaped(value: object) -> Html:

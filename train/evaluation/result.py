@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sagehop.runtime.disk.manifest import Json
-from sagehop.train.evaluation.markup import Html, element, printable, table
+from sagehop.train.evaluation.markup import Html, element, table
 from sagehop.train.evaluation.sampling import Estimate
 from sagehop.train.evaluation.selection import SPLITS
-from sagehop.train.spelling import format_score
+from sagehop.train.spelling import format_score, printable
 from sagehop.train.tasks.metrics import METRICS
 
 MODEL = "model"

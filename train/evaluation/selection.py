@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from sagehop.graph import Graph, label_forms
 from sagehop.runtime import InputError
 from sagehop.runtime.errors import did_you_mean
+from sagehop.train.runs.origin import among_ids_of
 
 SPLITS = {"test": "test nodes", "valid": "validation nodes", "train": "training nodes", "all": "labelled nodes"}
 FLATTERY = {
@@ -96,8 +95,4 @@ def _has_drawn_split(graph: Graph) -> bool:
 
 def _learned_from(graph: Graph, own: Graph | None) -> Tensor | None:
     """A mask of the nodes whose ids are among `own`'s training and validation nodes, if both graphs have ids."""
-    if own is None or own.ids is None or graph.ids is None:
-        return None
-    known = own.ids.take(torch.cat([own.train, own.valid]).numpy())
-    is_known = pc.is_in(graph.ids.cast(pa.large_string()), known.cast(pa.large_string()).combine_chunks())
-    return torch.tensor(is_known.to_numpy())
+    return None if own is None else among_ids_of(graph, own, torch.cat([own.train, own.valid]))

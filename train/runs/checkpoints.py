@@ -64,11 +64,7 @@ class Checkpoints:
 
     def save(self, progress: Progress, state: State) -> None:
         """Older ones are removed only once this one is whole and on disk."""
-        tensors = {  # copies, as safetensors refuses weights that are tied
-            f"{group}/{name}": tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for group, named in state.items()
-            for name, tensor in named.items()
-        }
+        tensors = _savable(state)
         text = json.dumps(dataclasses.asdict(progress))
         metadata = {"sagehop_checkpoint": str(VERSION), "progress": text, "digest": checksum(text, tensors)}
         older = self.files()
@@ -98,6 +94,19 @@ class Checkpoints:
 
 class _Damaged(Exception):
     pass
+
+
+def _savable(state: State) -> dict[str, Tensor]:
+    """On the CPU, and copied only where two share memory, as safetensors refuses weights that are tied."""
+    tensors = {}
+    addresses = set()
+    for group, named in state.items():
+        for name, tensor in named.items():
+            on_cpu = tensor.detach().cpu().contiguous()
+            address = on_cpu.untyped_storage().data_ptr()
+            tensors[f"{group}/{name}"] = on_cpu.clone() if address in addresses else on_cpu
+            addresses.add(address)
+    return tensors
 
 
 def read_tensors(file: Path) -> tuple[dict[str, str], dict[str, Tensor]]:

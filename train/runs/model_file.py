@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
+from sagehop.model.scaling import FeatureScaling
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, atomic
 from sagehop.runtime.disk.manifest import Json
@@ -55,6 +56,8 @@ def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
         "normalize_features": json.dumps(job.config.normalize_features),  # in PyG, a transform of the data
         "outputs": json.dumps(job.task.spec._asdict()),
     }
+    if job.scaling is not None:
+        metadata["scaling"] = json.dumps(job.scaling.to_json())
     if job.conv is None:
         metadata["aggr"] = job.config.aggregator()["aggr"]
     else:
@@ -82,6 +85,8 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
     with _described_rightly(file):
         arguments = json.loads(metadata["arguments"])
         arguments["normalize_features"] = json.loads(metadata["normalize_features"])
+        if "scaling" in metadata:
+            arguments["scaling"] = FeatureScaling.from_json(json.loads(metadata["scaling"]))
         layers = json.loads(metadata["layers"]) if "layers" in metadata else None
         seed = int(metadata.get("seed", 0))
         if layers is not None and not own_code.is_description({"layers": layers}):
@@ -144,6 +149,8 @@ def _pyg_arguments(job: Job) -> Json:
         arguments["norm_kwargs"] = {"mode": "node"}  # PyG's default is over the whole graph
     if model.residual is not None:
         arguments["residual"] = True  # which PyG refuses
+    if model.degree is not None:
+        arguments["degree"] = True  # and this too
     return arguments
 
 

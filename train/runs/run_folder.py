@@ -22,11 +22,12 @@ from sagehop.train import own_code
 from sagehop.train.config import Config
 from sagehop.train.job import Job
 from sagehop.train.recipes import OF_DATASETS
+from sagehop.train.run_manifest import MANIFEST
 from sagehop.train.runs import history, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
 from sagehop.train.runs.result import Result
-from sagehop.train.runs.summary import MANIFEST, RESULT
+from sagehop.train.runs.summary import RESULT
 from sagehop.train.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class RunFolder:
         settings = migrations.settings_in_name(config)
         if job.own_code:
             settings["own_code"] = [own_code.names(job.own_code.get("layers")), "loss" in job.own_code]
+        if job.initial_weights is not None:
+            settings["init"] = job.initial_weights
         digest = hashlib.sha256(json.dumps([data, settings], sort_keys=True).encode()).hexdigest()[:10]
         dataset = Path(os.path.abspath(config.dataset or "graph")).name
 
@@ -113,7 +116,12 @@ class RunFolder:
             if (self.path / RESULT).is_file():
                 (self.path / RESULT).unlink()
         MANIFEST.write(
-            self.path, data=self.data, settings=config.identity(), epochs=config.epochs, own_code=job.own_code
+            self.path,
+            data=self.data,
+            settings=config.identity(),
+            epochs=config.epochs,
+            own_code=job.own_code,
+            init=job.initial_weights,
         )
         self._write("config.toml", _with_absolute_paths(config).to_toml(own_code=list(job.own_code)))
         write_encoding(self.path, job.graph.encoding)
@@ -163,6 +171,8 @@ class RunFolder:
         for name, value in config.identity().items():
             if manifest["settings"][name] != value:
                 differences.append(f"{name} {manifest['settings'][name]}, not {value}")
+        if manifest.get("init") != self.job.initial_weights:
+            differences.append("other first weights (--init)")
         if not self.can_reach_its_epochs():
             differences.append(f"epochs {manifest['epochs']}, not {config.epochs}")
         differences += own_code.differences(manifest["own_code"], self.job.own_code)
@@ -194,5 +204,9 @@ def _with_absolute_paths(config: Config) -> Config:
 
     dataset = config.dataset if config.dataset in OF_DATASETS else absolute(config.dataset)
     return dataclasses.replace(
-        config, dataset=dataset, data_root=absolute(config.data_root), scratch=absolute(config.scratch)
+        config,
+        dataset=dataset,
+        data_root=absolute(config.data_root),
+        scratch=absolute(config.scratch),
+        init=absolute(config.init),
     )

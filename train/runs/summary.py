@@ -14,11 +14,11 @@ import safetensors
 from sagehop.runtime import InputError
 from sagehop.runtime.disk import locks
 from sagehop.runtime.disk.files import LOCK
-from sagehop.runtime.disk.manifest import Json, Manifest
+from sagehop.runtime.disk.manifest import Json
 from sagehop.train.config import Config
+from sagehop.train.run_manifest import MANIFEST
 from sagehop.train.runs import history, migrations
 
-MANIFEST = Manifest("run", "run.json", version=2)
 RESULT = "result.json"
 MODEL = "model.safetensors"
 
@@ -121,6 +121,8 @@ def _noting_damage(summary: Summary, file: str) -> Iterator[None]:
 
 def _add_manifest(summary: Summary, manifest: Json) -> None:
     summary.settings = {**manifest["settings"], "epochs": manifest["epochs"]}
+    if manifest.get("init"):
+        summary.settings["init"] = manifest["init"][:10]  # of its first weights' hash
     summary.metric = summary.settings["metric"]
     summary.own_code = list(manifest["own_code"])
     if manifest.get("obsolete"):

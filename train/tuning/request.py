@@ -35,6 +35,8 @@ class Request:
             trials = whole(trials, "trials", least=1)
         elif not config.time_budget:
             raise InputError("A search needs an end. Give --time-budget SECONDS, or --trials N, or both.")
+        if config.init is not None:
+            raise InputError("A search tries models of several shapes, so it cannot start from the weights of --init.")
         fixed = tuple(sorted(set(given) & set(VARIED)))
         if set(fixed) >= set(SEARCHED):
             raise InputError(

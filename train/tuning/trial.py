@@ -16,7 +16,7 @@ from sagehop.train.epochs import OnEpoch, OnStep
 from sagehop.train.fitting import fit
 from sagehop.train.job import Job, prepare
 from sagehop.train.placement import gigabytes
-from sagehop.train.plan import GROWTH, WEIGHT_COPIES
+from sagehop.train.plan import GROWTH
 from sagehop.train.runs import run_folder
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.result import Result
@@ -62,7 +62,7 @@ class Fitter:
             return
         job = self.job(config)
         needed = memory.step_bytes(job, memory.measured_sizes(job, config.batch_size, GROWTH), on_gpu=False)
-        needed += WEIGHT_COPIES * memory.weight_bytes(job)
+        needed += memory.training_state_bytes(job)
         if needed > limits.free_memory():
             raise MemoryError(f"a step needs {gigabytes(needed)}")
 

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from sagehop.model import GraphSAGE
 from sagehop.model.inference import infer, passes, storage, targets
+from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables import SpilledTable, as_table
 from sagehop.runtime import InputError, limits
 from sagehop.train import fit, predict
@@ -44,6 +45,7 @@ def limit_memory(monkeypatch, budget):
         {"out_channels": 3},
         {"out_channels": 40, "aggr": "sum", "norm": "layer", "residual": True, "normalize_features": True},
         {"out_channels": 3, "aggr": "max", "project": True, "norm": "batch"},
+        {"out_channels": 3, "degree": True, "scaling": FeatureScaling([2, 5], [0, 1], [0.1, 2], [1, 3])},
         {"out_channels": 3, "aggr": "std", "residual": True},
     ],
     ids=str,

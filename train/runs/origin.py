@@ -4,6 +4,9 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from sagehop.graph import Graph, load_dataset
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
@@ -61,6 +64,18 @@ class Origin:
 
     def _mapped(self, dataset: PathLike, data_root: PathLike | None) -> Graph:
         return load_dataset(dataset, data_root or self.settings.data_root, mmap=True, verify=False)
+
+
+def among_ids_of(graph: Graph, other: Graph, nodes: Tensor) -> Tensor | None:
+    """A mask of `graph`'s nodes whose ids are those of these nodes of `other`, or None unless both have ids."""
+    if other.ids is None or graph.ids is None:
+        return None
+    import pyarrow as pa  # training need not load it
+    import pyarrow.compute as pc
+
+    wanted = other.ids.take(nodes.numpy(force=True))
+    is_among = pc.is_in(graph.ids.cast(pa.large_string()), wanted.cast(pa.large_string()).combine_chunks())
+    return torch.tensor(is_among.to_numpy())
 
 
 def _history(folder: Path) -> list[Json]:

@@ -1,0 +1,58 @@
+import dataclasses
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from sagehop.train import averaging, fit
+from tests.jobs import QUICK, trainer_for
+
+AVERAGED = dataclasses.replace(QUICK, average_weights=True)
+
+
+def copy_of(model):
+    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
+
+
+def test_the_kept_weights_are_a_weighted_mean_of_the_steps_and_training_does_not_see_them(awkward):
+    plain = trainer_for(awkward, QUICK)
+    averaged = trainer_for(awkward, AVERAGED)
+    after_each_step = []
+
+    for epoch in range(4):
+        after_each_step += [copy_of(plain.model) for _ in plain.steps(epoch)]
+        list(averaged.steps(epoch))
+        averaged.validate()
+
+    assert_close(copy_of(averaged.model), after_each_step[-1], atol=0, rtol=0)
+    shares = torch.stack([torch.arange(step, step + 8).double().prod() for step in range(1, 13)])
+    kept = averaged.kept_weights()
+    for name in after_each_step[0]:
+        steps = torch.stack([weights[name].double() for weights in after_each_step], dim=-1)
+        assert_close(kept[name], (steps @ shares / shares.sum()).float())
+
+
+def test_the_saved_model_is_the_one_that_was_validated(small):
+    result = fit(small, AVERAGED, batch_size=256, epochs=3)
+    assert result.valid == result.history[result.best_epoch - 1]["valid"]
+
+
+def test_a_stop_while_the_weights_are_put_back_loses_none(awkward, monkeypatch):
+    trainer = trainer_for(awkward, AVERAGED)
+    list(trainer.steps(0))
+    latest = copy_of(trainer.model)
+    copy = averaging._copy  # noqa: SLF001
+    calls = []
+
+    def interrupted_the_second_time(*arguments, **keywords):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        copy(*arguments, **keywords)
+
+    monkeypatch.setattr(averaging, "_copy", interrupted_the_second_time)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.validate()
+
+    saved = trainer.state()["model"]
+    assert_close({name: saved[name] for name in latest}, latest, atol=0, rtol=0)
