@@ -44,7 +44,7 @@ def recipe_table() -> str:
     """The table of recipes in docs/settings.md."""
     lines = ["| Recipe | What differs from the defaults |", "| --- | --- |"]
     for recipe_name, recipe in RECIPES.items():
-        flags = " ".join(_as_flag(name, value) for name, value in recipe.items())
+        flags = " ".join(_as_flag(name, value) for name, value in recipe.items() if value != getattr(Config, name))
         differences = f"`{flags}`" if flags else "Nothing"
         lines.append(f"| `{recipe_name}` | {differences} |")
     return "\n".join(lines) + "\n"

@@ -12,8 +12,8 @@ from sagehop.model import GraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.model.layers.traits import refuse_sampling, traits_of
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import as_table
-from sagehop.runtime import InputError
+from sagehop.model.tables import FeatureTable, as_table, sparse_if_mostly_zero
+from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.process.generators import seeded
@@ -60,6 +60,19 @@ class Job:
 
     def seeds(self, split: str) -> Tensor:
         return self.task.seeds(self.graph, split)
+
+    def features_for(self, device: torch.device) -> FeatureTable:
+        """The graph's, as the model takes them.
+
+        Input dropout copies a batch's rows. On the CPU, an epoch on a bag of words is 2.3x as fast if those are sparse.
+        """
+        features = as_table(self.graph.x)
+        if self.scaling is not None:
+            features = features.scaled(self.scaling)
+        multiplies_first = self.conv is None and self.config.aggr in ("mean", "sum")
+        if self.config.input_dropout > 0 and multiplies_first and not backends.is_gpu(device):
+            return sparse_if_mostly_zero(features)
+        return features
 
     def with_task(self, task: NodeTask) -> "Job":
         """For a task of the same kind."""

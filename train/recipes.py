@@ -26,8 +26,9 @@ OF_DATASETS: dict[str, Json] = {
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
 }
 
+# For imported tables. They were chosen on the validation nodes of six real jobs; docs/performance.md has the scores.
 _TABLES: Json = {
-    "fanouts": (25, 25, 25, 25),
+    "fanouts": (10, 10, 10, 10),
     "hidden": 128,
     "norm": "batch",
     "residual": True,
@@ -41,8 +42,19 @@ _TABLES: Json = {
     "target_scale": "auto",
     "threshold": "macro-f1",
 }
+# A node's own words are enough to learn it by heart, most of all along a residual.
+_FOR_WORDS: Json = {"hidden": 256, "residual": False, "input_dropout": 0.5}
+# A fourth hop would multiply a step's work, and an epoch has many steps.
+_FOR_LARGE: Json = {"fanouts": (15, 10, 5), "epochs": 200, "patience": 10}
 
-RECIPES: dict[str, Json] = {PLAIN_RECIPE: {}, "tables": _TABLES, **OF_DATASETS}
+RECIPES: dict[str, Json] = {
+    PLAIN_RECIPE: {},
+    "tables": _TABLES,
+    "words": _TABLES | _FOR_WORDS,
+    "large-tables": _TABLES | _FOR_LARGE,
+    "large-words": _TABLES | _FOR_WORDS | _FOR_LARGE,
+    **OF_DATASETS,
+}
 
 
 def settings_of(recipe: object) -> Json:

@@ -6,7 +6,6 @@ import torch
 
 from sagehop.graph import Graph, checks
 from sagehop.model.inference.storage import fits
-from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables import FeatureTable, as_table
 from sagehop.model.tables.dense import moved
 from sagehop.runtime import backends, limits
@@ -18,20 +17,18 @@ class Resident:
     """It keeps the features in one type at a time.
 
     Args:
-        scaling: If given, the features are a scaled copy of the graph's.
+        features: To use in place of the graph's.
 
     Attributes:
         graph: The topology, labels and split, with no features.
     """
 
     def __init__(
-        self, graph: Graph, device: torch.device, placement: Placement, scaling: FeatureScaling | None = None
+        self, graph: Graph, device: torch.device, placement: Placement, features: FeatureTable | None = None
     ) -> None:
         self.device = device
         self._placement = placement
-        self._source = as_table(graph.x)
-        if scaling is not None:
-            self._source = self._source.scaled(scaling)
+        self._source = as_table(graph.x) if features is None else features
         self._features: FeatureTable | None = None
         self.graph = dataclasses.replace(
             graph,

@@ -59,7 +59,7 @@ class Trainer:
 
         # On the CPU, ranks share a mapped store, which a copy for each of them would undo.
         shares_store = not backends.is_gpu(device) and not ranks.alone
-        self.resident = Resident(job.graph, device, plan.placement, job.scaling)
+        self.resident = Resident(job.graph, device, plan.placement, job.features_for(device))
         if dtype is None:
             dtype = torch.float32 if shares_store else dtype_of(config.precision)
         features = self.resident.features(dtype)

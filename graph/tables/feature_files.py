@@ -14,7 +14,8 @@ from sagehop.runtime import InputError
 MAX_FEATURES = 100_000
 
 
-def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], memory: int) -> None:
+def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], memory: int) -> int:
+    """Returns how many cells are not zero."""
     width = sum(encoder.width for encoder in encoders)
     cells = width * count
     nonzeros = sum(encoder.most_nonzeros(count) for encoder in encoders) if cells > sparse.LARGE else cells
@@ -31,13 +32,12 @@ def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], 
     affordable_rows = 1 + memory * count // (16 * max(1, size))
     step = min(affordable_rows, *(encoder.chunk_rows for encoder in encoders))
     pieces = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    if as_sparse:
-        _write_sparse(draft, encoders, pieces, width)
-    else:
-        _write_dense(draft, encoders, pieces, width)
+    write = _write_sparse if as_sparse else _write_dense
+    return write(draft, encoders, pieces, width)
 
 
-def _write_dense(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[slice], width: int) -> None:
+def _write_dense(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[slice], width: int) -> int:
+    nonzeros = 0
     with npy.appending(draft.folder / "x.npy", np.float32, width) as append:
         for nodes in pieces:
             out = np.empty((nodes.stop - nodes.start, width), np.float32, order="F")
@@ -47,9 +47,11 @@ def _write_dense(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[s
                 out[:, left : left + encoder.width] = block if isinstance(block, np.ndarray) else block.toarray("F")
                 left += encoder.width
             append(out)
+            nonzeros += int(np.count_nonzero(out != 0))
+    return nonzeros
 
 
-def _write_sparse(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[slice], width: int) -> None:
+def _write_sparse(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[slice], width: int) -> int:
     lengths = [np.zeros(1, np.int64)]
     with (
         npy.appending(draft.folder / "x_indices.npy", np.int32) as add_indices,
@@ -61,4 +63,6 @@ def _write_sparse(draft: store.Draft, encoders: Sequence[Encoder], pieces: list[
             add_indices(rows.indices)
             add_values(rows.data)
             lengths.append(np.diff(rows.indptr))
-    draft.save(x_indptr=np.concatenate(lengths).cumsum(), x_width=np.array([width], np.int64))
+    indptr = np.concatenate(lengths).cumsum()
+    draft.save(x_indptr=indptr, x_width=np.array([width], np.int64))
+    return int(indptr[-1])

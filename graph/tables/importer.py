@@ -17,6 +17,7 @@ from sagehop.graph.tables.leaks import find_leaks
 from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.notation import Notation
+from sagehop.graph.tables.recipe import recipe_for
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.schema import Degree, Label, Schema
 from sagehop.graph.tables.shift import ShiftFinder
@@ -95,12 +96,13 @@ class Importer:
         if not all_encoders:
             all_encoders = [self._degree_encoder(edge_counts.degree, train)]
 
-        write_features(self._draft, nodes.count, all_encoders, request.memory)
+        nonzeros = write_features(self._draft, nodes.count, all_encoders, request.memory)
+        width = sum(encoder.width for encoder in all_encoders)
+        self._draft.recipe = recipe_for(nodes.count, int(edge_counts.degree.sum()), width, nonzeros)
         nodes.write_ids(self._draft.folder)
         parts = settled.members()
         self._draft.save(y=encoded.y, **parts)
         schema = like or self._schema(label, all_encoders, notation)
-        self._draft.recipe = "tables"
         self._draft.encoding = schema.to_json()
         self._draft.audit = {
             "nodes": auditing.of_nodes(nodes, self._roles.id),

@@ -4,13 +4,24 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import SparseRows
+from sagehop.graph.sparse import DENSITY, LARGE
 from sagehop.model.tables.dense import DenseTable, PinnedTable
 from sagehop.model.tables.sparse import SparseTable
 from sagehop.model.tables.spilled import SpilledTable
 from sagehop.model.tables.table import FeatureTable, Table
 from sagehop.runtime import InputError
 
-__all__ = ["DenseTable", "FeatureTable", "Features", "PinnedTable", "SparseTable", "SpilledTable", "Table", "as_table"]
+__all__ = [
+    "DenseTable",
+    "FeatureTable",
+    "Features",
+    "PinnedTable",
+    "SparseTable",
+    "SpilledTable",
+    "Table",
+    "as_table",
+    "sparse_if_mostly_zero",
+]
 
 Features = Tensor | SparseRows | FeatureTable
 
@@ -25,3 +36,11 @@ def as_table(x: Features) -> FeatureTable:
     if x.dim() != 2:
         raise InputError(f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's nodes.")
     return DenseTable(x)
+
+
+def sparse_if_mostly_zero(features: FeatureTable) -> FeatureTable:
+    """A large dense table stays as it was given."""
+    cells = len(features) * features.width
+    if features.is_sparse or cells > LARGE or features.dense().count_nonzero() >= DENSITY * cells:
+        return features
+    return SparseTable(SparseRows.from_matrix(features.dense()))

@@ -1,0 +1,15 @@
+"""The name of the recipe that suits a newly imported graph. `train/recipes.py` has the settings."""
+
+# Up to these, a step can afford to reach the whole graph, and an epoch has few steps.
+SMALL_NODES = 50_000
+SMALL_EDGES = 5_000_000
+# Features are a bag of words if they are many and mostly zero. A model can then tell every node apart by them.
+FEWEST_WORDS = 200
+WORD_DENSITY = 0.1
+
+
+def recipe_for(nodes: int, edges: int, features: int, nonzeros: int) -> str:
+    has_words = features >= FEWEST_WORDS and nonzeros < WORD_DENSITY * nodes * features
+    kind = "words" if has_words else "tables"
+    is_small = nodes <= SMALL_NODES and edges <= SMALL_EDGES
+    return kind if is_small else f"large-{kind}"
