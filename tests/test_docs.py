@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 import shlex
@@ -6,10 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from sagehop.cli import app
 from sagehop.cli.settings import recipe_table, reference_table
+from sagehop.train import fit
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,7 +40,19 @@ def test_the_pages_python_runs_as_one_program():
             exec(code, names)
 
     assert names["result"].test > 0.5
-    assert names["theirs"].num_layers == 2
+    assert_close(names["logits"], names["result"].model.inference(names["graph"]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{"recipe": "tables"}, {"recipe": "words", "normalize_features": True}], ids=str)
+def test_the_model_in_pyg_is_ours(awkward, settings):
+    graph = dataclasses.replace(awkward, x=(3 * awkward.x).exp())
+    result = fit(graph, epochs=3, out="my-run", **settings)
+    names = {"graph": graph}
+
+    exec(code_blocks("docs/training.md", "python")[0], names)
+
+    assert result.model.scaling is not None
+    assert_close(names["logits"], result.model.inference(graph), atol=1e-4, rtol=1e-4)
 
 
 def test_the_guide_to_ones_own_graph_works_as_written():

@@ -9,7 +9,7 @@ from sagehop.runtime.distributed.launch import find_launch
 from sagehop.train.config import Config
 
 SEARCHED = ("fanouts", "hidden", "dropout", "norm", "lr")  # the depth is the number of fanouts
-VARIED = (*SEARCHED, "residual")  # which follows from the depth
+VARIED = (*SEARCHED, "residual", "input_dropout")  # one follows from the depth, and the other only if the recipe has it
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Space:
             settings["hidden"] = WIDTHS[point["width"]]
         if "dropout" in point:
             settings["dropout"] = round(point["dropout"], 1)
+        if "input_dropout" in point:
+            settings["input_dropout"] = round(point["input_dropout"], 1)
         if "norm" in point:
             settings["norm"] = point["norm"]
         if "lr" in point:
@@ -69,6 +71,7 @@ class Space:
             "neighbourhood": gaps.index(min(gaps)),
             "width": round(math.log2(config.hidden / WIDTHS[0])),
             "dropout": config.dropout,
+            "input_dropout": config.input_dropout,
             "norm": config.norm,
             "lr": config.lr,
         }
@@ -78,13 +81,18 @@ class Space:
         return {name: point[name] for name in self.distributions}
 
     def openings(self) -> Iterator[Config]:
-        """The two ends of the space, to be tried after the recipe: a short search would seldom draw either.
+        """The ends of the space, to be tried after the recipe: a short search would seldom draw them."""
+        if "input_dropout" in self.distributions:  # it harms a label that a few of the words decide
+            yield replace(self._start, input_dropout=0)
+        if "fanouts" not in self._fixed:
+            yield from self._deep_and_shallow()
+
+    def _deep_and_shallow(self) -> Iterator[Config]:
+        """Those two, where they are affordable.
 
         One is deep and narrow, for labels that depend on distant nodes. It has batch norm, with which a deep model
         starts soonest. The other is shallow and sees the most neighbours, with more dropout against overfitting.
         """
-        if "fanouts" in self._fixed:
-            return
         start = self._start
         nearest = self._neighbourhoods[self.point_near(start)["neighbourhood"]]
         narrow = self._changed(start, hidden=WIDTHS[0], norm="batch", residual=True, dropout=0.2, lr=0.01)
@@ -125,6 +133,9 @@ class Space:
             "norm": {"norm": CategoricalDistribution(NORMS)},
             "lr": {"lr": FloatDistribution(*RATES, log=True)},
         }
+        if start.input_dropout > 0:
+            most = max(MOST_DROPOUT, start.input_dropout)
+            of_settings["input_dropout"] = {"input_dropout": FloatDistribution(0, most)}
         free = [parameters for setting, parameters in of_settings.items() if setting not in self._fixed]
         return {name: distribution for parameters in free for name, distribution in parameters.items()}
 

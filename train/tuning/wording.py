@@ -24,9 +24,10 @@ def describe(settings: Json) -> str:
     fanouts = settings["fanouts"]
     neighbours = "all neighbours" if set(fanouts) == {-1} else f"fanouts {as_typed(fanouts)}"
     residual = ", residual" if settings["residual"] else ""
+    of_input = f", input dropout {settings['input_dropout']:g}" if settings["input_dropout"] else ""
     return (
         f"{len(fanouts)} x {settings['hidden']}, {neighbours}, norm {settings['norm']}{residual}, "
-        f"dropout {settings['dropout']:g}, lr {settings['lr']:g}"
+        f"dropout {settings['dropout']:g}{of_input}, lr {settings['lr']:g}"
     )
 
 
