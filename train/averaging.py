@@ -1,12 +1,13 @@
 """The weights that a run validates and keeps: the model's own, or their running average."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from sagehop.model import GraphSAGE
 from sagehop.train.runs.checkpoints import State
 
 RECENCY = 9  # step t counts as t to the power of 8, so the average is on the whole a tenth of the run behind
@@ -35,24 +36,36 @@ class AveragedWeights(LatestWeights):
     """Polynomial-decay averaging (Shamir and Zhang 2013).
 
     It removes the steps' noise as a falling learning rate would, but need not know when the run will end.
+
+    Args:
+        measure_norms: Sets the model's batch statistics for its present weights. No step saw the average.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: GraphSAGE, measure_norms: Callable[[], None]) -> None:
+        self._model = model
+        self._measure_norms = measure_norms
         self._weights = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad}
-        self._averages = {name: weight.clone() for name, weight in self._weights.items()}
-        self._set_aside: dict[str, Tensor] | None = None
+        self._averages = _clones(self._weights)
+        self._measured: dict[str, Tensor] | None = None  # the buffers that go with the present average
+        self._set_aside: dict[str, Tensor] | None = None  # the model's own tensors, while it has the average
 
     def update(self, step: int) -> None:
         share_of_this_step = RECENCY / (step + RECENCY)
         blend = get_ema_multi_avg_fn(decay=1 - share_of_this_step)
         blend(list(self._averages.values()), list(self._weights.values()), None)
+        self._measured = None
 
     @contextmanager
     def in_model(self) -> Iterator[None]:
         """In the model's own memory, which is what a replayed validation reads."""
-        self._set_aside = {name: weight.clone() for name, weight in self._weights.items()}
+        self._set_aside = _clones(self._weights | self._buffers())
         try:
             _copy(self._averages, to=self._weights)
+            if self._measured is None:
+                self._measure_norms()
+                self._measured = _clones(self._buffers())
+            else:
+                _copy(self._measured, to=self._buffers())
             yield
         finally:
             self._put_back()
@@ -64,10 +77,17 @@ class AveragedWeights(LatestWeights):
     def restore(self, state: State) -> None:
         _copy(state["average"], to=self._averages)
 
+    def _buffers(self) -> dict[str, Tensor]:
+        return dict(self._model.norms.named_buffers(prefix="norms"))
+
     def _put_back(self) -> None:
         if self._set_aside is not None:
-            _copy(self._set_aside, to=self._weights)
+            _copy(self._set_aside, to=self._weights | self._buffers())
             self._set_aside = None
+
+
+def _clones(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 @torch.no_grad()

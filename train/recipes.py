@@ -33,7 +33,7 @@ _TABLES: Json = {
     "norm": "batch",
     "residual": True,
     "degree": True,
-    "dropout": 0.2,
+    "dropout": 0.3,
     "scale_features": True,
     "epochs": 500,
     "patience": 50,
@@ -43,9 +43,24 @@ _TABLES: Json = {
     "threshold": "macro-f1",
 }
 # A node's own words are enough to learn it by heart, most of all along a residual.
-_FOR_WORDS: Json = {"hidden": 256, "residual": False, "input_dropout": 0.5}
-# A fourth hop would multiply a step's work, and an epoch has many steps.
-_FOR_LARGE: Json = {"fanouts": (15, 10, 5), "epochs": 200, "patience": 10}
+_FOR_WORDS: Json = {
+    "fanouts": (25, 25, 25, 25),
+    "hidden": 256,
+    "residual": False,
+    "dropout": 0.1,
+    "input_dropout": 0.5,
+    "lr": 0.003,
+    "patience": 80,
+}
+# The reference job's model, as a fourth hop would multiply a step's work. An epoch has many steps.
+_FOR_LARGE: Json = {
+    "fanouts": (15, 10, 5),
+    "hidden": 256,
+    "residual": False,
+    "dropout": 0.5,
+    "epochs": 200,
+    "patience": 10,
+}
 
 RECIPES: dict[str, Json] = {
     PLAIN_RECIPE: {},

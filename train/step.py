@@ -1,5 +1,7 @@
 """The one training step: sample, forward, loss, backward, exchange, update."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
+from sagehop.model.norms.statistics import batch_norms_in, tracking_at
 from sagehop.model.tables import FeatureTable
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key, Purpose, derive
@@ -16,6 +19,8 @@ from sagehop.sampler import BlockLoader
 from sagehop.sampler.capacity import HopSize
 from sagehop.train.job import Job
 from sagehop.train.precision import Precision
+
+MEASURED_SEEDS = 1024  # for the statistics of batch norms
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,25 @@ class TrainingStep:
         loss = self._add_up_over_ranks(loss.detach())
         self.optimizer.step()
         return loss
+
+    def measure_norms(self) -> None:
+        """Set the batch norms' statistics to those of the model as it predicts: these weights, and no dropout."""
+        model = self.job.model
+        if not batch_norms_in(model.norms):
+            return
+        model.eval()
+        batches = itertools.islice(self.loader.schedule(0), math.ceil(MEASURED_SEEDS / self.loader.batch_size))
+        for step, seeds in batches:
+            self.ranks.meet()
+            batch = self.loader.sample(seeds[self.ranks.part].contiguous(), step)
+            with (
+                torch.no_grad(),
+                self.precision.products(),
+                self.precision.autocast(),
+                self.ranks.stepping(),
+                tracking_at(model.norms, momentum=1 / (step + 1)),  # so that the batches count alike
+            ):
+                model(self.features, batch, ranks=self.ranks)
 
     def _generators_for(self, step: Key) -> AbstractContextManager[None]:
         """Seed torch's generators by step and rank, so that after a resume the user's code draws the same numbers."""

@@ -69,13 +69,15 @@ class Trainer:
         self.model = job.model.to(device)
         self._agree_on_own_layers([*self.model.parameters(), *self.model.buffers()])
         self.optimizer = new_optimizer(self.model, config, device, replayed=replays.training is not None)
-        self._kept = AveragedWeights(self.model) if config.average_weights else LatestWeights()
         seeds = job.task.seeds(graph, "train")
         loader = LOADERS[config.sampler]
         self.loader = loader(sampled, config.fanouts, seeds, config.batch_size, shuffle=True, seed=config.seed)
 
         precision = Precision(config.precision, device)
         self.step = TrainingStep(job, graph, features, self.loader, self.optimizer, precision, ranks, replays.training)
+        self._kept = LatestWeights()
+        if config.average_weights:
+            self._kept = AveragedWeights(self.model, self.step.measure_norms)
         self._cuda_graphs = ExitStack()
         self._run_step = self._cuda_graphs.enter_context(replaying(self.step, replays.training, device))
         self._scorer = scoring.Scorer(job, graph, features, precision, ranks, scratch)

@@ -50,7 +50,7 @@ def tracking_in_proportion(model: nn.Module, batch: object) -> Iterator[None]:
 
     Otherwise the few rows of a short batch would weigh as much as a full one's, and just before validation.
     """
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
+    norms = batch_norms_in(model)
     statistics = [tensor for norm in norms if norm.training and norm.track_running_stats for tensor in running(norm)]
     fullness = batch.fullness if statistics and isinstance(batch, Batch) else 1
     if not isinstance(fullness, Tensor) and fullness == 1:
@@ -61,3 +61,23 @@ def tracking_in_proportion(model: nn.Module, batch: object) -> Iterator[None]:
     for before, after in zip(earlier, statistics, strict=True):
         # Through `data`, as torch's batch norm saves them for a backward pass that does not read them.
         after.data.copy_(before.lerp(after, fullness))
+
+
+def batch_norms_in(module: nn.Module) -> list[nn.BatchNorm1d]:
+    return [each for each in module.modules() if isinstance(each, nn.BatchNorm1d)]
+
+
+@contextmanager
+def tracking_at(norms: nn.Module, momentum: float) -> Iterator[None]:
+    """Inside, these norms take each batch's own statistics, and move their running ones by `momentum`."""
+    momenta = {norm: norm.momentum for norm in batch_norms_in(norms)}
+    was_training = norms.training
+    try:
+        norms.train()
+        for norm in momenta:
+            norm.momentum = momentum
+        yield
+    finally:
+        norms.train(was_training)
+        for norm, usual in momenta.items():
+            norm.momentum = usual

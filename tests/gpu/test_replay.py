@@ -66,11 +66,11 @@ def test_the_reference_job_is_replayed(gpu, small):
     assert gpu.replays == [5, 2]  # all but the first of six training steps, and of three validation steps
 
 
-@pytest.mark.parametrize("validation", ["sampled", "exact"])
-def test_the_degree_scaled_features_and_averaged_weights_are_replayed(gpu, awkward, validation):
+@pytest.mark.parametrize(("validation", "norm"), [("sampled", "none"), ("exact", "batch")])
+def test_the_degree_scaled_features_and_averaged_weights_are_replayed(gpu, awkward, validation, norm):
     graph = dataclasses.replace(awkward, x=(3 * awkward.x).exp())
     config = dataclasses.replace(TINY, degree=True, scale_features=True, average_weights=True, validation=validation)
-    assert_replay_is_the_ordinary_loop(gpu, graph, config)
+    assert_replay_is_the_ordinary_loop(gpu, graph, dataclasses.replace(config, norm=norm))
     assert gpu.replays[0] == 8
 
 

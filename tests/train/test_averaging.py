@@ -24,12 +24,24 @@ def test_the_kept_weights_are_a_weighted_mean_of_the_steps_and_training_does_not
         list(averaged.steps(epoch))
         averaged.validate()
 
-    assert_close(copy_of(averaged.model), after_each_step[-1], atol=0, rtol=0)
+    assert_close(averaged.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
     shares = torch.stack([torch.arange(step, step + 8).double().prod() for step in range(1, 13)])
     kept = averaged.kept_weights()
     for name in after_each_step[0]:
         steps = torch.stack([weights[name].double() for weights in after_each_step], dim=-1)
         assert_close(kept[name], (steps @ shares / shares.sum()).float())
+
+
+def test_batch_norm_gets_the_statistics_of_the_average_with_no_dropout(awkward):
+    config = dataclasses.replace(AVERAGED, fanouts=(-1, -1), batch_size=64, input_dropout=0.5, epochs=20)
+
+    model = fit(awkward, config).model
+
+    edge_index = awkward.to_pyg().edge_index
+    reached = torch.cat([awkward.train, edge_index[0, torch.isin(edge_index[1], awkward.train)]]).unique()
+    variance, mean = torch.var_mean(model.convs[0](awkward.x, edge_index)[reached], dim=0)
+    assert_close(model.norms[0].module.running_mean, mean)
+    assert_close(model.norms[0].module.running_var, variance)
 
 
 def test_the_saved_model_is_the_one_that_was_validated(small):

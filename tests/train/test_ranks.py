@@ -38,6 +38,7 @@ PLAIN = dataclasses.replace(QUICK, norm="none", batch_size=16)  # of 33 seeds, t
 VARIED = {
     "plain": {},
     "layer": {"validation": "sampled", "batch_size": 5, "norm": "layer", "residual": True, "input_dropout": 0.2},
+    "averaged": {"average_weights": True, "degree": True, "epochs": 2},
     "pool": {"aggr": "pool", "batch_size": 2, "epochs": 1},
     "lstm": {"aggr": "lstm", "epochs": 2, "validation": "sampled", "batch_size": 11},
 }
