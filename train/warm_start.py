@@ -35,10 +35,11 @@ MODEL_SETTINGS = (
 
 def job_for(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
     """As `prepare`. With `init`, it has that run's weights, and its scaling of the features and of amounts."""
-    job = prepare(graph, config, conv, loss)
     if config.init is None:
-        return job
+        return prepare(graph, config, conv, loss)
     earlier = AppliedRun.open(config.init, graph, conv, config.data_root)
+    _require_same_label(graph, earlier)  # first, or the run's metric would be refused, which the user never named
+    job = prepare(graph, config, conv, loss)
     _require_same_model(job, earlier)
     _warn_of_known_labels(graph, earlier, config)
 
@@ -50,12 +51,17 @@ def job_for(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
     return dataclasses.replace(job, scaling=earlier.model.scaling, initial_weights=checksum("", weights))
 
 
-def _require_same_model(job: Job, earlier: AppliedRun) -> None:
-    if (job.task.spec.task, job.task.num_outputs) != (earlier.task.spec.task, earlier.task.num_outputs):
+def _require_same_label(graph: Graph, earlier: AppliedRun) -> None:
+    if len(graph.train) == 0:
+        return  # it may have no labels at all, which `prepare` says
+    if (graph.task, graph.num_outputs) != (earlier.task.spec.task, earlier.task.num_outputs):
         raise InputError(
             f"--init {earlier.folder} has {earlier.task.num_outputs} output(s) for a {earlier.task.spec.task} label, "
-            f"but this graph needs {job.task.num_outputs} for a {job.task.spec.task} one."
+            f"but this graph needs {graph.num_outputs} for a {graph.task} one."
         )
+
+
+def _require_same_model(job: Job, earlier: AppliedRun) -> None:
     theirs = {**Config().identity(), **run_manifest.settings_of(earlier.folder)}
     ours = job.config.identity()
     differences = [

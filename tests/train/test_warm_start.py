@@ -89,6 +89,14 @@ def test_a_graph_with_other_classes_is_refused(awkward):
         fit(dataclasses.replace(awkward, y=awkward.y % 2), init="run")
 
 
+def test_another_kind_of_label_is_named_and_not_the_metric_that_came_with_the_run(awkward, first):
+    fit(awkward, QUICK)
+    with pytest.raises(InputError, match="needs 1 for a regression one"):
+        fit(dataclasses.replace(awkward, y=awkward.y.double()), init="run")
+    with pytest.raises(InputError, match="--like first-run"):
+        fit(awkward, init="first-run")
+
+
 def test_ids_that_the_run_trained_on_and_that_are_now_scored_are_counted(caplog):
     graph = store("first")
     fit(graph, out="first-run", dataset="first", **SMALL)
