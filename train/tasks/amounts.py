@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 HUGE = 1e300  # from this scale, a value's distance from the mean may be beyond float64
+# On a log scale, predictions stop at this many times the largest training amount. The model extrapolates linearly,
+# so with no ceiling one odd feature of a new node could give 1e12 where no amount is over 1,000.
+HEADROOM = 10
 
 
 class Amounts(NodeTask):
@@ -32,7 +35,8 @@ class Amounts(NodeTask):
         unit = _unit_of(values)
         mean = float((values / unit).mean()) * unit
         deviation = float((values / unit).std(correction=0)) * unit
-        return cls(1, OutputSpec(cls.name, mean, deviation or 1.0, offset))
+        ceiling = None if offset is None else min(HEADROOM * float(amounts.max()), sys.float_info.max)
+        return cls(1, OutputSpec(cls.name, mean, deviation or 1.0, offset, ceiling))
 
     @property
     def metric_names(self) -> Sequence[str]:
@@ -66,7 +70,7 @@ class Amounts(NodeTask):
         standardised = outputs[:, 0].double()
         values = standardised * scale + mean if scale < HUGE else (standardised + mean / scale) * scale
         if self.spec.log_offset is not None:
-            values = (values.exp() - self.spec.log_offset).clamp(min=0)
+            values = (values.exp() - self.spec.log_offset).clamp(min=0, max=self.spec.ceiling)
         return values.clamp(-sys.float_info.max, sys.float_info.max)
 
     def probabilities(self, outputs: Tensor) -> None:

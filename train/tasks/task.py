@@ -27,6 +27,7 @@ class OutputSpec(NamedTuple):
     Attributes:
         mean, scale: An amount is `output * scale + mean`.
         log_offset: If there is one, that sum is log(log_offset + amount) instead.
+        ceiling: On a log scale, the largest amount that is predicted.
         threshold_rule: The setting `threshold`, for two classes or several labels. With none, every threshold is 0.5.
         thresholds: The probability above which each label is predicted. None until the rule has been applied.
     """
@@ -35,6 +36,7 @@ class OutputSpec(NamedTuple):
     mean: float = 0.0
     scale: float = 1.0
     log_offset: float | None = None
+    ceiling: float | None = None
     threshold_rule: Threshold | None = None
     thresholds: Sequence[float] | None = None
 

@@ -115,6 +115,17 @@ def test_on_a_log_scale_no_prediction_is_negative_or_infinite():
     assert task.decisions(torch.tensor([[-1e30], [-3], [1e30]])).tolist() == [0, 0, sys.float_info.max]
 
 
+def test_an_odd_feature_of_a_new_node_gives_at_most_ten_times_the_largest_training_amount(awkward):
+    graph = dataclasses.replace(awkward, y=(3 * awkward.x[:, 0].double() + 3).exp())
+    result = fit(graph, ON_LOG_SCALE)
+    x = graph.x.clone()
+    x[0, 0] = 100
+
+    predictions = predict(result, dataclasses.replace(graph, x=x))["prediction"].to_numpy()
+
+    assert predictions[0] == predictions.max() == 10 * graph.y[graph.train].max()
+
+
 @pytest.mark.parametrize("setting", [{"target_scale": "log"}, {"metric": "rmsle"}], ids=str)
 def test_logarithms_of_negative_training_labels_are_refused(awkward, setting):
     with pytest.raises(InputError, match="needs amounts of at least 0"):
