@@ -78,6 +78,14 @@ class Comparison:
         gains = Gains(self._gain(MODEL, FEATURES), self._gain(MODEL, NEIGHBOURS), self._gain(NEIGHBOURS, FEATURES))
         return verdict(gains, self._own_inputs)
 
+    def warnings(self) -> list[str]:
+        """The verdict rests on boosting, which may itself be worse than a constant, as on amounts with a heavy tail."""
+        if CONSTANT not in self.predicted:
+            return []
+        lead = self._gain(MODEL, CONSTANT)
+        is_in_doubt = lead.low is not None and lead.low <= 0
+        return ["The model is not clearly better than a constant guess."] if is_in_doubt else []
+
     @property
     def _own_inputs(self) -> str:
         return "the degree alone" if has_only_degree(self.model.graph) else "the features alone"

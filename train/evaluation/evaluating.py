@@ -81,6 +81,7 @@ def evaluate(
         pool.release()
 
     undefined = [] if metric == origin.metric else [f"The run's metric, {origin.metric}, is undefined on these nodes."]
+    notes = [*comparison.warnings(), *judge.notes(), *origin.notes(), *chosen.notes, *undefined, *comparison.notes]
     evaluation = Evaluation(
         run=applied.folder,
         split=chosen.split,
@@ -90,7 +91,7 @@ def evaluate(
         compared_nodes=len(comparison.model),
         comparison=rows,
         verdict=comparison.verdict(),
-        notes=[*judge.notes(), *origin.notes(), *chosen.notes, *undefined, *comparison.notes],
+        notes=notes,
         details={**applied.task.choices(), **{key: value for part in parts for key, value in part.figures.items()}},
         report=report,
     )

@@ -92,6 +92,8 @@ def confusion(names: Sequence[object], true: Tensor, predicted: Tensor, classes:
         rows.append(element("tr", element("td", heading), *(_shaded(count, sum(counts)) for count in counts)))
     content = element("table", *rows, class_="matrix crowded" if size > CROWDED else "matrix")
     explanation = f"A cell's shade is its share of its row.{_only_commonest(len(classes), len(names))}"
+    if len(classes) < len(names):
+        explanation += " The last cell also holds the mistakes among the others."
     return Section("Confusion matrix", explanation, [content], {"confusion": {"classes": shown, "counts": matrix}})
 
 

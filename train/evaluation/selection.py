@@ -54,7 +54,7 @@ def of_other_graph(graph: Graph, split: str | None, own: Graph | None) -> Select
     A split that the import drew means nothing to a model that did not train on it. So every labelled node is scored,
     but for those whose ids the run learned from.
     """
-    notes = ["This is not the graph that the run trained on."]
+    notes = ["This is not the graph that the run trained on.", *_notes_on_new_classes(graph)]
     labelled = _nodes(graph, "all")
     is_known = _learned_from(graph, own)
     if split is None and _has_drawn_split(graph) and is_known is not None and not is_known[labelled].all():
@@ -87,6 +87,14 @@ def _nodes(graph: Graph, split: str) -> Tensor:
     if not len(nodes):
         raise InputError(f"This graph has no {SPLITS[split]}. Choose another --split, such as all.")
     return nodes
+
+
+def _notes_on_new_classes(graph: Graph) -> list[str]:
+    """The import drops a label that the run has no output for, so the model's sure mistakes are not scored."""
+    count = (graph.audit or {}).get("label", {}).get("unseen")
+    if not count:
+        return []
+    return [f"Left out: {count:,} label(s) of classes that the run never saw. It cannot get those right."]
 
 
 def _has_drawn_split(graph: Graph) -> bool:

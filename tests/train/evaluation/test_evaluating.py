@@ -77,6 +77,7 @@ def test_two_classes_agree_with_scikit_learn_and_the_graph_is_seen_to_help():
     assert found.comparison["features"].score.value < 0.65 < 0.8 < found.comparison["neighbours"].score.value
     assert found.verdict.startswith("The graph helped")
     assert found.verdict in repr(found)
+    assert "not clearly better" not in repr(found)
     assert snapshot(result.folder) == before
 
 
@@ -92,6 +93,14 @@ def test_amounts_are_boosted_on_the_models_scale_and_a_useless_graph_is_not_prai
     assert features.score.value == pytest.approx(metrics.root_mean_squared_error(logs[graph.test], boosted), rel=1e-3)
     assert features.lead.value == pytest.approx(features.score.value - result.test)
     assert found.verdict.startswith("The graph did not help")
+
+
+def test_a_model_that_has_learned_nothing_is_said_to_be_no_better_than_a_constant():
+    graph = ring(lambda own, source: torch.randn(NODES))
+
+    found = evaluate(fit(graph, **SMALL), graph)
+
+    assert found.notes[0] == "The model is not clearly better than a constant guess."
 
 
 def test_several_labels_agree_with_scikit_learn():
@@ -202,6 +211,17 @@ def test_a_later_store_is_scored_on_the_labelled_nodes_that_the_run_did_not_lear
     assert "not the graph that the run trained on" in found.report.read_text()
     assert len(found.comparison) == 4
     assert found.details["threshold"] == evaluate("run", threshold="recall=0.9").details["threshold"]
+
+
+def test_labels_of_a_class_that_the_run_never_saw_are_said_to_be_left_out(imported_run):
+    edges, nodes = tables(range(500, 600))
+    nodes.loc[:6, "label"] = "new"
+    import_tables(edges, nodes, "later", like="run")
+
+    found = evaluate("run", "later")
+
+    assert found.nodes == 93
+    assert "Left out: 7 label(s) of classes that the run never saw" in repr(found)
 
 
 def test_a_later_store_has_baselines_only_if_the_runs_own_is_found(imported_run):
