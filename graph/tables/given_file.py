@@ -52,7 +52,8 @@ class FeatureFile:
                 return given
         elif expected and not isinstance(expected[0], File):
             return [column_encoder(expected[0], self._column, notation)]
-        raise InputError(f"The run's graph had {_described(expected)}, and this one must too.")
+        cure = "Pass one of that kind." if expected else "Leave it out."
+        raise InputError(f"The run's graph had {_described(expected)}. {cure}")
 
     def _array_encoders(self) -> list[Encoder]:
         return [] if self._source is None else [ArrayEncoder(self._source, self._nodes.listed)]

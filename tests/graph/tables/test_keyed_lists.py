@@ -112,6 +112,12 @@ def test_a_later_graph_needs_such_a_file_and_is_encoded_alike(load, keyed):
             load(TABLE, EDGES, like="store0", feature_file=other)
 
 
+def test_a_later_graph_may_not_have_such_a_file_if_the_first_had_none(load, keyed):
+    load(TABLE, EDGES)
+    with pytest.raises(InputError, match=r"had no --feature-file\. Leave it out"):
+        keyed(TOKENS, like="store0")
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 def test_such_a_file_among_the_nodes_is_told_its_flag(load, indent):
     with pytest.raises(InputError, match="pass it with --feature-file"):
