@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +60,10 @@ def _is_run(name: str) -> bool:
         raise InputError(
             f"{folder} is not a sagehop store or run: it has neither {STORE.file} nor {summary.MANIFEST.file}. "
             f"For the runs in a folder, pass {folder / '*'}."
+        )
+    if not os.path.exists(folder):
+        raise InputError(
+            f"{name!r} is not a run's folder, a store's path or a dataset's name ({', '.join(OF_DATASETS)})."
         )
     return False
 

@@ -126,6 +126,19 @@ def test_tune_leaves_a_run_that_the_other_commands_take(sagehop, awkward):
     assert "Search: 2 trial(s)" in sagehop("info best").out
 
 
+def test_a_released_search_is_summarised_and_goes_on(sagehop):
+    shutil.copytree(RELEASED / "store-1", "store")
+    shutil.copytree(RELEASED / "search-1", "best")
+    released = json.loads(Path("best/search/search.json").read_text())
+
+    assert "(2 complete); the best is trial 2" in sagehop("info best").out
+
+    assert sagehop("tune store --fanouts 2,2 --hidden 4 --epochs 2 --trials 3 --out best").code == 0
+    *earlier, added = json.loads(sagehop("info best --json").out)["search"]["trials"]
+    assert earlier == released["trials"]
+    assert (added["number"], added["state"]) == (3, "complete")
+
+
 def test_tune_saves_on_a_signal(sagehop, monkeypatch, awkward):
     awkward.save("store")
     monkeypatch.setattr(Trainer, "validate", lambda _: signal.raise_signal(signal.SIGUSR1))
@@ -191,6 +204,7 @@ def test_a_terminal_gets_a_bar():
         ("train --lr 1e30", "lower the learning rate"),
         ("info notes.txt", "not a sagehop store"),
         ("info .", "not a sagehop store or run"),
+        ("info nowhere", "is not a run's folder, a store's path or"),
         ("tune", "needs an end"),
         ("tune --time-budget -5", "time_budget must be"),
         ("tune --trials 1 --out .", "not a sagehop search"),
