@@ -42,13 +42,14 @@ class Origin:
 
     def own_graph(self, scored: Graph, named: Graph | PathLike | None, data_root: PathLike | None) -> Graph | None:
         """The one that the run trained on: the `scored` one, the `named` one, or that in its settings. Else None."""
-        if scored.digest() == self.digest:
-            return scored
+        is_scored = scored.digest() == self.digest
         if named is not None:
             graph = named.to("cpu") if isinstance(named, Graph) else self._mapped(named, data_root)
             if graph.digest() != self.digest:
                 raise InputError("--trained-on is not the graph that this run trained on: its hash differs.")
-            return graph
+            return scored if is_scored else graph
+        if is_scored:
+            return scored
         if self.settings.dataset is None:
             return None
         try:

@@ -19,6 +19,8 @@ class Result(ShownAsPrinted):
     Attributes:
         test: None if the graph has no test split.
         history: The lines of metrics.jsonl.
+        scores: By every metric, for each split. It is empty for a run of an earlier release.
+        threshold: That of the positive class, or a list with each label's. None if result.json has none.
         conv: The one that `fit` was given, if any.
     """
 
@@ -28,6 +30,8 @@ class Result(ShownAsPrinted):
     valid: float
     test: float | None
     history: list[Json] = field(repr=False)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
+    threshold: float | list[float] | None = field(default=None, repr=False)
     conv: MakeConv | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:

@@ -151,8 +151,9 @@ class RunFolder:
     def result(self) -> Result:
         try:
             result = json.loads((self.path / RESULT).read_bytes())
-            scores = {key: result[key] for key in ("metric", "best_epoch", "valid", "test")}
-            return Result(self.path, **scores, history=history.read(self.path))
+            required = {key: result[key] for key in ("metric", "best_epoch", "valid", "test")}
+            optional = {key: result[key] for key in ("scores", "threshold") if key in result}
+            return Result(self.path, **required, **optional, history=history.read(self.path))
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"The finished run in {self.path} is damaged: {error}") from error
 

@@ -230,8 +230,9 @@ def test_a_later_store_has_baselines_only_if_the_runs_own_is_found(imported_run)
 
     assert "Name it with --trained-on" in repr(evaluate("run", "later"))
     assert len(evaluate("run", "later", trained_on="moved").comparison) == 4
-    with pytest.raises(InputError, match="its hash differs"):
-        evaluate("run", "later", trained_on="later")
+    for scored in ("later", "moved"):
+        with pytest.raises(InputError, match="its hash differs"):
+            evaluate("run", scored, trained_on="later")
     with pytest.raises(InputError, match="--threshold with a number"):
         evaluate("run", "later", threshold="recall=0.9")
 

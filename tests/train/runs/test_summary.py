@@ -43,7 +43,8 @@ def test_a_run_is_running_and_then_finished_with_its_threshold(awkward):
     found = summarise(Path("run"))
     assert states == [("running", 1), ("running", 2)]
     assert (found.state, found.valid, found.test, found.threshold) == ("finished", result.valid, result.test, 0.3)
-    assert found.scores == json.loads(Path("run/result.json").read_text())["scores"]
+    assert result.threshold == 0.3
+    assert found.scores == result.scores == json.loads(Path("run/result.json").read_text())["scores"]
     assert found.changed_settings() == {"hidden": 8, "epochs": 2, "threshold": 0.3, "metric": result.metric}
 
 
