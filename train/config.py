@@ -162,7 +162,7 @@ class Config:
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
         """`settings` over the TOML `file` over the dataset's recipe, or over the one that either names as `recipe`.
 
-        The dataset defaults to the file's, then demo.
+        The dataset defaults to the file's, then to that of the run `init`, then to demo.
         """
         from_file = _read(Path(file)) if file else {}
         if OWN_CODE in from_file:
@@ -171,7 +171,8 @@ class Config:
                 f"{OWN_CODE} line, and then pass them to fit again, or train without them."
             )
         chosen = {**from_file, **settings}
-        name = _as_name("dataset", chosen.get("dataset") if dataset is None else dataset) or "demo"
+        name = _as_name("dataset", chosen.get("dataset") if dataset is None else dataset)
+        name = name or cls._dataset_of(_as_name("init", chosen.get("init"))) or "demo"
         is_a_path = isinstance(dataset, os.PathLike)
         if name.lower() in recipes.OF_DATASETS and not is_a_path:
             return cls.following(name, **{**chosen, "dataset": name.lower()})
@@ -193,6 +194,12 @@ class Config:
         settings = _read(Path(file))
         settings.pop(OWN_CODE, None)
         return cls(**settings)
+
+    @classmethod
+    def _dataset_of(cls, run: str | None) -> str | None:
+        if run is None or not (as_path(run) / "config.toml").is_file():
+            return None
+        return cls.read(as_path(run) / "config.toml").dataset
 
     def identity(self) -> dict[str, Any]:
         """The settings that make this run differ from another on the same data, as JSON holds them."""

@@ -18,6 +18,7 @@ from sagehop.graph.tables.vocabulary import FEW_VALUES
 from sagehop.runtime import InputError
 
 MEND = "Mend or empty them, or name the column in --categories."
+FARTHEST_MEAN = 1000  # typical distances from the median; float32 then keeps four digits of each
 
 
 class LeftOut(Exception):
@@ -170,7 +171,18 @@ def _scalar(column: Column, values: np.ndarray, train: np.ndarray) -> Feature:
     if np.all((given == 0) | (given == 1)):
         return Boolean(column=column.name, flag=flag)
     mean, scale = moments(values[train])
-    return Number(column=column.name, mean=mean, scale=scale, flag=flag)
+    return Number(column=column.name, mean=_centre(values[train], mean), scale=scale, flag=flag)
+
+
+def _centre(values: np.ndarray, mean: float) -> float:
+    """The mean, unless outliers have dragged it so far that float32 would merge the other values. Then the median."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return mean
+    median = float(np.median(values))
+    distances = np.abs(values[values != median] - median)
+    is_dragged = len(distances) > 0 and abs(mean - median) > FARTHEST_MEAN * np.median(distances)
+    return median if is_dragged else mean
 
 
 def _category(column: Column, values: Counter[str], is_declared: bool = False) -> Feature:

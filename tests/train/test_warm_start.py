@@ -49,6 +49,7 @@ def test_the_commands_config_repeats_it_and_the_first_run_is_untouched(first):
     CliRunner().invoke(app, ["train", "--config", "second/config.toml", "--out", "third"], catch_exceptions=False)
 
     assert outcome("second") == outcome("third") != before == outcome("first-run")
+    assert Config.resolve(init="second").dataset == os.path.abspath("first")
     assert outcome("second").history[0][1] < before.history[0][1]  # the first epoch's loss
 
 

@@ -63,3 +63,15 @@ def test_fit_follows_it_unless_it_is_given_a_config_or_another():
     assert json.loads(Path("run/result.json").read_text())["valid"] == results[1].valid
     with pytest.raises(InputError, match="no recipe 'best'"):
         fit(graph, recipe="best")
+
+
+def test_one_huge_value_leaves_the_others_apart_and_the_recipe_learns_from_them():
+    values = np.random.default_rng(0).normal(100, 10, 400).round(2)
+    label = np.where(values + np.random.default_rng(1).normal(0, 6, 400) > 100, "high", "low")
+    values[0] = 1e13
+    nodes = pd.DataFrame({"id": range(400), "v": values, "label": label, "split": ["train", "valid"] * 200})
+
+    graph = import_tables(pd.DataFrame({"src": [0], "dst": [399]}), nodes, "store", label="label")
+
+    assert len(graph.x.unique()) == len(np.unique(values))
+    assert fit(graph, epochs=20).valid > 0.85
