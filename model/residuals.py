@@ -22,10 +22,11 @@ class ProjectedResidual(Residual):
 
     def __init__(self, linear: pyg.Linear, in_channels: int) -> None:
         self._linear = linear
-        self._is_plain = not fusing.being_traced() and fusing.is_plain_linear(linear, in_channels)
-        self.takes_padding = self._is_plain
+        weight_says_all = not fusing.being_traced() and fusing.is_plain_linear(linear, in_channels)
+        self.is_plain = weight_says_all and linear.bias is None
+        self.takes_padding = weight_says_all
 
     def __call__(self, own_rows: Table, dtype: torch.dtype) -> Tensor:
-        if self._is_plain and self._linear.bias is None:
+        if self.is_plain:
             return own_rows.linear(self._linear.weight)
         return self._linear(own_rows.dense().to(dtype))
