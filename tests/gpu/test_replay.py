@@ -74,6 +74,7 @@ def test_the_degree_scaled_features_and_averaged_weights_are_replayed(gpu, awkwa
     assert gpu.replays[0] == 8
 
 
+@pytest.mark.slow
 def test_coras_recipe_is_replayed(gpu, cora):
     gpu.hurry(1 << 17)
     assert_replay_is_the_ordinary_loop(gpu, cora, Config.resolve("cora"), slack=5)

@@ -138,6 +138,7 @@ def test_a_regression_gives_amounts_in_the_labels_unit(in_chunks):
     assert list(text.prediction) == list(parquet.prediction)
 
 
+@pytest.mark.slow
 def test_tolokers_from_two_csv_files_with_the_defaults(data_root):
     file = np.load(data_root / "tolokers.npz")
     ids = np.char.add("worker-", np.arange(len(file["node_labels"])).astype(str))
@@ -151,8 +152,8 @@ def test_tolokers_from_two_csv_files_with_the_defaults(data_root):
 
     assert graph.num_edges == 1_038_000
     test = pd.read_csv("out.csv").merge(nodes).query("split == 'test'")
-    # 0.80 less the spread of seeds, as another processor's rounding acts like another seed.
-    assert sk.roc_auc_score(test.banned, test.probability) >= 0.795
+    assert sk.roc_auc_score(test.banned, test.probability) >= 0.84  # seeds give 0.851 to 0.853
+    assert sk.recall_score(test.banned, test.prediction) > 0.5
 
 
 # Which graph is scored.
