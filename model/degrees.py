@@ -9,7 +9,9 @@ from sagehop.model.layers.layer import Finished, Output, Product
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.residuals import ProjectedResidual
 from sagehop.model.tables import DenseTable
+from sagehop.runtime import InputError
 from sagehop.runtime.memory import pool
+from sagehop.sampler import Block
 
 
 class DegreeTerm:
@@ -33,6 +35,16 @@ class DegreeTerm:
         wider = pool.empty(len(x), x.size(1) + 1, dtype=x.dtype, device=x.device)
         torch.cat([x, _log_degrees(neighbourhood, like=x)], dim=1, out=wider)
         return Product(wider, torch.cat([product.weight, self._linear.weight], dim=1), product.bias)
+
+
+def require_whole_graph(block: Block, is_trimmed: bool) -> None:
+    """Refuse bare edges that may be a sample. In an undirected graph every node has as many edges in as out."""
+    edges_out = torch.bincount(block.indices, minlength=block.num_src)
+    if is_trimmed or not torch.equal(edges_out, block.degrees()):
+        raise InputError(
+            "This model reads each node's degree, and these edges may be a NeighborLoader's sample, which does not "
+            "keep it. Give it a BlockLoader's batch, or for a whole directed graph Graph.from_pyg(data)."
+        )
 
 
 def _log_degrees(neighbourhood: Neighbourhood, like: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sagehop.graph import Graph
 from sagehop.model import neighbourhoods
 from sagehop.model.conv import SAGEConv
-from sagehop.model.degrees import DegreeTerm
+from sagehop.model.degrees import DegreeTerm, require_whole_graph
 from sagehop.model.inference import infer
 from sagehop.model.layers.building import MakeConv, build_convs
 from sagehop.model.layers.general import OwnLayer
@@ -54,7 +54,8 @@ class GraphSAGE(nn.Module):
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
         degree: Whether the first layer adds a learned multiple of log(1 + degree). That is the degree in the graph
-            that a `Batch` was sampled from, or in the `Graph`, `edge_index` or `adj_t` that is given.
+            that a `Batch` was sampled from, or in the `Graph` that is given. An `edge_index` or an `adj_t` must be
+            undirected, as a sampled subgraph, whose degrees are too low, is not.
         scaling: What `fit` did to heavy-tailed features, for a model that is given them as they are.
         conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
             PyG's bipartite layers, or a module that is called as they are.
@@ -159,6 +160,8 @@ class GraphSAGE(nn.Module):
         else:
             whole_graph = neighbourhoods.of_whole_graph(graph, len(features))
             _check_rows(features, whole_graph.block.num_src)
+            if self.degree is not None and not isinstance(graph, Graph):
+                require_whole_graph(whole_graph.block, is_trimmed)
             by_layer = [whole_graph] * self.num_layers
             if is_trimmed:
                 by_layer = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
@@ -223,11 +226,6 @@ class GraphSAGE(nn.Module):
     def _trimmed(
         self, subgraph: Neighbourhood, nodes_by_hop: Sequence[int] | None, edges_by_hop: Sequence[int] | None
     ) -> list[Neighbourhood]:
-        if self.degree is not None:
-            raise InputError(
-                "This model reads each node's degree, which a NeighborLoader's subgraph does not keep. "
-                "Give it a BlockLoader's batch, or the whole graph."
-            )
         takes_statistics = any(isinstance(module, nn.BatchNorm1d) and module.training for module in self.modules())
         return neighbourhoods.of_trimmed(
             subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=takes_statistics

@@ -5,6 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
+from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
 from sagehop.model.head import Head
 from sagehop.model.tables import as_table
@@ -29,6 +30,9 @@ def by_pyg(model, graph):
 
 @pytest.mark.parametrize("layers", [1, 3])
 def test_every_way_in_gives_the_same_outputs_and_gradient(awkward, backend, layers):
+    data = awkward.to_pyg()
+    data.edge_index = torch.cat([data.edge_index, data.edge_index.flip(0)], dim=1)
+    awkward = Graph.from_pyg(data)
     model = GraphSAGE(9, 8, layers, 3, degree=True)
     expected = by_pyg(model, awkward)
     (gradient,) = torch.autograd.grad(expected.square().sum(), model.degree.weight)
@@ -64,5 +68,6 @@ def test_a_subgraph_that_has_lost_the_degrees_is_refused(awkward):
         "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
         "num_sampled_edges_per_hop": batch.num_sampled_edges,
     }
-    with pytest.raises(InputError, match="degree"):
-        GraphSAGE(9, 8, 2, 3, degree=True)(batch.x, batch.edge_index, **counts)
+    for keywords in (counts, {}):
+        with pytest.raises(InputError, match="degree"):
+            GraphSAGE(9, 8, 2, 3, degree=True)(batch.x, batch.edge_index, **keywords)
