@@ -85,7 +85,7 @@ def fit(
         notebook_progress(on_step, config.epochs, wanted=ranks.leads) as after_step,
     ):
         job = job_for(graph, config, conv, loss)
-        run = _find_run(job, ranks)
+        run = _find_run(job, graph.digest(), ranks)
         if _has_finished(run, ranks):
             log.info("This run has finished already.")
         else:
@@ -119,10 +119,9 @@ def _tidily() -> Iterator[None]:
         pool.release()
 
 
-def _find_run(job: Job, ranks: Ranks) -> RunFolder:
-    """The first rank's folder, once all the ranks are known to have the same job."""
+def _find_run(job: Job, data: str, ranks: Ranks) -> RunFolder:
+    """The first rank's folder, once all the ranks are known to have the same job. `data` is the graph's hash."""
     config = job.config
-    data = job.graph.digest()
     shared = {"data": data, "init": job.initial_weights, "epochs": config.epochs, "capture": config.capture}
     require_same(ranks, {**config.identity(), **shared})
     differences = own_code.differences(ranks.from_lead(job.own_code), job.own_code)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from sagehop.cli import app
 from sagehop.graph import import_tables
 from sagehop.runtime import InputError
-from sagehop.train import Config, fit, predict, tune
+from sagehop.train import Config, evaluate, fit, predict, tune
 from tests.jobs import QUICK, outcome
 from tests.train.watching import stop_after
 
@@ -98,12 +98,18 @@ def test_another_kind_of_label_is_named_and_not_the_metric_that_came_with_the_ru
         fit(awkward, init="first-run")
 
 
-def test_ids_that_the_run_trained_on_and_that_are_now_scored_are_counted(caplog):
+def test_ids_that_the_run_trained_on_and_that_are_now_scored_are_left_out(caplog):
     graph = store("first")
     fit(graph, out="first-run", dataset="first", **SMALL)
     redrawn = store("redrawn", like="first-run", seed=1)
 
-    fit(redrawn, init="first-run", epochs=1)
+    result = fit(redrawn, init="first-run", epochs=1, dataset="redrawn")
 
     known = set(graph.train.tolist()) & {*redrawn.valid.tolist(), *redrawn.test.tolist()}
     assert f"trained on {len(known)} ids" in caplog.text
+    unseen = [node for node in redrawn.test.tolist() if node not in known]
+    predicted = np.array(predict(result)["prediction"])[unseen]
+    assert 0 < len(unseen) < len(redrawn.test)
+    errors = predicted - redrawn.y[unseen].numpy()
+    assert result.scores["test"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
+    assert evaluate(result).nodes == len(unseen)

@@ -24,7 +24,7 @@ from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.result import MODEL, Evaluation, Row
 from sagehop.train.evaluation.sampling import Bootstrap, Estimate
 from sagehop.train.evaluation.sections import Section
-from sagehop.train.runs.origin import Origin
+from sagehop.train.runs.origin import Origin, unseen_by
 from sagehop.train.runs.result import Result
 from sagehop.train.threshold_rule import Threshold
 
@@ -62,6 +62,8 @@ def evaluate(
     origin = Origin.of(applied.folder)
     scored = applied.graph.to("cpu")
     own = origin.own_graph(scored, trained_on, data_root)
+    if own is scored and origin.settings.init is not None:
+        own = scored = unseen_by(origin.settings.init, scored, data_root)
     chosen = selection.of_own_graph(scored, split) if own is scored else selection.of_other_graph(scored, split, own)
     _check_labels(applied)
     applied = _with_thresholds(applied, own, threshold, device, scratch)

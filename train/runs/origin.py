@@ -1,5 +1,6 @@
 """What a run's folder says of its training: the graph, the metric and the epochs."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, load_dataset
 from sagehop.runtime import InputError
-from sagehop.runtime.disk.files import PathLike
+from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.config import Config
 from sagehop.train.runs import history, migrations, model_file, run_folder
@@ -65,6 +66,30 @@ class Origin:
 
     def _mapped(self, dataset: PathLike, data_root: PathLike | None) -> Graph:
         return load_dataset(dataset, data_root or self.settings.data_root, mmap=True, verify=False)
+
+
+def unseen_by(run: PathLike, graph: Graph, data_root: PathLike | None) -> Graph:
+    """`graph` without the validation and test nodes whose ids `run` trained on, as their scores would flatter it."""
+    own = None
+    if (as_path(run) / run_folder.MANIFEST.file).is_file():
+        own = Origin.of(as_path(run)).own_graph(graph, None, data_root)
+    if own is graph:
+        return graph
+    is_seen = None if own is None else among_ids_of(graph, own, own.train)
+    if is_seen is None:
+        log.warning(f"Whether {run} trained on this graph's validation or test nodes cannot be checked.")
+        return graph
+
+    is_seen = is_seen.to(graph.device)
+    valid = graph.valid[~is_seen[graph.valid]]
+    test = graph.test[~is_seen[graph.test]]
+    if len(graph.valid) and not len(valid):
+        raise InputError(f"{run} trained on all of this graph's validation nodes. Give the tables another split.")
+    left_out = len(graph.valid) + len(graph.test) - len(valid) - len(test)
+    if left_out == 0:
+        return graph
+    log.warning(f"{run} trained on {left_out:,} ids that are validation or test nodes here. They are not scored.")
+    return dataclasses.replace(graph, valid=valid, test=test)
 
 
 def among_ids_of(graph: Graph, other: Graph, nodes: Tensor) -> Tensor | None:
