@@ -4,6 +4,19 @@ from sagehop.graph.datasets import load_dataset
 from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
 from sagehop.graph.importing import import_dataset, import_tables
+from sagehop.graph.node_set import NodeSet
+from sagehop.graph.relation import Relation
 from sagehop.graph.sparse import SparseRows
+from sagehop.graph.types import EdgeType
 
-__all__ = ["Graph", "SparseRows", "generate", "import_dataset", "import_tables", "load_dataset"]
+__all__ = [
+    "EdgeType",
+    "Graph",
+    "NodeSet",
+    "Relation",
+    "SparseRows",
+    "generate",
+    "import_dataset",
+    "import_tables",
+    "load_dataset",
+]

@@ -120,7 +120,7 @@ def refuse_edited(indptr: Tensor, indices: Tensor, num_sources: int) -> NoReturn
 
 
 def check_finite(x: Tensor) -> None:
-    if x.numel() == 0 or all(bound.isfinite() for bound in torch.aminmax(x)):
+    if _are_finite(x):
         return
     rows = max(1, SLICE // x.size(1))
     for start in range(0, len(x), rows):
@@ -132,6 +132,33 @@ def check_finite(x: Tensor) -> None:
                 f"x[{node}, {column}] is {float(x[node, column])} in {x.dtype}. Features must be finite: "
                 "fill in or remove NaN and infinite values."
             )
+
+
+def as_weights(values: object, name: str) -> Tensor:
+    weights = as_tensor(values, name).float().contiguous()
+    check_weights(weights, name)
+    return weights
+
+
+def check_weights(weights: Tensor, name: str) -> None:
+    if not _are_finite(weights) or (weights.numel() > 0 and weights.min() < 0):
+        refuse(weights, ~weights.isfinite() | (weights < 0), name, "but a weight must be finite and not negative")
+
+
+def as_times(values: object, name: str) -> Tensor:
+    """Rounding to float64 may make two times equal, but never makes the later one the earlier."""
+    times = as_tensor(values, name).double().contiguous()
+    check_times(times, name)
+    return times
+
+
+def check_times(times: Tensor, name: str) -> None:
+    if not _are_finite(times):
+        refuse(times, ~times.isfinite(), name, "but a time must be finite")
+
+
+def _are_finite(values: Tensor) -> bool:
+    return values.numel() == 0 or all(bound.isfinite() for bound in torch.aminmax(values))
 
 
 def refuse(values: Tensor, bad: Tensor, name: str, reason: str) -> None:

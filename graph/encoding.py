@@ -20,6 +20,11 @@ def read_encoding(folder: Path) -> Json | None:
     return MANIFEST.read(folder, encoding=dict)["encoding"]
 
 
+def without_hints(encoding: Json) -> Json:
+    """What decides a model's inputs and outputs."""
+    return {key: value for key, value in encoding.items() if key not in HINTS}
+
+
 def difference(one: Json | None, other: Json | None) -> str | None:
     """In what two encodings give a model other inputs or outputs, if they do."""
     if one is None and other is None:

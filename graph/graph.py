@@ -1,65 +1,99 @@
 """The one graph type."""
 
 import dataclasses
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sagehop.graph import checks, csr, feature_forms, label_forms, store
+from sagehop.graph import checks, csr, describing, feature_forms, graph_checks, label_forms, store, store_layout
 from sagehop.graph.audit import Audit
 from sagehop.graph.edits import EditTracker
+from sagehop.graph.feature_forms import Features
+from sagehop.graph.node_set import NodeSet
 from sagehop.graph.printing import ShownAsPrinted
+from sagehop.graph.relation import Relation
 from sagehop.graph.sparse import SparseRows
+from sagehop.graph.structure import Seeds, Structure
+from sagehop.graph.types import EDGE, NODE, EdgeType, Types
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
-from sagehop.runtime.disk.manifest import PLAIN_RECIPE, Json
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from torch_geometric.data import Data
 
 Array = Tensor | ArrayLike
 SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG's name for each split
 
 
+@dataclass
+class _Checked:
+    """What the last check saw and measured."""
+
+    parts: list[NodeSet | Relation] = field(default_factory=list)
+    edits: EditTracker = field(default_factory=EditTracker)
+    max_degrees: dict[EdgeType, int] = field(default_factory=dict)
+    last_time: float = 0.0
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph(ShownAsPrinted):
-    """A directed graph of N nodes and E edges, with features, labels and a split.
+class Graph(Structure, ShownAsPrinted):
+    """A directed graph with features, labels and a split. A *plain* one has one type of node and of edge, and no time.
 
     Make one with `from_csr`, `from_pyg` or `open`. Edges are kept as given, self-loops and
-    repeats included; an undirected edge is two directed ones.
-
-    Attributes:
-        indptr: int64 (N + 1,). The edges into node v are positions `indptr[v]` to `indptr[v + 1]`.
-        indices: int32 (E,). The source of each edge.
-        x: float32 (N, F). Finite features. F is 0 if none were given. A large table that was given
-            sparse, and is nearly all zeros, is a `SparseRows`.
-        y: Classes are int64 (N,), from 0, with -1 for an unlabelled node. Several labels are int8 (N, L),
-            of 0 and 1, with a row of -1 for one. A regression's targets are float64 (N,), with NaN for one.
-        train, valid, test: int64 ids of labelled nodes, none twice. Empty if not given.
-        ids, encoding, audit: None unless it was imported. The user's own id of each node, as an Arrow
-            array; how the tables became `x` and `y`; and what the import did with each row and column.
-        recipe: The name of the settings that `fit` starts from. An import of tables chooses it.
+    repeats included; an undirected edge is two directed ones. `Structure` has the fields, with their shapes.
     """
 
-    indptr: Tensor
-    indices: Tensor
-    x: Tensor | SparseRows
-    y: Tensor
-    train: Tensor
-    valid: Tensor
-    test: Tensor
-    ids: "pa.ChunkedArray | None" = None
-    encoding: Json | None = None
-    audit: Json | None = None
-    recipe: str = PLAIN_RECIPE
-    _edits: EditTracker = field(default_factory=EditTracker, init=False)
-    _measured: dict[str, int] = field(default_factory=dict, init=False)  # by the last check
+    _checked: _Checked = field(default_factory=_Checked, init=False)
+
+    @classmethod
+    @torch.inference_mode(False)
+    def from_parts(
+        cls,
+        nodes: Mapping[str, NodeSet],
+        edges: Mapping[EdgeType, Relation],
+        labelled: str = NODE,
+        *,
+        y: Array | None = None,
+        label_nodes: Array | None = None,
+        label_times: Array | None = None,
+        train: Array | None = None,
+        valid: Array | None = None,
+        test: Array | None = None,
+        regression: bool = False,
+    ) -> "Graph":
+        """From the nodes and the edges of each type. `y` and the split are as in `from_csr`.
+
+        With `label_nodes` and `label_times`, `y` has a row for each of those, and the split names such rows.
+        """
+        Types(tuple(nodes), tuple(edges), labelled).check()
+        device = next(iter(edges.values())).indptr.device
+        count = len(nodes[labelled])
+        label_rows = None
+        if (label_nodes is None) != (label_times is None):
+            raise InputError("label_nodes and label_times go together.")
+        if label_nodes is not None:
+            seed_nodes = checks.as_nodes(label_nodes, count, "label_nodes").to(device)
+            label_rows = Seeds(seed_nodes, checks.as_times(label_times, "label_times").to(device))
+            count = len(seed_nodes)
+        labels = torch.full((count,), checks.UNLABELLED) if y is None else label_forms.as_labels(y, regression)
+        graph = cls(
+            nodes=dict(nodes),
+            edges=dict(edges),
+            y=labels.to(device),
+            train=_as_split(train, count, "train").to(device),
+            valid=_as_split(valid, count, "valid").to(device),
+            test=_as_split(test, count, "test").to(device),
+            labelled=labelled,
+            label_rows=label_rows,
+        )
+        graph.check()
+        return graph
 
     @classmethod
     @torch.inference_mode(False)
@@ -83,23 +117,12 @@ class Graph(ShownAsPrinted):
         indptr, indices = checks.as_csr(indptr, indices)
         num_nodes = len(indptr) - 1
         device = indptr.device
-        if x is None:
-            x = torch.empty(num_nodes, 0, device=device)
-        if y is None:
-            y = torch.full((num_nodes,), checks.UNLABELLED, device=device)
-        else:
-            y = label_forms.as_labels(y, regression)
-        graph = cls(
-            indptr=indptr,
-            indices=indices,
-            x=feature_forms.as_features(x, device),
-            y=y.to(device),
-            train=_as_split(train, num_nodes, "train").to(device),
-            valid=_as_split(valid, num_nodes, "valid").to(device),
-            test=_as_split(test, num_nodes, "test").to(device),
-        )
-        graph.check()
-        return graph
+        features = torch.empty(num_nodes, 0, device=device) if x is None else feature_forms.as_features(x, device)
+        relation = Relation(indptr, indices, num_nodes)
+        if len(features.shape) == 2 and len(features) != num_nodes:  # else a mask would be blamed
+            raise InputError(f"x (the features) has {len(features):,} rows, but there are {num_nodes:,} nodes.")
+        parts = {NODE: NodeSet(features)}, {EDGE: relation}
+        return cls.from_parts(*parts, y=y, train=train, valid=valid, test=test, regression=regression)
 
     @classmethod
     def from_pyg(
@@ -129,9 +152,7 @@ class Graph(ShownAsPrinted):
         self.check(afresh=True)
         edge_index = torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
         masks = {
-            SPLIT_MASKS[name]: index_to_mask(nodes, self.num_nodes)
-            for name, nodes in self._splits().items()
-            if len(nodes)
+            SPLIT_MASKS[name]: index_to_mask(nodes, self.num_nodes) for name, nodes in self.splits.items() if len(nodes)
         }
         return Data(x=self.x.to_dense(), edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
 
@@ -144,15 +165,23 @@ class Graph(ShownAsPrinted):
         """
         contents = store.read(Path(path), mmap=mmap, verify=verify or not mmap)
         tensors = {name: torch.from_numpy(array) for name, array in contents.arrays.items()}
+        types = contents.types
+
+        def tensors_of(part: str | EdgeType) -> dict[str, Tensor]:
+            return store_layout.within(store_layout.folder_of(types, part), tensors)
+
+        nodes = {name: NodeSet.from_stored(tensors_of(name), contents.ids.get(name)) for name in types.nodes}
+        edges = {each: Relation.from_stored(tensors_of(each), len(nodes[each.src])) for each in types.edges}
         return cls(
-            indptr=tensors["indptr"],
-            indices=tensors["indices"],
-            x=feature_forms.from_stored(tensors),
+            nodes=nodes,
+            edges=edges,
             y=tensors["y"],
             train=tensors["train"],
             valid=tensors["valid"],
             test=tensors["test"],
-            ids=contents.ids,
+            labelled=types.labelled,
+            label_rows=Seeds(tensors["label_nodes"], tensors["label_times"]) if "label_nodes" in tensors else None,
+            dated=contents.dated,
             encoding=contents.encoding,
             audit=Audit(contents.audit) if contents.audit else None,
             recipe=contents.recipe,
@@ -162,170 +191,104 @@ class Graph(ShownAsPrinted):
         """Write a store atomically. `path` must not exist, or be an empty folder."""
         self.check(afresh=True)
         with store.building(Path(path)) as draft:
-            draft.save(**self._arrays())
+            draft.types = self.types
+            draft.save(**self.arrays())
+            draft.dated = self.dated
             draft.encoding = self.encoding
             draft.audit = self.audit
             draft.recipe = self.recipe
-            if self.ids is not None:
-                store.write_ids(draft.folder, self.ids.chunks, self.ids.type)
+            for name, nodes in self.nodes.items():
+                if nodes.ids is not None:
+                    store.write_ids(draft.part(name).folder, nodes.ids.chunks, nodes.ids.type)
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "Graph":
         """The same graph on `device`."""
-        names = ("indptr", "indices", "x", "y", *store.SPLITS)
-        moved = {name: getattr(self, name).to(device) for name in names}
-        was_there = all(moved[name] is getattr(self, name) for name in names)
-        return self if was_there else dataclasses.replace(self, **moved)
+        wanted = torch.empty(0, device=device).device
+        if all(tensor.device == wanted for tensor in self.tensors().values()):
+            return self
+        labels = {name: tensor.to(device) for name, tensor in self.label_tensors().items()}
+        return dataclasses.replace(
+            self,
+            nodes={name: nodes.to(device) for name, nodes in self.nodes.items()},
+            edges={edge_type: relation.to(device) for edge_type, relation in self.edges.items()},
+            y=labels["y"],
+            train=labels["train"],
+            valid=labels["valid"],
+            test=labels["test"],
+            label_rows=None if self.label_rows is None else Seeds(labels["label_nodes"], labels["label_times"]),
+        )
+
+    def with_features(self, x: Features, node_type: str | None = None) -> "Graph":
+        """The same graph with other features for one node type, by default the labelled one."""
+        name = node_type or self.labelled
+        return dataclasses.replace(self, nodes={**self.nodes, name: dataclasses.replace(self.nodes[name], x=x)})
 
     @property
-    def device(self) -> torch.device:
-        return self.indptr.device
-
-    @property
-    def num_nodes(self) -> int:
-        return len(self.indptr) - 1
-
-    @property
-    def num_edges(self) -> int:
-        return len(self.indices)
-
-    @property
-    def num_features(self) -> int:
-        return self.x.size(1)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self._tensors().values())
-
-    @property
-    def num_classes(self) -> int:
-        """Classes, or labels if a node can have several; 0 for a regression."""
-        label = self.encoding.get("label", {}) if self.encoding else {}
-        return label_forms.form_of(self.y).num_classes(self.y, num_named=len(label.get("classes", ())))
-
-    @property
-    def num_outputs(self) -> int:
-        """Of a model for `y`."""
-        return label_forms.form_of(self.y).num_outputs(self.num_classes)
-
-    @property
-    def task(self) -> str:
-        """binary (where class 1 is the positive one), multi-class, multi-label or regression."""
-        return label_forms.form_of(self.y).task(self.num_classes)
+    def max_degrees(self) -> dict[EdgeType, int]:
+        """The most edges of each type into one node."""
+        self.check()
+        return self._checked.max_degrees
 
     @property
     def max_degree(self) -> int:
-        """The most edges into one node."""
+        """The most edges of one type into one node."""
+        return max(self.max_degrees.values())
+
+    @property
+    def end(self) -> float:
+        """The first time at which a seed sees every node and edge."""
         self.check()
-        return self._measured["max_degree"]
+        return math.nextafter(self._checked.last_time, math.inf)
+
+    def seeds(self, rows: Tensor) -> Seeds:
+        """The nodes and times of some rows of `y`. A row of -1 is padding, and gives the node -1.
+
+        A label's time is its own, or else its node's. With neither, a seed sees all that the graph holds.
+        """
+        if not self.is_timed:
+            return Seeds(rows, None)
+        nodes = rows
+        times = self.nodes[self.labelled].time
+        if self.label_rows is not None:
+            nodes = torch.where(rows >= 0, self.label_rows.nodes[rows], -1)
+            times = self.label_rows.times
+        return Seeds(nodes, torch.full_like(rows, self.end, dtype=torch.float64) if times is None else times[rows])
 
     def info(self) -> dict[str, int | float]:
         """Sizes and degrees. It reads neither the edges nor the features."""
-        degree = self.indptr.diff()
-        return {
-            "num_nodes": self.num_nodes,
-            "num_edges": self.num_edges,
-            "num_features": self.num_features,
-            "num_classes": self.num_classes,
-            **{f"num_{name}": len(nodes) for name, nodes in self._splits().items()},
-            "mean_degree": round(self.num_edges / max(1, self.num_nodes), 2),
-            "max_degree": int(degree.max()) if len(degree) else 0,
-            "num_without_neighbours": int((degree == 0).sum()),
-        }
+        return describing.sizes(self)
 
     def digest(self) -> str:
         """A hash of the arrays and the encoding."""
-        return store.digest(self._arrays(), self.encoding)
+        return store.digest(self.arrays(), self.encoding, self.types)
 
     def check(self, *, afresh: bool = False) -> None:
         """Raise `InputError` unless all that the class promises holds.
 
         It is free until torch edits a tensor. `afresh` reads everything, and so also sees an edit through NumPy.
         """
-        tensors = self._tensors()
-        if not afresh and self._edits.is_unchanged(*tensors.values()):
+        checked = self._checked
+        parts: list[NodeSet | Relation] = [*self.nodes.values(), *self.edges.values()]
+        tensors = [*self.label_tensors().values(), *(each for part in parts for each in part.tensors().values())]
+        if not afresh and parts == checked.parts and checked.edits.is_unchanged(*tensors):
             return
-        for name, tensor in tensors.items():
-            self._check_type(name, tensor)
-        checks.check_csr(self.indptr, self.indices, self.num_nodes)
-        self._check_row_counts()
-        feature_forms.form_of(self.x).check(afresh=afresh)
-        label_forms.form_of(self.y).check(self.y)
-        for name, nodes in self._splits().items():
-            self._check_split(name, nodes)
-        self._check_no_node_twice()
-        self._measured["max_degree"] = int(self.indptr.diff().max()) if self.num_nodes else 0
-        self._edits.mark_checked(*tensors.values())
-
-    def _check_type(self, name: str, tensor: Tensor) -> None:
-        allowed = store.ARRAYS[name]
-        found = str(tensor.dtype).removeprefix("torch."), tensor.dim()
-        if found not in allowed or tensor.device != self.device:
-            wanted = " or ".join(f"{dtype} with {dims} dimension(s)" for dtype, dims in allowed)
-            raise InputError(
-                f"{name} must be {wanted} on {self.device}, but is "
-                f"{tensor.dtype} of the shape {tuple(tensor.shape)} on {tensor.device}."
-            )
-
-    def _check_row_counts(self) -> None:
-        for name, rows in (("x (the features)", self.x), ("y (the labels)", self.y), ("ids", self.ids)):
-            if rows is not None and len(rows) != self.num_nodes:
-                raise InputError(f"{name} has {len(rows):,} rows, but there are {self.num_nodes:,} nodes.")
-
-    def _check_split(self, name: str, nodes: Tensor) -> None:
-        checks.check_ids(nodes, self.num_nodes, name)
-        unlabelled = nodes[label_forms.form_of(self.y).is_unlabelled(self.y[nodes])]
-        if len(unlabelled):
-            raise InputError(
-                f"The {name} split has {len(unlabelled):,} unlabelled node(s), the first being {int(unlabelled[0])}."
-            )
-
-    def _check_no_node_twice(self) -> None:
-        splits = self._splits()
-        times_listed = torch.bincount(torch.cat(list(splits.values())))
-        repeated = (times_listed > 1).nonzero()
-        if len(repeated) == 0:
-            return
-        node = int(repeated[0])
-        holders = [name for name, nodes in splits.items() if (nodes == node).any()]
-        if len(holders) == 1:
-            raise InputError(f"The {holders[0]} split repeats node {node}. A mask must be boolean.")
-        raise InputError(f"The {' and '.join(holders)} splits overlap: each holds node {node}.")
-
-    def _splits(self) -> dict[str, Tensor]:
-        return {"train": self.train, "valid": self.valid, "test": self.test}
-
-    def _tensors(self) -> dict[str, Tensor]:
-        """All that the graph holds, by their names in a store."""
-        features = feature_forms.form_of(self.x).tensors()
-        return {"indptr": self.indptr, "indices": self.indices, **features, "y": self.y, **self._splits()}
-
-    def _arrays(self) -> dict[str, np.ndarray]:
-        """As a store has them."""
-        tensors = self._tensors() | feature_forms.form_of(self.x).stored()
-        return {name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}
+        graph_checks.check(self, afresh=afresh)
+        checked.max_degrees = {
+            edge_type: int(relation.indptr.diff().max()) if relation.num_dst else 0
+            for edge_type, relation in self.edges.items()
+        }
+        times = [part.time for part in parts if part.time is not None and len(part.time)]
+        checked.last_time = max((float(each.max()) for each in times), default=0.0)
+        checked.parts = parts
+        checked.edits.mark_checked(*tensors)
 
     def __repr__(self) -> str:
-        sizes = f"nodes={self.num_nodes}, edges={self.num_edges}, features={self.num_features}"
-        split = ", ".join(f"{name}={len(nodes)}" for name, nodes in self._splits().items())
-        return f"Graph({sizes}, task={self.task!r}, {split}, recipe={self.recipe!r})"
+        return describing.in_one_line(self)
 
     def __str__(self) -> str:
         """It reads neither the edges nor the features."""
-        split = ", ".join(f"{len(nodes):,} {name}" for name, nodes in self._splits().items())
-        return (
-            f"Graph: {self.num_nodes:,} nodes, {self.num_edges:,} directed edges, {self.num_features:,} features\n"
-            f"Task: {self._task_in_words()}\n"
-            f"Split: {split}\n"
-            f"Recipe: {self.recipe}"
-        )
-
-    def _task_in_words(self) -> str:
-        if self.task == "multi-label":
-            return f"multi-label, {self.num_classes:,} labels"
-        if self.task == "multi-class":
-            return f"multi-class, {self.num_classes:,} classes" if self.num_classes else "none, as it has no labels"
-        return self.task
+        return describing.in_full(self)
 
 
 def _as_split(given: Array | None, num_nodes: int, name: str) -> Tensor:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from sagehop.graph import download, npy, ogb_csv, store
 from sagehop.graph.edge_sorter import EdgeSorter
+from sagehop.graph.store_layout import SPLITS
 from sagehop.runtime import InputError
 from sagehop.runtime.disk import locks
 from sagehop.runtime.disk.files import atomic, cache_folder, writing
@@ -43,7 +44,7 @@ class Dataset(NamedTuple):
         return [EDGES, FEATURES, LABELS, NUM_NODES, NUM_EDGES, *self.split_files().values()]
 
     def split_files(self) -> dict[str, str]:
-        return {name: f"split/{self.split}/{name}.csv.gz" for name in store.SPLITS}
+        return {name: f"split/{self.split}/{name}.csv.gz" for name in SPLITS}
 
 
 DATASETS = {

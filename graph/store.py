@@ -1,13 +1,13 @@
-"""A graph on disk: a folder with `graph.json` and one `.npy` file for each array.
+"""A graph on disk: a folder with `graph.json` and one `.npy` file for each array. `store_layout.py` says which.
 
-An imported graph also has `ids.arrow` and `encoding.json`, and its audit and recipe are in `graph.json`. Sparse
-features are four arrays in place of `x`. Version 2 had no sparse features, and version 1 no imports and only classes
-as labels; both are read as they are.
+An imported graph also has `encoding.json` and an `ids.arrow` for each node type, and its audit and recipe are in
+`graph.json`. Version 3 had no types, weights or times, version 2 no sparse features, and version 1 no imports and only
+classes as labels. All are read as they are.
 """
 
 import json
 import shutil
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import xxhash
 
-from sagehop.graph import feature_forms, label_forms
-from sagehop.graph.encoding import HINTS, read_encoding, write_encoding
+from sagehop.graph import store_layout
+from sagehop.graph.encoding import read_encoding, without_hints, write_encoding
+from sagehop.graph.store_layout import ARRAYS, UNNAMED, folder_of, name_in
+from sagehop.graph.types import EdgeType, Types
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic, require_vacant
 from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
@@ -25,30 +27,17 @@ from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
 if TYPE_CHECKING:
     import pyarrow as pa  # training from a store need not load it
 
-SPLITS = ("train", "valid", "test")
-# The possible (dtype, dimensions) of every array that a store may have. They are hashed in this order.
-ARRAYS = {
-    "indptr": [("int64", 1)],
-    "indices": [("int32", 1)],
-    "x": [("float32", 2)],
-    "y": [(form.dtype, form.dims) for form in label_forms.FORMS],
-    "train": [("int64", 1)],
-    "valid": [("int64", 1)],
-    "test": [("int64", 1)],
-    "x_indptr": [("int64", 1)],
-    "x_indices": [("int32", 1)],
-    "x_values": [("float32", 1)],
-    "x_width": [("int64", 1)],
-}
 IDS = "ids.arrow"
 PIECE = 1 << 22  # bytes hashed at once
 
 
 class Contents(NamedTuple):
-    """A store's arrays by name. The rest is as in `Graph`."""
+    """A store's arrays by path, and the ids of each node type that has any. The rest is as in `Graph`."""
 
     arrays: dict[str, np.ndarray]
-    ids: "pa.ChunkedArray | None"
+    ids: dict[str, "pa.ChunkedArray"]
+    types: Types
+    dated: bool
     encoding: Json | None
     audit: Json | None
     recipe: str
@@ -56,17 +45,29 @@ class Contents(NamedTuple):
 
 @dataclass
 class Draft:
-    """A store that is being written. `scratch` is on the same disk, and is removed."""
+    """A store that is being written. `scratch` is on the same disk, and is removed. Set `types` first."""
 
     folder: Path
     scratch: Path
+    types: Types = UNNAMED
+    dated: bool = False
     encoding: Json | None = None
     audit: Json | None = None
     recipe: str = PLAIN_RECIPE
 
+    def part(self, of_type: str | EdgeType) -> "Draft":
+        """Where a node type's or an edge type's files go. It has a `scratch` of its own."""
+        name = folder_of(self.types, of_type)
+        part = Draft(self.folder / name, self.scratch / name)
+        part.folder.mkdir(exist_ok=True)
+        part.scratch.mkdir(exist_ok=True)
+        return part
+
     def save(self, **arrays: np.ndarray) -> None:
-        for name, array in arrays.items():
-            np.save(self.folder / f"{name}.npy", array, allow_pickle=False)
+        for path, array in arrays.items():
+            file = self.folder / f"{path}.npy"
+            file.parent.mkdir(exist_ok=True)
+            np.save(file, array, allow_pickle=False)
 
 
 @contextmanager
@@ -78,14 +79,17 @@ def building(path: Path) -> Iterator[Draft]:
         draft.scratch.mkdir(parents=True)
         yield draft
         shutil.rmtree(draft.scratch)
-        names = _array_names({file.stem for file in folder.iterdir()})
-        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in names}
+        types = draft.types
+        written = {file.relative_to(folder).with_suffix("").as_posix() for file in folder.rglob("*.npy")}
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in store_layout.paths(types, written)}
         write_encoding(folder, draft.encoding)
         STORE.write(
             folder,
+            types=types.to_json(),
+            dated=draft.dated,
             shapes={name: array.shape for name, array in arrays.items()},
-            digest=digest(arrays, draft.encoding),
-            ids=_file_digest(folder / IDS) if (folder / IDS).exists() else None,
+            digest=digest(arrays, draft.encoding, types),
+            ids={name: _file_digest(file) for name, file in _id_files(folder, types).items() if file.exists()},
             encoded=draft.encoding is not None,
             audit=draft.audit,
             recipe=draft.recipe,
@@ -103,28 +107,32 @@ def write_ids(folder: Path, chunks: Iterable["pa.Array"], kind: "pa.DataType") -
 
 def read(path: Path, *, mmap: bool, verify: bool) -> Contents:
     manifest = STORE.read(path, shapes=dict, digest=str)
+    types = _types_in(manifest, path)
     shapes = manifest["shapes"]
-    arrays = {name: _read_array(path, name, shapes.get(name), mmap) for name in _array_names(shapes)}
+    arrays = {name: _read_array(path, name, shapes.get(name), mmap) for name in store_layout.paths(types, shapes)}
     encoding = read_encoding(path)
-    ids = _read_ids(path / IDS) if manifest.get("ids") else None
+    id_digests = _id_digests_in(manifest, types)
+    id_files = {name: file for name, file in _id_files(path, types).items() if name in id_digests}
+    ids = {name: _read_ids(file) for name, file in id_files.items()}
     if manifest.get("encoded", False) != (encoding is not None):
         raise InputError(f"The store {path} is damaged: its encoding.json does not match {STORE.file}.")
     if verify:
-        ids_digest = None if ids is None else _file_digest(path / IDS)
-        if digest(arrays, encoding) != manifest["digest"] or ids_digest != manifest.get("ids"):
+        found_id_digests = {name: _file_digest(file) for name, file in id_files.items()}
+        if digest(arrays, encoding, types) != manifest["digest"] or found_id_digests != id_digests:
             raise InputError(f"The store {path} is damaged: its content has changed since it was written.")
-    return Contents(arrays, ids, encoding, manifest.get("audit"), manifest.get("recipe", PLAIN_RECIPE))
+    recipe = manifest.get("recipe", PLAIN_RECIPE)
+    return Contents(arrays, ids, types, manifest.get("dated", False), encoding, manifest.get("audit"), recipe)
 
 
 def size(path: Path) -> int:
     """The bytes that reading the store would take."""
-    return sum(file.stat().st_size for file in path.glob("*.npy") if file.exists())
+    return sum(file.stat().st_size for file in path.rglob("*.npy") if file.exists())
 
 
-def digest(arrays: dict[str, np.ndarray], encoding: Json | None = None) -> str:
+def digest(arrays: dict[str, np.ndarray], encoding: Json | None = None, types: Types = UNNAMED) -> str:
     """A hash of all that decides what a model learns and what its outputs mean."""
     state = xxhash.xxh3_128()
-    for name in _array_names(arrays):
+    for name in store_layout.paths(types, arrays):
         array = arrays[name]
         state.update(f"{name}{array.shape}".encode())
         if isinstance(array, np.memmap):  # through the map, its pages would count as our memory
@@ -132,15 +140,29 @@ def digest(arrays: dict[str, np.ndarray], encoding: Json | None = None) -> str:
         else:
             state.update(array.reshape(-1).data)
     if encoding is not None:
-        meaning = {key: value for key, value in encoding.items() if key not in HINTS}
-        state.update(json.dumps(meaning, sort_keys=True).encode())
+        state.update(json.dumps(without_hints(encoding), sort_keys=True).encode())
+    if types != UNNAMED:
+        state.update(json.dumps(types.to_json()).encode())
     return state.hexdigest()
 
 
-def _array_names(present: Container[str]) -> list[str]:
-    """All the arrays that a store must have if it has those `present`, in the order of `ARRAYS`."""
-    required = {"indptr", "indices", "y", *SPLITS, *feature_forms.stored_names(present)}
-    return [name for name in ARRAYS if name in required]
+def _types_in(manifest: Json, path: Path) -> Types:
+    try:
+        types = Types.from_json(manifest["types"]) if "types" in manifest else UNNAMED
+        types.check()
+    except (KeyError, TypeError, InputError) as error:
+        raise InputError(f"{path / STORE.file} is damaged: it has no valid 'types'.") from error
+    return types
+
+
+def _id_digests_in(manifest: Json, types: Types) -> Json:
+    """By node type. Up to version 3 there was one, or None."""
+    given = manifest.get("ids") or {}
+    return given if isinstance(given, dict) else {types.labelled: given}
+
+
+def _id_files(folder: Path, types: Types) -> dict[str, Path]:
+    return {name: folder / folder_of(types, name) / IDS for name in types.nodes}
 
 
 def _read_array(folder: Path, name: str, shape: list[int] | None, mmap: bool) -> np.ndarray:
@@ -149,7 +171,7 @@ def _read_array(folder: Path, name: str, shape: list[int] | None, mmap: bool) ->
         array = np.load(file, mmap_mode="c" if mmap else None, allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"The store's {file} is cut off or damaged: {error}") from error
-    if (array.dtype, array.ndim) not in ARRAYS[name] or list(array.shape) != shape:
+    if (array.dtype, array.ndim) not in ARRAYS[name_in(name)] or list(array.shape) != shape:
         raise InputError(f"The store's {file} is damaged: it does not match {STORE.file}.")
     return np.ascontiguousarray(array).view(np.ndarray)
 

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import re
 import shlex
@@ -45,7 +44,7 @@ def test_the_pages_python_runs_as_one_program():
 
 @pytest.mark.parametrize("settings", [{"recipe": "tables"}, {"recipe": "words", "normalize_features": True}], ids=str)
 def test_the_model_in_pyg_is_ours(awkward, settings):
-    graph = dataclasses.replace(awkward, x=(3 * awkward.x).exp())
+    graph = awkward.with_features((3 * awkward.x).exp())
     result = fit(graph, epochs=3, out="my-run", **settings)
     names = {"graph": graph}
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.graph.store import SPLITS
+from sagehop.graph.store_layout import SPLITS
 from sagehop.model.head import largest
 from sagehop.runtime import InputError
 from sagehop.runtime.process.precision import matmul_precision

@@ -4,7 +4,7 @@ import dataclasses
 
 import torch
 
-from sagehop.graph import Graph, checks
+from sagehop.graph import Graph, NodeSet, Relation, checks
 from sagehop.model.inference.storage import fits
 from sagehop.model.tables import FeatureTable, as_table
 from sagehop.model.tables.dense import moved
@@ -30,11 +30,11 @@ class Resident:
         self._placement = placement
         self._source = as_table(graph.x) if features is None else features
         self._features: FeatureTable | None = None
+        in_host = placement.topology_in_host
         self.graph = dataclasses.replace(
             graph,
-            indptr=moved(graph.indptr, device, in_host=placement.topology_in_host),
-            indices=moved(graph.indices, device, in_host=placement.topology_in_host),
-            x=torch.empty(graph.num_nodes, 0),
+            nodes={name: _without_features(nodes) for name, nodes in graph.nodes.items()},
+            edges={each: _placed(relation, device, in_host=in_host) for each, relation in graph.edges.items()},
         ).to(device)
 
     def features(self, dtype: torch.dtype = torch.float32) -> FeatureTable:
@@ -64,4 +64,18 @@ class Resident:
         has_huge_pages = sum(tensor.nbytes for tensor in mapped) < free and all(map(huge_pages.collapse, mapped))
         if has_huge_pages or shared or not 0 < limits.mapped_bytes(graph.indices) < free / 4:
             return graph
-        return dataclasses.replace(graph, indices=pool.table(graph.num_edges, dtype=torch.int32).copy_(graph.indices))
+        return dataclasses.replace(graph, edges={each: _copied(relation) for each, relation in graph.edges.items()})
+
+
+def _without_features(nodes: NodeSet) -> NodeSet:
+    return dataclasses.replace(nodes, x=torch.empty(len(nodes), 0))
+
+
+def _placed(relation: Relation, device: torch.device, *, in_host: bool) -> Relation:
+    tensors = {name: moved(tensor, device, in_host=in_host) for name, tensor in relation.tensors().items()}
+    return Relation.from_stored(tensors, relation.num_src)
+
+
+def _copied(relation: Relation) -> Relation:
+    indices = pool.table(relation.num_edges, dtype=torch.int32).copy_(relation.indices)
+    return dataclasses.replace(relation, indices=indices)

@@ -6,8 +6,9 @@ import math
 import numpy as np
 import torch
 
-from sagehop.graph import Graph, csr, generate
+from sagehop.graph import Graph, Relation, csr, generate
 from sagehop.graph.generator import FEATURES
+from sagehop.graph.types import EDGE
 from sagehop.runtime import InputError
 from sagehop.runtime.limits import free_memory
 
@@ -22,7 +23,7 @@ def make(shape: str, scale: float, features: int) -> Graph:
     graph = generate(scale)
     rng = np.random.default_rng(0)
     if features != FEATURES:
-        graph = dataclasses.replace(graph, x=_random_features(graph.num_nodes, features, rng))
+        graph = graph.with_features(_random_features(graph.num_nodes, features, rng))
     if shape == "road":
         road = _road(graph.num_nodes, rng)
         return _with_edges(graph, [road, road.flip(0)])
@@ -42,7 +43,7 @@ def _random_features(count: int, width: int, rng: np.random.Generator) -> torch.
 def _with_edges(graph: Graph, edge_indexes: list[torch.Tensor]) -> Graph:
     """The graph with these edges in place of its own."""
     indptr, indices, _ = csr.from_edges(torch.cat(edge_indexes, 1), graph.num_nodes, graph.num_nodes)
-    return dataclasses.replace(graph, indptr=indptr, indices=indices)
+    return dataclasses.replace(graph, edges={EDGE: Relation(indptr, indices, graph.num_nodes)})
 
 
 def _road(count: int, rng: np.random.Generator) -> torch.Tensor:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.label_forms import AMOUNTS, CLASSES, form_of, is_labelled
-from sagehop.graph.store import SPLITS
+from sagehop.graph.store_layout import SPLITS
 from sagehop.graph.tables.cells import is_few, mask
 from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.guesses import BY_NAME, BY_NAMES, BY_VALUES, taken_as

@@ -68,7 +68,7 @@ def test_the_reference_job_is_replayed(gpu, small):
 
 @pytest.mark.parametrize(("validation", "norm"), [("sampled", "none"), ("exact", "batch")])
 def test_the_degree_scaled_features_and_averaged_weights_are_replayed(gpu, awkward, validation, norm):
-    graph = dataclasses.replace(awkward, x=(3 * awkward.x).exp())
+    graph = awkward.with_features((3 * awkward.x).exp())
     config = dataclasses.replace(TINY, degree=True, scale_features=True, average_weights=True, validation=validation)
     assert_replay_is_the_ordinary_loop(gpu, graph, dataclasses.replace(config, norm=norm))
     assert gpu.replays[0] == 8

@@ -25,7 +25,10 @@ def test_an_audit_is_a_dict_that_prints_as_text():
 
 def test_a_graph_shows_its_sizes_without_reading_its_edges_or_features():
     graph = Graph.from_csr([0, 1, 2, 2], [1, 0], x=[[1.0], [2.0], [3.0]], y=[0, 1, 2], train=[0, 1], valid=[2])
-    unreadable = dataclasses.replace(graph, indices=graph.indices.to("meta"), x=graph.x.to("meta"))
+    relation = dataclasses.replace(graph.relation, indices=graph.indices.to("meta"))
+    unreadable = dataclasses.replace(
+        graph.with_features(graph.x.to("meta")), edges=dict.fromkeys(graph.edges, relation)
+    )
     assert str(unreadable).splitlines() == [
         "Graph: 3 nodes, 2 directed edges, 1 features",
         "Task: multi-class, 3 classes",

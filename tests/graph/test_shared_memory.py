@@ -1,6 +1,5 @@
 """Ids that are edited through NumPy, which torch does not count as an edit, by every way in."""
 
-import dataclasses
 
 import pytest
 import torch
@@ -109,7 +108,7 @@ def test_the_gradient_follows_a_valid_edit_of_a_block():
     "options", [{}, {"aggr": "max"}, {"normalize_features": True}, {"input_dropout": 0.5}], ids=str
 )
 def test_every_use_of_sparse_features_refuses_edited_indices(backend, awkward, options, name, value):
-    graph = dataclasses.replace(awkward, x=SparseRows.from_matrix(awkward.x))
+    graph = awkward.with_features(SparseRows.from_matrix(awkward.x))
     model = GraphSAGE(9, 4, 2, **options)
     batch = next(iter(whole_graph_loader(graph)))
     getattr(graph.x, name).numpy()[3] = value

@@ -1,6 +1,5 @@
 """Passing `x[batch.n_id]` for `x` is refused, even when the batch reaches every node and the shape cannot tell."""
 
-import dataclasses
 
 import pytest
 import torch
@@ -47,7 +46,7 @@ def test_any_other_function_of_the_features_is_refused_when_gathered(awkward, ch
 
 
 def test_gathered_sparse_features_are_refused_too(awkward):
-    graph = dataclasses.replace(awkward, x=SparseRows.from_matrix(awkward.x))
+    graph = awkward.with_features(SparseRows.from_matrix(awkward.x))
     model = GraphSAGE(9, 4, 1)
     batch = batch_of_every_node(graph, shuffle=True)
 

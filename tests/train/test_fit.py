@@ -78,7 +78,7 @@ def test_early_stopping_keeps_the_best_epoch(awkward):
 def test_a_sampled_sum_is_scored_on_sums_of_the_size_that_it_saw(small):
     """With equal features, only a sum of the right size can tell a node's degree."""
     degrees = small.indptr.diff().double()
-    graph = dataclasses.replace(small, x=torch.full((small.num_nodes, 1), 0.01), y=degrees)
+    graph = dataclasses.replace(small.with_features(torch.full((small.num_nodes, 1), 0.01)), y=degrees)
 
     result = fit(graph, CONFIG, aggr="sum", fanouts=(3,), epochs=40, lr=0.1)
 
@@ -110,7 +110,7 @@ def test_divergence_names_the_learning_rate(awkward):
 
 
 def test_divergence_names_huge_features(awkward):
-    graph = dataclasses.replace(awkward, x=awkward.x.sign() * 3e38)
+    graph = awkward.with_features(awkward.x.sign() * 3e38)
 
     with pytest.raises(DivergedError, match="features reach"):
         fit(graph, CONFIG, aggr="sum", out="run")

@@ -358,7 +358,7 @@ def test_pygs_sage_layer_trains_as_ours_does(awkward, settings):
 
 
 def test_sparse_features_and_half_precision(awkward):
-    sparse = dataclasses.replace(awkward, x=SparseRows.from_matrix(awkward.x))
+    sparse = awkward.with_features(SparseRows.from_matrix(awkward.x))
 
     dense = fit(awkward, PLAIN, conv=attention, out="dense")
     fit(sparse, PLAIN, conv=attention, out="sparse")

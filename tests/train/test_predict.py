@@ -1,7 +1,6 @@
 """`predict`: its values for each task, the graph and the nodes that it takes, and its files."""
 
 import csv
-import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -170,7 +169,7 @@ def test_a_store_that_has_changed_is_scored_only_if_it_is_named(awkward):
     awkward.save("store")
     result = fit(awkward, CONFIG, epochs=1, dataset="store")
     shutil.rmtree("store")
-    changed = dataclasses.replace(awkward, x=awkward.x + 1)
+    changed = awkward.with_features(awkward.x + 1)
     changed.save("store")
 
     with pytest.raises(InputError, match="not the graph that this run trained on"):
@@ -180,7 +179,7 @@ def test_a_store_that_has_changed_is_scored_only_if_it_is_named(awkward):
 
 @pytest.mark.parametrize("dataset", [None, "demo", "another-store"])
 def test_a_graph_from_memory_must_be_named_whatever_dataset_lent_its_recipe(small, dataset):
-    dataclasses.replace(small, x=small.x + 1).save("another-store")
+    small.with_features(small.x + 1).save("another-store")
     result = fit(small, Config.resolve(dataset), epochs=1, fanouts=[2])
 
     with pytest.raises(InputError, match="name the graph"):

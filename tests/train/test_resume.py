@@ -1,6 +1,5 @@
 """However a run is stopped, it goes on to the very weights of an undisturbed one."""
 
-import dataclasses
 import os
 import random
 import signal
@@ -99,7 +98,7 @@ def test_a_resume_with_other_settings_or_data_is_refused(awkward):
     with pytest.raises(InputError, match="batch_size 12, not 5"):
         fit(awkward, QUICK, batch_size=5)
     with pytest.raises(InputError, match="other data"):
-        fit(dataclasses.replace(awkward, x=awkward.x + 1), QUICK)
+        fit(awkward.with_features(awkward.x + 1), QUICK)
 
 
 def wait_to_be_stopped(done, most):

@@ -1,7 +1,6 @@
 """A sum over a `BlockLoader`'s sample, against plain torch with the degrees counted from the graph."""
 
 import copy
-import dataclasses
 import pickle
 
 import pytest
@@ -167,7 +166,7 @@ def test_other_aggregators_never_look_up_the_degrees(backend, awkward, monkeypat
 
 
 def test_with_equal_features_every_sample_gives_the_exact_output(awkward):
-    graph = dataclasses.replace(awkward, x=torch.ones(60, 9))
+    graph = awkward.with_features(torch.ones(60, 9))
     model = GraphSAGE(9, 4, 1, aggr="sum")
 
     assert_close(model(graph.x, sampled(graph, [2])), model.inference(graph, SEEDS))

@@ -1,6 +1,5 @@
 """Sparse features give what the same features give when they are dense."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +28,12 @@ def dense(awkward):
     x = torch.where(torch.rand(60, WORDS) < 0.04, values, 0)
     x[0] = 0
     x[:, 0] = 0
-    return dataclasses.replace(awkward, x=x)
+    return awkward.with_features(x)
 
 
 @pytest.fixture
 def sparse(dense):
-    return dataclasses.replace(dense, x=SparseRows.from_matrix(dense.x))
+    return dense.with_features(SparseRows.from_matrix(dense.x))
 
 
 def count_every_matrix_as_large(monkeypatch):

@@ -121,7 +121,7 @@ def test_an_odd_feature_of_a_new_node_gives_at_most_ten_times_the_largest_traini
     x = graph.x.clone()
     x[0, 0] = 100
 
-    predictions = predict(result, dataclasses.replace(graph, x=x))["prediction"].to_numpy()
+    predictions = predict(result, graph.with_features(x))["prediction"].to_numpy()
 
     assert predictions[0] == predictions.max() == 10 * graph.y[graph.train].max()
 
