@@ -1,6 +1,5 @@
 """Ids that are edited through NumPy, which torch does not count as an edit, by every way in."""
 
-
 import pytest
 import torch
 from torch.testing import assert_close

@@ -1,6 +1,5 @@
 """Passing `x[batch.n_id]` for `x` is refused, even when the batch reaches every node and the shape cannot tell."""
 
-
 import pytest
 import torch
 from torch.testing import assert_close
