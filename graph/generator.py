@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.random import Generator
 
-from sagehop.graph.checks import MAX_NODES
+from sagehop.graph.generating import CHUNK, check_request, measurements
 from sagehop.graph.graph import Graph
 from sagehop.runtime import InputError
-from sagehop.runtime.limits import free_memory
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -43,9 +42,7 @@ TOPICAL = 0.05  # the share of them that tell its class
 TOPIC_STRIDE = 997  # between the commonest topical words of one class and of the next
 
 MAX_VOCABULARY = 1_000_000
-MIN_SCALE = 0.001
 BYTES_AT_SCALE_ONE = 1_900_000_000
-CHUNK = 1 << 21
 
 
 def generate(scale: float = 1.0, seed: int = 0, vocabulary: int = 0) -> Graph:
@@ -53,7 +50,9 @@ def generate(scale: float = 1.0, seed: int = 0, vocabulary: int = 0) -> Graph:
 
     With a `vocabulary`, each node's features are a bag of about 50 words out of that many.
     """
-    _check_request(scale, seed, vocabulary)
+    if not 0 <= vocabulary <= MAX_VOCABULARY:
+        raise InputError(f"The vocabulary must be between 0 and {MAX_VOCABULARY:,}, not {vocabulary}.")
+    check_request(scale, seed, NODES, BYTES_AT_SCALE_ONE)
     rng = np.random.default_rng(seed)
     num_nodes = round(NODES * scale)
     num_edges = round(UNDIRECTED_EDGES * scale)
@@ -67,7 +66,7 @@ def generate(scale: float = 1.0, seed: int = 0, vocabulary: int = 0) -> Graph:
     is_stray = rng.random(num_nodes) < STRAY_LABELS
     y = np.empty(num_nodes, np.int64)
     y[ids] = np.where(is_stray, rng.permutation(classes), classes)
-    x = _words(rng, y, vocabulary) if vocabulary else _measurements(rng, y)
+    x = _words(rng, y, vocabulary) if vocabulary else measurements(rng, y, CLASSES, FEATURES, SIGNAL)
 
     # The real split is by sales rank, which follows degree loosely.
     by_rank = np.argsort(-np.log1p(np.diff(indptr)) + rng.normal(0, RANK_NOISE, num_nodes), kind="stable")
@@ -76,33 +75,11 @@ def generate(scale: float = 1.0, seed: int = 0, vocabulary: int = 0) -> Graph:
     return Graph.from_csr(indptr, indices, x=x, y=y, train=train, valid=valid, test=test)
 
 
-def _check_request(scale: float, seed: int, vocabulary: int) -> None:
-    if not MIN_SCALE <= scale <= MAX_NODES / NODES:
-        raise InputError(f"The scale must be between {MIN_SCALE} and {MAX_NODES // NODES}, not {scale}.")
-    if seed < 0:
-        raise InputError(f"The seed must not be negative, but is {seed}.")
-    if not 0 <= vocabulary <= MAX_VOCABULARY:
-        raise InputError(f"The vocabulary must be between 0 and {MAX_VOCABULARY:,}, not {vocabulary}.")
-    needed = scale * BYTES_AT_SCALE_ONE
-    free = free_memory()
-    if needed > free:
-        raise InputError(f"Scale {scale} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free.")
-
-
 def _classes_in_hidden_order(num_nodes: int) -> np.ndarray:
     """The classes' sizes fall as 1/2, 1/3, 1/4 and so on."""
     shares = 1 / np.arange(2, CLASSES + 2)
     shares /= shares.sum()
     return np.searchsorted(shares.cumsum(), (np.arange(num_nodes) + 0.5) / num_nodes)
-
-
-def _measurements(rng: Generator, y: np.ndarray) -> np.ndarray:
-    means = SIGNAL * rng.standard_normal((CLASSES, FEATURES), np.float32)
-    x = rng.standard_normal((len(y), FEATURES), np.float32)
-    rows = CHUNK // FEATURES
-    for start in range(0, len(y), rows):
-        x[start : start + rows] += means[y[start : start + rows]]
-    return x
 
 
 def _words(rng: Generator, y: np.ndarray, vocabulary: int) -> "csr_array":

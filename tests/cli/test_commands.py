@@ -210,6 +210,8 @@ def test_a_terminal_gets_a_bar():
         ("tune --trials 1 --out .", "not a sagehop search"),
         ("generate --out notes.txt", "never overwritten"),
         ("generate --scale 0 --out store", "scale"),
+        ("generate --shape mag --vocabulary 10 --out store", "--shape products"),
+        ("generate --history 10 --out store", "--shape events"),
         ("bench --tasks smaple", "Did you mean 'sample'"),
         ("bench --dgl nowhere/python", "is not a program"),
     ],
