@@ -4,6 +4,7 @@ import logging
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from sagehop.bench.inputs import WRITERS
 from sagehop.bench.process import Ask, WorkerError, check_interpreters, worker
-from sagehop.bench.tasks import TASKS, Entrant, Task
-from sagehop.bench.workers.protocol import Answer
-from sagehop.graph import Graph, SparseRows, generate, load_dataset
+from sagehop.bench.stores import Stores
+from sagehop.bench.tasks import TASKS, Entrant, Subject, Task
+from sagehop.bench.workers.protocol import Answer, Job
+from sagehop.graph import Graph
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.errors import did_you_mean
@@ -21,6 +23,7 @@ from sagehop.runtime.errors import did_you_mean
 log = logging.getLogger(__name__)
 
 SMALL_EDGES = 5_000_000  # below this the scripts' units are so short that a round gets ten times as many
+SETTLING_UNITS = 4  # a loader's workers sample two batches ahead, which must not slow the next entrant
 
 
 @dataclass
@@ -46,13 +49,15 @@ def compare(
     tasks: Sequence[str],
     *,
     store: Path | None = None,
+    typed_store: Path | None = None,
+    timed_store: Path | None = None,
     scale: float = 1.0,
     peers: dict[str, str] | None = None,
     rounds: int = 5,
     epochs: int = 20,
     data_root: Path | None = None,
 ) -> Iterator[Row]:
-    """Run `tasks` on `store`, or else on a graph generated at `scale`. `peers` maps dgl and pyg to interpreters."""
+    """Run `tasks` on the stores, or else on graphs generated at `scale`. `peers` maps dgl and pyg to interpreters."""
     whole(rounds, "rounds", 1)
     whole(epochs, "epochs", 1)
     for name in tasks:
@@ -62,48 +67,40 @@ def compare(
     check_interpreters(pythons)
 
     with tempfile.TemporaryDirectory() as scratch:
-        cora = Path(scratch, "cora")
-        if any(TASKS[name].on_cora for name in tasks):
-            load_dataset("cora", data_root).save(cora)
-        if store is not None:
-            _check_for_peers(store)
-        else:
-            store = Path(scratch, "generated")
-            if any(not TASKS[name].on_cora and name != "help" for name in tasks):
-                log.info(f"Generating a graph at scale {scale}.")
-                generate(scale).save(store)
-
-        for name in tasks:
-            path = cora if TASKS[name].on_cora else store.absolute()
-            task = _prepare(TASKS[name], path, epochs, Path(scratch))
-            yield from _run_task(name, task, pythons, rounds)
+        named: dict[Subject, Path | None] = {"products": store, "mag": typed_store, "events": timed_store}
+        given = {subject: path for subject, path in named.items() if path is not None}
+        stores = Stores(given, scale, data_root, Path(scratch))
+        # Every graph is made first, so that a failure to make one comes before the long work.
+        prepared = [_prepare(TASKS[name], stores, epochs, Path(scratch)) for name in tasks]
+        for name, (task, jobs) in zip(tasks, prepared, strict=True):
+            yield from _run_task(name, task, jobs, pythons, rounds)
 
 
-def _check_for_peers(store: Path) -> None:
+def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Task, dict[Entrant, Job]]:
+    """The task as it runs on these stores, and each entrant's job."""
+    if task.inputs and task.subject:
+        task = _with_inputs(task, stores.path(task.subject), scratch / task.inputs)
+    jobs = {}
+    for entrant in task.entrants:
+        subject = entrant.subject or task.subject
+        store = str(stores.path(subject)) if subject else ""
+        jobs[entrant] = replace(task.job, work=entrant.work, store=store, epochs=epochs)
+    return task, jobs
+
+
+def _with_inputs(task: Task, store: Path, folder: Path) -> Task:
+    """A task that starts from another form of the graph, which is written in `folder` and named as it is."""
     graph = Graph.open(store)
-    graph.check()  # the peers read its arrays unchecked
-    if isinstance(graph.x, SparseRows):
-        raise InputError(f"{store} has sparse features, which the peers lack. Time it with bench scaling.")
-
-
-def _prepare(task: Task, store: Path, epochs: int, scratch: Path) -> Task:
-    """The task as it runs on `store`. If it starts from another form of the graph, that is written in `scratch`."""
-    job = replace(task.job, store=str(store), epochs=epochs)
-    if task.inputs is None:
-        return replace(task, job=job)
-
-    graph = Graph.open(store)
-    folder = scratch / task.inputs
     if not folder.exists():
         folder.mkdir()
-        WRITERS[task.inputs](graph, folder)
+        WRITERS[folder.name](graph, folder)
     units = task.units
     if graph.num_edges < SMALL_EDGES and not task.alone:
         units *= 10
-    return replace(task, job=replace(job, inputs=str(folder)), units=units)
+    return replace(task, job=replace(task.job, inputs=str(folder)), units=units)
 
 
-def _run_task(name: str, task: Task, pythons: dict[str, str], rounds: int) -> list[Row]:
+def _run_task(name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str, str], rounds: int) -> list[Row]:
     """Give each entrant that has an interpreter one turn in each round. One that fails gets no more turns."""
     rows = {entrant: Row(name, entrant.label, task.unit) for entrant in task.entrants if entrant.library in pythons}
     workers: dict[Entrant, Ask] = {}
@@ -115,10 +112,12 @@ def _run_task(name: str, task: Task, pythons: dict[str, str], rounds: int) -> li
                     continue
                 try:
                     if task.alone or number == 0:
-                        job = replace(task.job, work=entrant.work, seed=number)
+                        job = replace(jobs[entrant], seed=number)
                         workers[entrant] = living.enter_context(worker(pythons[entrant.library], entrant.library, job))
                         workers[entrant](0 if task.alone else task.units)  # set-up and warm-up
                     row.add_round(workers[entrant](task.units))
+                    if entrant.prefetches:
+                        time.sleep(SETTLING_UNITS * row.rounds[-1])
                 except WorkerError as error:
                     row.error = str(error)
                 if task.alone:

@@ -1,19 +1,29 @@
 """What is compared, and who takes part."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from sagehop.bench.workers.protocol import Job
 
 REFERENCE = Job()
 
+# The graphs that tasks run on. `stores.py` makes them.
+Subject = Literal["products", "cora", "mag", "spread-mag", "events", "short-history", "long-history"]
+
 
 class Entrant(NamedTuple):
-    """One row of a comparison: the function `work` of the program `workers/with_<library>.py`."""
+    """One row of a comparison: the function `work` of the program `workers/with_<library>.py`.
+
+    Attributes:
+        subject: Its graph, if not the task's.
+        prefetches: Whether processes of its own go on sampling for a while after its turn.
+    """
 
     label: str
     library: str
     work: str
+    subject: Subject | None = None
+    prefetches: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,7 @@ class Task:
         units: Units of work in one round.
         job: The settings. Its store, work, seed and epochs are filled in when it runs.
         alone: Whether each round gets a new process and seed, and no warm-up, with no other worker alive.
-        on_cora: Whether it runs on Cora, and not on the store.
+        subject: The graph that it runs on, if any.
         inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
         unit: Of the values: seconds, or a score.
     """
@@ -34,7 +44,7 @@ class Task:
     units: int = 1
     job: Job = REFERENCE
     alone: bool = False
-    on_cora: bool = False
+    subject: Subject | None = "products"
     inputs: str | None = None
     unit: str = "seconds"
 
@@ -49,6 +59,21 @@ def _script(work: str, units: int) -> Task:
     return Task(_each(work, "sagehop", "pyg"), units, inputs="edge_index")
 
 
+def _typed_steps(subject: Subject, job: Job, *peers: str) -> Task:
+    """Our step beside each peer's, which samples in its own process and then in workers."""
+    entrants = [Entrant("sagehop", "sagehop", "step")]
+    for peer in peers:
+        entrants.append(Entrant(peer, peer, "typed_step"))
+        entrants.append(Entrant(f"{peer}, workers", peer, "typed_step_with_workers", prefetches=True))
+    return Task(tuple(entrants), units=20, job=job, subject=subject)
+
+
+def _growth(job: Job, smaller: Subject, larger: Subject) -> Task:
+    """Our step on a graph, and on one that has ten times as much of something."""
+    entrants = (Entrant("sagehop", "sagehop", "step"), Entrant("sagehop, ten times", "sagehop", "step", larger))
+    return Task(entrants, units=20, job=job, subject=smaller)
+
+
 _STEPPERS = (
     Entrant("sagehop, fit", "sagehop", "step"),
     Entrant("sagehop, own loop", "sagehop", "own_loop"),
@@ -59,14 +84,24 @@ _STEPPERS = (
 _PREDICTORS = (Entrant("inference alone", "sagehop", "inference"), Entrant("predict", "sagehop", "to_parquet"))
 _CORA_TUTORIAL = Job(fanouts=(-1, -1), hidden=128, lr=0.001, dropout=0.0)
 _CORA_DEEP = Job(fanouts=(-1, -1, -1))
+_TYPED = Job(fanouts=(25, 20), hidden=64)
+_WITH_IDS = replace(_TYPED, id_embeddings=64)
+_RECENT = replace(_TYPED, neighbours="recent")
+_UNIFORM = replace(_TYPED, neighbours="uniform")
 
 TASKS = {
     "step-fp32": Task(_STEPPERS, units=4),
     "step-bf16": Task(_STEPPERS, units=4, job=Job(precision="bf16")),
     "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), units=20),
     "inference": Task(_each("inference", "sagehop", "dgl"), alone=True),
-    "cora": Task(_each("epoch", "sagehop", "pyg"), units=20, job=_CORA_TUTORIAL, on_cora=True),
-    "cora-deep": Task(_each("epoch", "sagehop", "pyg"), units=20, job=_CORA_DEEP, on_cora=True),
+    "cora": Task(_each("epoch", "sagehop", "pyg"), units=20, job=_CORA_TUTORIAL, subject="cora"),
+    "cora-deep": Task(_each("epoch", "sagehop", "pyg"), units=20, job=_CORA_DEEP, subject="cora"),
+    "typed-step": _typed_steps("mag", _TYPED, "dgl", "pyg"),
+    "typed-step-ids": _typed_steps("mag", _WITH_IDS, "dgl", "pyg"),
+    "timed-step": _typed_steps("events", _RECENT, "pyg"),
+    "timed-step-uniform": _typed_steps("events", _UNIFORM, "pyg"),
+    "hub-history": _growth(_RECENT, "short-history", "long-history"),
+    "learned-rows": _growth(_WITH_IDS, "mag", "spread-mag"),
     "pyg-loader": _script("neighbor_loader", units=10),
     "pyg-sampler": _script("neighbor_sampler", units=3),
     "build-loader": _script("build_loader", units=1),
@@ -79,7 +114,7 @@ TASKS = {
     "import-ogb": Task(_each("from_ogb", "sagehop", "pyg"), alone=True, inputs="ogb"),
     "import-tables": Task(_each("from_tables", "sagehop", "pandas"), alone=True, inputs="tables"),
     "predict": Task(_PREDICTORS, alone=True),
-    "help": Task(_each("show_help", "sagehop"), units=3),
+    "help": Task(_each("show_help", "sagehop"), units=3, subject=None),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }
 DEFAULT_TASKS = ("step-fp32", "step-bf16", "sample", "inference", "help")

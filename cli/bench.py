@@ -16,13 +16,15 @@ from sagehop.runtime import InputError
 if TYPE_CHECKING:
     from sagehop.bench.compare import Row
 
-COLUMNS = "{:<15}{:<20}{:>11}{:>24}{:>9}{:>8}"
+COLUMNS = "{:<20}{:<20}{:>11}{:>24}{:>9}{:>8}"
 
 
 def bench(
     context: typer.Context,
-    store: Annotated[Path | None, typer.Option(help="The graph; else one is generated at --scale.")] = None,
-    scale: Annotated[float, typer.Option(help="Size of the generated graph.")] = 1.0,
+    store: Annotated[Path | None, typer.Option(help="The plain graph; else one is generated at --scale.")] = None,
+    typed_store: Annotated[Path | None, typer.Option(help="The same, for typed-step* and learned-rows.")] = None,
+    timed_store: Annotated[Path | None, typer.Option(help="The same, for timed-step*.")] = None,
+    scale: Annotated[float, typer.Option(help="Size of the generated graphs.")] = 1.0,
     tasks: Annotated[str, typer.Option(help=f"Some of: {', '.join(TASKS)}.")] = ",".join(DEFAULT_TASKS),
     dgl: Dgl = None,
     pyg: Pyg = None,
@@ -43,9 +45,19 @@ def bench(
 
     peers = find_peers(dgl, pyg)
     names = [name.strip() for name in tasks.split(",")]
-    graph = str(store) if store else f"generated, scale {scale}"
+    graph = _describe_graphs([store, typed_store, timed_store], scale)
     machine = hardware(torch.device("cpu"))
-    rows = compare(names, store=store, scale=scale, peers=peers, rounds=rounds, epochs=epochs, data_root=data_root)
+    rows = compare(
+        names,
+        store=store,
+        typed_store=typed_store,
+        timed_store=timed_store,
+        scale=scale,
+        peers=peers,
+        rounds=rounds,
+        epochs=epochs,
+        data_root=data_root,
+    )
     with log_lines():
         if as_json:
             finished = list(rows)
@@ -56,6 +68,12 @@ def bench(
             finished = _print_table(title, rows)
     if any(row.error for row in finished):
         raise typer.Exit(1)
+
+
+def _describe_graphs(stores: list[Path | None], scale: float) -> str:
+    given = ", ".join(str(store) for store in stores if store)
+    generated = f"generated, scale {scale}"
+    return f"{given}; any other is {generated}" if given else generated
 
 
 def _refuse_options_before_subcommand(context: typer.Context) -> None:

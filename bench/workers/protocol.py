@@ -44,6 +44,8 @@ class Job:
     aggr: str = "mean"
     norm: str = "none"
     threads: int = 0
+    id_embeddings: int = 0  # the width of the learned row of a node that has no features
+    neighbours: str = ""  # under time: recent or uniform
     inputs: str = ""  # a folder with the store's graph in another form
 
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job, forever, serve
 from sagehop.bench.workers.shared import Learner, read
+from sagehop.bench.workers.typed_dgl import DglSampler
+from sagehop.bench.workers.typed_learner import typed_works
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -104,4 +106,4 @@ def _whole_graph(learner: Learner, graph: dgl.DGLGraph) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, train_epoch, inference, accuracy)
+    serve(sample, step, train_epoch, inference, accuracy, *typed_works(DglSampler))

@@ -18,6 +18,8 @@ from torch_sparse import SparseTensor
 from sagehop.bench.workers.protocol import Job, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, aggregator, read
+from sagehop.bench.workers.typed_learner import typed_works
+from sagehop.bench.workers.typed_pyg import new_sampler
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -126,4 +128,4 @@ if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
     script = Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE)
-    serve(sample, step, train_epoch, epoch, from_ogb, *script.works())
+    serve(sample, step, train_epoch, epoch, from_ogb, *script.works(), *typed_works(new_sampler))

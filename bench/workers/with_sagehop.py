@@ -207,7 +207,9 @@ def show_help(_: Job) -> Iterator[None]:
 
 def _config(job: Job) -> Config:
     settings = dataclasses.asdict(job)
-    return Config(**{name: value for name, value in settings.items() if name not in ("work", "store", "inputs")})
+    left_out = ["work", "store", "inputs"]
+    left_out += [name for name in ("id_embeddings", "neighbours") if not settings[name]]  # which only some graphs take
+    return Config(**{name: value for name, value in settings.items() if name not in left_out})
 
 
 def _trainer(job: Job, *, capture: bool = True) -> Trainer:
