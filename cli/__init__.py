@@ -18,6 +18,7 @@ from sagehop.cli.info import info
 from sagehop.cli.machine import doctor, gpu_check
 from sagehop.cli.predict import predict
 from sagehop.cli.scaling import diff, scaling
+from sagehop.cli.schema import schema
 from sagehop.cli.train import train
 from sagehop.cli.tune import tune
 from sagehop.runtime.errors import RankLostError, SagehopError
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("import", cls=ImportCommand)(import_)
-for command in (train, evaluate, tune, predict, generate, info, doctor, gpu_check):
+for command in (schema, train, evaluate, tune, predict, generate, info, doctor, gpu_check):
     app.command()(command)
 
 benchmarks = typer.Typer(callback=bench, invoke_without_command=True, rich_markup_mode=None)

@@ -9,6 +9,7 @@ from sagehop.graph.mag_generator import generate_mag
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation
 from sagehop.graph.sparse import SparseRows
+from sagehop.graph.tables.proposing import propose_schema
 from sagehop.graph.types import EdgeType
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "import_dataset",
     "import_tables",
     "load_dataset",
+    "propose_schema",
 ]

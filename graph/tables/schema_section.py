@@ -1,5 +1,6 @@
 """One section of a schema file: its keys, each read as the kind of value that it must be."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import NoReturn
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.toml_text import toml_key
 from sagehop.runtime import InputError
+from sagehop.runtime.disk.files import as_path
 from sagehop.runtime.errors import did_you_mean
 
 # What `sagehop schema` writes where the user must decide. A file that still holds it is refused.
@@ -128,8 +130,8 @@ class Section:
         return None if text is None else self._existing(key, text)
 
     def _existing(self, key: str, text: str) -> Path:
-        path = self.place.file.parent / Path(text).expanduser()
-        if not path.exists():
+        path = self.place.file.parent / as_path(text)
+        if not os.path.exists(path):
             is_pattern = re.search(r"[*?]", text)
             cure = "Give a list of files, or their folder." if is_pattern else "A path is relative to the schema file."
             self.place.at(key).refuse(f"There is no file {str(path)!r}. {cure}")

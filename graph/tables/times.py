@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from sagehop.graph.tables.cells import MISSING_WORDS, NULLS, as_plain, is_few, mask, plain_type
 from sagehop.graph.tables.date_text import DateFields
 from sagehop.graph.tables.names import shown
-from sagehop.graph.tables.numbers import numbers
+from sagehop.graph.tables.numbers import numbers, plain_numbers
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.manifest import Json
 
@@ -37,6 +37,11 @@ class UnreadableTime(InputError):
         self.row = row
         self.value = value
         self.problem = problem
+
+    @property
+    def needs_the_order(self) -> bool:
+        """Whether it could be read once the user says which is the day."""
+        return self.problem.endswith(SAY_THE_ORDER)
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,8 @@ def holds_dates(cells: pa.Array) -> bool:
     texts = _texts(cells).drop_null()
     if len(texts) and _iso_seconds(texts) is not None:
         return True
-    if not _Readings(texts[:FIRST_LOOK]).is_date.any():
+    top = texts[:FIRST_LOOK]
+    if plain_numbers(top) is not None or not _Readings(top).is_date.any():
         return False
     dates = int(_Readings(texts).is_date.sum())
     others = len(texts) - dates
