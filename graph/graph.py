@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sagehop.graph import checks, csr, describing, feature_forms, graph_checks, label_forms, store, store_layout
+from sagehop.graph import checks, describing, feature_forms, graph_checks, label_forms, pyg, store, store_layout
 from sagehop.graph.audit import Audit
 from sagehop.graph.edits import EditTracker
 from sagehop.graph.feature_forms import Features
@@ -25,10 +25,9 @@ from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
 
 if TYPE_CHECKING:
-    from torch_geometric.data import Data
+    from torch_geometric.data import Data, HeteroData
 
 Array = Tensor | ArrayLike
-SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG's name for each split
 
 
 @dataclass
@@ -125,36 +124,43 @@ class Graph(Structure, ShownAsPrinted):
         return cls.from_parts(*parts, y=y, train=train, valid=valid, test=test, regression=regression)
 
     @classmethod
+    @torch.inference_mode(False)
     def from_pyg(
         cls,
-        data: "Data",
+        data: "Data | HeteroData",
         *,
         train: Array | None = None,
         valid: Array | None = None,
         test: Array | None = None,
         regression: bool = False,
+        labelled: str | None = None,
+        weight_attr: str | None = None,
+        time_attr: str | None = None,
+        y: Array | None = None,
+        label_nodes: Array | None = None,
+        label_times: Array | None = None,
     ) -> "Graph":
-        """From a PyG `Data`. A split that is not passed comes from `train_mask`, `val_mask` or `test_mask`."""
-        if getattr(data, "edge_index", None) is None:
-            raise InputError(f"from_pyg needs a homogeneous Data with an edge_index, not {data!r}.")
-        given = {"train": train, "valid": valid, "test": test}
-        for name, mask in SPLIT_MASKS.items():
-            if given[name] is None and mask in data:
-                given[name] = checks.as_tensor(data[mask], mask).bool()
-        rows = csr.from_edges(data.edge_index, data.num_nodes, data.num_nodes)
-        return cls.from_csr(rows.indptr, rows.indices, x=data.x, y=data.y, regression=regression, **given)
+        """From a PyG `Data` or `HeteroData`, with its edges as they are: no reverses are added.
 
-    def to_pyg(self) -> "Data":
-        """As a PyG `Data`, with dense features and its edges sorted by target."""
-        from torch_geometric.data import Data
-        from torch_geometric.utils import index_to_mask
+        Args:
+            train, valid, test: By default from `train_mask`, `val_mask` and `test_mask`.
+            labelled: The node type to predict for, unless it is the only one that has `y`.
+            weight_attr, time_attr: The attributes that hold the edges' weights, and the times of nodes or edges.
+                As in PyG's loaders, none is used unless it is named. A type that lacks it has none.
+            y, label_nodes, label_times: As in `from_parts`. By default the labelled nodes' attributes of these names.
+        """
+        rows = {"y": y, "label_nodes": label_nodes, "label_times": label_times}
+        splits = {"train": train, "valid": valid, "test": test}
+        parts = pyg.parts_of(data, labelled, weight_attr, time_attr, rows | splits)
+        return cls.from_parts(parts.nodes, parts.edges, parts.labelled, regression=regression, **parts.labels)
 
+    def to_pyg(self) -> "Data | HeteroData":
+        """As a PyG `Data`, or a `HeteroData` if its types have names, with dense features and edges sorted by target.
+
+        Weights are `edge_weight`, and times `time`. Where a `Data`'s nodes have that, its edges' are `edge_time`.
+        """
         self.check(afresh=True)
-        edge_index = torch.stack([self.indices.long(), torch.repeat_interleave(self.indptr.diff())])
-        masks = {
-            SPLIT_MASKS[name]: index_to_mask(nodes, self.num_nodes) for name, nodes in self.splits.items() if len(nodes)
-        }
-        return Data(x=self.x.to_dense(), edge_index=edge_index, y=self.y, num_nodes=self.num_nodes, **masks)
+        return pyg.to_pyg(self)
 
     @classmethod
     @torch.inference_mode(False)

@@ -1,6 +1,6 @@
 """From PyG's `Data` and `HeteroData` to the parts of a `Graph`, and back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 SPLIT_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}  # PyG's name for each split
 EDGE_TIME = "edge_time"  # in a `Data` whose `time` is its nodes'
-LABEL_ROWS = ("label_nodes", "label_times")
 
 
 class Parts(NamedTuple):
@@ -30,7 +29,7 @@ class Parts(NamedTuple):
     nodes: dict[str, NodeSet]
     edges: dict[EdgeType, Relation]
     labelled: str
-    labels: dict[str, object]
+    labels: dict[str, Tensor]
 
 
 class _Stores(NamedTuple):
@@ -42,8 +41,13 @@ class _Stores(NamedTuple):
 
 
 def parts_of(
-    data: "Data | HeteroData", labelled: str | None, weight_attr: str | None, time_attr: str | None
+    data: "Data | HeteroData",
+    labelled: str | None,
+    weight_attr: str | None,
+    time_attr: str | None,
+    labels: Mapping[str, object],
 ) -> Parts:
+    """`labels` has `y`, the label rows and the splits, each of which is None if it is to come from `data`."""
     stores = _stores_of(data)
     labelled = _labelled_type(stores, labelled)
     types = Types(tuple(stores.nodes), tuple(stores.edges), labelled)
@@ -64,11 +68,13 @@ def parts_of(
     edges = {}
     for edge_type, store in stores.edges.items():
         with _blaming(stores, f"the edge type {edge_type}"):
+            if stores.is_typed:
+                _refuse_edge_features(store, used=(weight_attr, edge_time))
             weight = _vector(store, weight_attr)
             time = _vector(store, edge_time)
             ends = nodes[edge_type.src], nodes[edge_type.dst]
             edges[edge_type] = Relation.from_edges(store.edge_index, *ends, weight=weight, time=time)
-    return Parts(nodes, edges, labelled, _labels_in(stores.nodes[labelled]))
+    return Parts(nodes, edges, labelled, _labels_of(stores.nodes[labelled], labelled, labels))
 
 
 def to_pyg(graph: Structure) -> "Data | HeteroData":
@@ -76,12 +82,12 @@ def to_pyg(graph: Structure) -> "Data | HeteroData":
     from torch_geometric.utils import index_to_mask
 
     nodes = {name: _node_attributes(node_set) for name, node_set in graph.nodes.items()}
-    edges = {edge_type: _edge_attributes(relation) for edge_type, relation in graph.edges.items()}
+    edges = {each: _edge_attributes(relation, graph.nodes[each.src]) for each, relation in graph.edges.items()}
     labels = nodes[graph.labelled]
     labels["y"] = graph.y
     labels |= {SPLIT_MASKS[name]: index_to_mask(rows, len(graph.y)) for name, rows in graph.splits.items() if len(rows)}
     if graph.label_rows is not None:
-        labels |= dict(zip(LABEL_ROWS, graph.label_rows, strict=True))
+        labels |= {"label_nodes": graph.label_rows.nodes, "label_times": graph.label_rows.times}
     if graph.types != UNNAMED:
         data = HeteroData()
         for name, attributes in nodes.items():
@@ -89,7 +95,7 @@ def to_pyg(graph: Structure) -> "Data | HeteroData":
         for edge_type, attributes in edges.items():
             data[tuple(edge_type)].update(attributes)
         return data
-    if "time" in nodes[NODE]:
+    if "time" in nodes[NODE] and "time" in edges[EDGE]:
         edges[EDGE][EDGE_TIME] = edges[EDGE].pop("time")
     return Data(**nodes[NODE], **edges[EDGE])
 
@@ -136,7 +142,7 @@ def _time_attributes(stores: _Stores, name: str | None) -> tuple[str | None, str
     count = len(checks.as_tensor(store[name], name).flatten())
     if count == store.num_nodes == store.num_edges and not ("node" in name or "edge" in name or EDGE_TIME in store):
         raise InputError(
-            f"There are as many nodes as edges, so {name!r} could be the times of either. Name it node_time or edge_time."
+            f"{name!r} could be the times of nodes or of edges, as there are as many. Name it node_time or edge_time."
         )
     is_of_nodes = count == store.num_nodes and not (count == store.num_edges and "edge" in name)
     return (name, EDGE_TIME) if is_of_nodes else (None, name)
@@ -159,7 +165,18 @@ def _node_set(store: "NodeStorage", time_attr: str | None, device: torch.device)
     if given is not None and given.shape != (count,):
         raise InputError(f"{time_attr} has the shape {tuple(given.shape)}, but there are {count:,} nodes.")
     time = None if given is None else checks.as_times(given, str(time_attr)).to(device)
-    return NodeSet(x, time=time)
+    has_dates = time_attr is not None and "dates" in store
+    dates = checks.as_tensor(store["dates"], "dates").to(device, torch.float64) if has_dates else None
+    return NodeSet(x, time=time, dates=dates)
+
+
+def _refuse_edge_features(store: "EdgeStorage", used: Container[str | None]) -> None:
+    for name in ("edge_attr", "edge_label"):
+        if name in store and name not in used:
+            raise InputError(
+                f"{name} cannot be carried over, as edges have only a weight and a time. Name it in weight_attr= if it "
+                "is the weight, or else delete it."
+            )
 
 
 def _vector(store: "NodeStorage | EdgeStorage", name: str | None) -> Tensor | None:
@@ -170,9 +187,21 @@ def _vector(store: "NodeStorage | EdgeStorage", name: str | None) -> Tensor | No
     return values[:, 0] if values.dim() == 2 and values.size(1) == 1 else values
 
 
-def _labels_in(store: "NodeStorage") -> dict[str, object]:
-    labels = {name: store[name] for name in ("y", *LABEL_ROWS) if name in store}
-    return labels | {name: store[mask] for name, mask in SPLIT_MASKS.items() if mask in store}
+def _labels_of(store: "NodeStorage", labelled: str, given: Mapping[str, object]) -> dict[str, Tensor]:
+    """What is given, and else what the labelled nodes have. OGB gives a split as a dict by node type."""
+    labels = {}
+    for name, value in given.items():
+        attribute = SPLIT_MASKS.get(name, name)
+        if isinstance(value, Mapping):
+            if set(value) != {labelled}:
+                raise InputError(f"{name} is given for {', '.join(value)}, but the labelled type is {labelled}.")
+            value = value[labelled]
+        if value is not None:
+            labels[name] = checks.as_tensor(value, name)
+        elif attribute in store:
+            stored = checks.as_tensor(store[attribute], attribute)
+            labels[name] = stored.bool() if name in SPLIT_MASKS else stored
+    return labels
 
 
 @contextmanager
@@ -190,7 +219,11 @@ def _node_attributes(nodes: NodeSet) -> dict[str, object]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _edge_attributes(relation: Relation) -> dict[str, object]:
+def _edge_attributes(relation: Relation, sources: NodeSet) -> dict[str, object]:
+    """Times that are only the sources' are left out, as PyG's loaders take those of nodes or of edges, not both."""
+    time = relation.time
+    if time is not None and sources.time is not None and torch.equal(time, sources.time[relation.indices]):
+        time = None
     edge_index = torch.stack([relation.indices.long(), torch.repeat_interleave(relation.indptr.diff())])
-    attributes = {"edge_index": edge_index, "edge_weight": relation.weight, "time": relation.time}
+    attributes = {"edge_index": edge_index, "edge_weight": relation.weight, "time": time}
     return {name: value for name, value in attributes.items() if value is not None}
