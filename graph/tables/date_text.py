@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from sagehop.graph.tables.cells import mask
 
+DAY_FIRST = "day-first"
+MONTH_FIRST = "month-first"
 MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -129,6 +131,35 @@ class DateFields:
         has_valid_hour = np.where(self.half == ABSENT, (self.hour < 24) | is_end_of_day, self.hour <= 12)
         has_valid_zone = (self.zone_hour < 24) & (self.zone_minute < 60)
         return has_valid_hour & (self.minute < 60) & (self.second <= 60) & has_valid_zone  # 60 is a leap second
+
+
+class Readings:
+    """Cells of text, read both day-first and month-first. The two are the same for a cell such as 16 Mar 2008."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        self.fields = DateFields.of(texts)
+        self._day_first = self.fields.seconds(day_first=True)
+        self._month_first = self.fields.seconds(day_first=False)
+        self._fits_day_first = ~np.isnan(self._day_first)
+        self._fits_month_first = ~np.isnan(self._month_first)
+        self.is_date = self._fits_day_first | self._fits_month_first
+        differ = self._fits_day_first & self._fits_month_first & (self._day_first != self._month_first)
+        self.has_two = differ | (self.is_date & self.fields.may_start_with_the_year)
+
+    def evident_order(self) -> str | None:
+        """That of the first cell that can be read in only one."""
+        shows_it = (self._fits_day_first != self._fits_month_first) & ~self.has_two
+        if not shows_it.any():
+            return None
+        return DAY_FIRST if self._fits_day_first[shows_it.argmax()] else MONTH_FIRST
+
+    def seconds(self, date_order: str | None) -> np.ndarray:
+        """NaN for a cell that has no reading, or more than one."""
+        if date_order is None:
+            seconds = np.where(self.has_two, np.nan, np.fmax(self._day_first, self._month_first))
+        else:
+            seconds = self._day_first if date_order == DAY_FIRST else self._month_first
+        return np.where(self.fields.has_doubtful_century, np.nan, seconds)
 
 
 def _numbers(texts: pa.Array, group: str) -> np.ndarray:

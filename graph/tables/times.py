@@ -13,14 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.tables.cells import MISSING_WORDS, NULLS, as_plain, is_few, mask, plain_type
-from sagehop.graph.tables.date_text import DateFields
+from sagehop.graph.tables.date_text import DAY_FIRST, MONTH_FIRST, Readings
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.numbers import numbers, plain_numbers
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.manifest import Json
 
-DAY_FIRST = "day-first"
-MONTH_FIRST = "month-first"
 DATE_ORDERS = (DAY_FIRST, MONTH_FIRST)
 SAY_THE_ORDER = "Say which with --date-order day-first or month-first, or with date_order in a schema."
 MISSING = pa.array([*map(str.lower, NULLS), *MISSING_WORDS, "nat"])
@@ -76,7 +74,7 @@ class TimeFormat:
             is_dated = is_dated or not _are_mostly_numbers(texts[:FIRST_LOOK], decimal or "point")
             if not is_dated or date_order or _iso_seconds(texts) is not None:
                 break
-            readings = _Readings(texts.unique())
+            readings = Readings(texts.unique())
             date_order = readings.evident_order()
             if date_order or not readings.has_two.any():
                 break
@@ -115,14 +113,14 @@ class TimeFormat:
         if iso is not None:
             return iso
         encoded = texts.dictionary_encode()
-        distinct = pa.array(_Readings(encoded.dictionary).seconds(self.date_order))
+        distinct = pa.array(Readings(encoded.dictionary).seconds(self.date_order))
         return distinct.take(encoded.indices).to_numpy(zero_copy_only=False)
 
     def _problem(self, cell: pa.Array) -> str:
         if not self.is_dated:
             return f"is not a time. The times here are finite numbers, with a decimal {self.decimal}."
         if cell.type == pa.string():
-            readings = _Readings(cell)
+            readings = Readings(cell)
             if readings.is_date[0] and readings.fields.has_doubtful_century[0]:
                 return "could be in either of two centuries. Write years with four digits."
             if readings.is_date[0] and self.date_order:
@@ -163,9 +161,9 @@ def holds_dates(cells: pa.Array) -> bool:
     if len(texts) and _iso_seconds(texts) is not None:
         return True
     top = texts[:FIRST_LOOK]
-    if plain_numbers(top) is not None or not _Readings(top).is_date.any():
+    if plain_numbers(top) is not None or not Readings(top).is_date.any():
         return False
-    dates = int(_Readings(texts).is_date.sum())
+    dates = int(Readings(texts).is_date.sum())
     others = len(texts) - dates
     return dates > others and is_few(others, len(texts))
 
@@ -208,35 +206,6 @@ def time_as_text(time: float, is_dated: bool) -> str:
     if is_dated:
         cell = cell.cast(pa.date32() if time % SECONDS_IN_A_DAY == 0 else pa.timestamp(cell.type.unit))
     return str(cell.cast(pa.string())[0])
-
-
-class _Readings:
-    """Cells of text, read both day-first and month-first. The two are the same for a cell such as 16 Mar 2008."""
-
-    def __init__(self, texts: pa.Array) -> None:
-        self.fields = DateFields.of(texts)
-        self._day_first = self.fields.seconds(day_first=True)
-        self._month_first = self.fields.seconds(day_first=False)
-        self._fits_day_first = ~np.isnan(self._day_first)
-        self._fits_month_first = ~np.isnan(self._month_first)
-        self.is_date = self._fits_day_first | self._fits_month_first
-        differ = self._fits_day_first & self._fits_month_first & (self._day_first != self._month_first)
-        self.has_two = differ | (self.is_date & self.fields.may_start_with_the_year)
-
-    def evident_order(self) -> str | None:
-        """That of the first cell that can be read in only one."""
-        shows_it = (self._fits_day_first != self._fits_month_first) & ~self.has_two
-        if not shows_it.any():
-            return None
-        return DAY_FIRST if self._fits_day_first[shows_it.argmax()] else MONTH_FIRST
-
-    def seconds(self, date_order: str | None) -> np.ndarray:
-        """NaN for a cell that has no reading, or more than one."""
-        if date_order is None:
-            seconds = np.where(self.has_two, np.nan, np.fmax(self._day_first, self._month_first))
-        else:
-            seconds = self._day_first if date_order == DAY_FIRST else self._month_first
-        return np.where(self.fields.has_doubtful_century, np.nan, seconds)
 
 
 def _texts(cells: pa.Array) -> pa.Array:

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sagehop.graph.tables.cells import has
+from sagehop.graph.tables.date_text import DAY_FIRST
 from sagehop.graph.tables.proposing import words
 from sagehop.graph.tables.proposing.draft import Guess, either
 from sagehop.graph.tables.proposing.keys import Key
 from sagehop.graph.tables.proposing.labelling import Labels
 from sagehop.graph.tables.proposing.links import Links
 from sagehop.graph.tables.proposing.samples import ColumnSample, TableSample
-from sagehop.graph.tables.times import DAY_FIRST, SECONDS_IN_A_DAY, TimeFormat, UnreadableTime
+from sagehop.graph.tables.times import SECONDS_IN_A_DAY, TimeFormat, UnreadableTime
 from sagehop.graph.tables.toml_text import toml_string
 
 CHILDHOOD = 10 * 365 * SECONDS_IN_A_DAY  # a date so long before nearly all of a node's events is a birth
