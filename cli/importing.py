@@ -16,6 +16,10 @@ TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all 
 FEATURE_FILE = "More features: JSON of {id: [tokens]}, or a .npy array in the nodes' order."
 SEVERAL_FILES = ("--edges", "--nodes")
 DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "memory"}  # all that a named dataset takes
+SCHEMA_ARGUMENTS = {  # all that a schema takes
+    *("schema", "out", "like", "date_order", "task", "positive", "unlabelled", "decimal", "hash_lines"),
+    *("drop_dangling", "add_missing_nodes", "accept_shift", "seed", "memory"),
+}
 
 
 class ImportCommand(TyperCommand):
@@ -46,6 +50,7 @@ def import_(
     dataset: Annotated[str | None, typer.Argument(help="A dataset's name, in place of tables.")] = None,
     edges: Annotated[list[Path] | None, _text(f"The edges: {TABLE} Or Matrix Market.", "FILE...")] = None,
     nodes: Annotated[list[Path] | None, _text(f"The nodes: {TABLE}", "FILE...")] = None,
+    schema: Annotated[Path | None, _text("A TOML file that describes several tables, in their place.", "FILE")] = None,
     label: Annotated[list[str] | None, _text("What to predict; for several labels, columns of 0 and 1: a,b")] = None,
     id: Annotated[str | None, _text("The node's id; else id, node_id or the first column.")] = None,
     src: Annotated[str | None, _text("The edge's source, if the names and values do not say.")] = None,
@@ -59,6 +64,12 @@ def import_(
     lists: Annotated[list[str] | None, _text("Read these as lists, such as words between spaces.", "a,b,...")] = None,
     numbers: Annotated[list[str] | None, _text("Read these as numbers, despite leading zeros.", "a,b,...")] = None,
     directed: Annotated[bool, _switch("--directed", "Edges run one way only.")] = False,
+    bipartite: Annotated[bool, _switch("--bipartite", "The edges' two columns hold two types of node.")] = False,
+    nodes_of: Annotated[str | None, _text("The one of those that --nodes lists, if unclear.")] = None,
+    weight: Annotated[str | None, _text("The edge's weight. Repeated edges add up.")] = None,
+    time: Annotated[str | None, _text("The edge's time. Each row is then an event.")] = None,
+    node_time: Annotated[str | None, _text("When the node came to be.")] = None,
+    date_order: Annotated[str | None, _text("How to read 03/04/2020, if unclear.", "day-first|month-first")] = None,
     task: Annotated[str | None, _text("binary, multi-class, multi-label or regression.", "TASK")] = None,
     positive: Annotated[str | None, _text("The positive class; else 1 or true, or the rarer.", "VALUE")] = None,
     unlabelled: Annotated[list[str] | None, _text("A label that means there is none, such as -1.", "VALUE")] = None,
@@ -72,7 +83,7 @@ def import_(
     memory: Annotated[str | None, _text("Beyond this, the work spills to disk.  [default: 2GB]", "SIZE")] = None,
     data_root: DataRoot = None,
 ) -> None:
-    """Make a store from your tables of edges and nodes, or from a named dataset, and print its audit."""
+    """Make a store from your tables of edges and nodes, from a schema, or from a dataset, and print its audit."""
     arguments = dict(locals())  # the parameters, which have the names of the Python functions' own
     given = {name: value for name, value in arguments.items() if value is not None and value is not False}
     _check_form(given.keys(), is_dataset=bool(dataset))
@@ -80,21 +91,32 @@ def import_(
         if len(feature_file) > 1:
             raise InputError("--feature-file takes one file. Join their features into one.")
         given["feature_file"] = feature_file[0]
-    from sagehop.graph import audit, import_dataset, import_tables
+    from sagehop.graph import audit, import_dataset, import_schema, import_tables
 
     with log_lines():
-        graph = import_dataset(**given) if dataset else import_tables(**given)
+        if dataset:
+            graph = import_dataset(**given)
+        elif schema:
+            graph = import_schema(**given)
+        else:
+            graph = import_tables(**given)
     if graph.audit:
         print(audit.render(graph.audit))
     print(f"Wrote {graph.num_nodes:,} nodes and {graph.num_edges:,} directed edges to {out}")
 
 
 def _check_form(given: Set[str], is_dataset: bool) -> None:
-    """The command imports either a named dataset or tables. Refuse the arguments of both, or of neither."""
-    advice = "Give either a dataset's name, or --edges and --nodes."
-    misplaced = given - DATASET_ARGUMENTS if is_dataset else given & {"data_root"}
+    """The command imports a named dataset, a schema's tables or two tables. Refuse the arguments of two, or of none."""
+    advice = "Give either a dataset's name, or --edges and --nodes, or --schema."
+    if is_dataset:
+        misplaced = given - DATASET_ARGUMENTS
+    elif "schema" in given:
+        misplaced = given - SCHEMA_ARGUMENTS
+        advice = "With --schema, the file names the tables and their columns."
+    else:
+        misplaced = given & {"data_root"}
     if misplaced:
         flag = "--" + min(misplaced).replace("_", "-")
-        raise InputError(f"{advice} {flag} belongs to the other form.")
-    if not is_dataset and not given >= {"edges", "nodes"}:
+        raise InputError(f"{advice} {flag} belongs to another form.")
+    if not (is_dataset or "schema" in given or given >= {"edges", "nodes"}):
         raise InputError(advice)

@@ -4,7 +4,7 @@ from sagehop.graph.datasets import load_dataset
 from sagehop.graph.events_generator import generate_events
 from sagehop.graph.generator import generate
 from sagehop.graph.graph import Graph
-from sagehop.graph.importing import import_dataset, import_tables
+from sagehop.graph.importing import import_dataset, import_schema, import_tables
 from sagehop.graph.mag_generator import generate_mag
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation
@@ -22,6 +22,7 @@ __all__ = [
     "generate_events",
     "generate_mag",
     "import_dataset",
+    "import_schema",
     "import_tables",
     "load_dataset",
     "propose_schema",

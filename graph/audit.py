@@ -22,39 +22,75 @@ class Audit(Json):
 
 
 def render(audit: Json) -> str:
-    nodes = audit["nodes"]
+    if "node_types" in audit:
+        return "\n".join(_lines_of_several_types(audit))
     lines = [
-        _nodes_line(nodes, has_keyed_lists="feature_file" in audit),
-        *_edge_lines(audit["edges"]),
+        _nodes_line("Nodes", audit),
+        *_edge_lines("Edges", audit["edges"]),
         *_feature_file_lines(audit.get("feature_file")),
-        *_label_lines(audit["label"], num_nodes=nodes["rows"] + nodes.get("added", 0)),
-        _split_line(audit["split"]),
-        *_feature_lines(audit["features"], audit["left_out"]),
-        *_warnings(audit["features"]),
+        *_label_lines(audit["label"], audit["nodes"]),
+        *_split_lines(audit["split"]),
+        *_feature_lines(audit),
+        *_warnings(audit, where=""),
+        *_warnings_on_the_split(audit["split"]),
     ]
     return "\n".join(lines)
 
 
-def _nodes_line(nodes: Json, has_keyed_lists: bool) -> str:
-    sources = "the edges and the feature file" if has_keyed_lists else "the edges"
+def _lines_of_several_types(audit: Json) -> list[str]:
+    lines = []
+    warnings = []
+    for name, part in audit["node_types"].items():
+        lines.append(_nodes_line(f"Nodes {name!r}", part) + _clause(part["isolated_nodes"], "isolated"))
+        lines += [f"  {line}" for line in (*_feature_file_lines(part.get("feature_file")), *_feature_lines(part))]
+        warnings += _warnings(part, where=f" of {name!r}")
+    for name, edges in audit["edge_types"].items():
+        heading = f"Edges {name!r}"
+        lines += [_link_line(heading, edges)] if "link" in edges else _edge_lines(heading, edges)
+    label = audit["label"]
+    lines += _label_lines(label, audit["node_types"][label["nodes"]]["nodes"])
+    return [*lines, *_split_lines(audit["split"]), *warnings, *_warnings_on_the_split(audit["split"])]
+
+
+def _nodes_line(heading: str, part: Json) -> str:
+    nodes = part["nodes"]
+    if nodes["source"] is None:
+        return f"{heading}: {nodes['rows']:,} that the edges name, with no table{_clause(nodes['added'], 'more added')}"
+    sources = "the edges and the feature file" if "feature_file" in part else "the edges"
     added = _clause(nodes.get("added", 0), f"more added from {sources}")
-    return f"Nodes: {_rows_read(nodes)}, with the id in {nodes['id']!r}{added}"
+    ids = "numbered from 1" if nodes["id"] is None else f"with the id in {nodes['id']!r}"
+    return f"{heading}: {_rows_read(nodes)}, {ids}{_column_of('time', nodes)}{added}"
 
 
-def _edge_lines(edges: Json) -> list[str]:
-    heading = f"Edges: {_rows_read(edges)}, from {edges['src']!r} to {edges['dst']!r}"
+def _edge_lines(heading: str, edges: Json) -> list[str]:
+    heading += f": {_rows_read(edges)}, from {edges['src']!r} to {edges['dst']!r}"
+    heading += _column_of("weight", edges) + _column_of("time", edges)
     if not edges["header"]:
         heading += "; no header, so its first row is an edge too"
     direction = "directed" if edges["directed"] else "undirected"
-    lines = [
-        heading,
-        f"  {edges['kept']:,} {direction} edges kept, {edges['repeated']:,} repeats merged, "
-        f"{edges['dangling']:,} dangling dropped",
-        f"  {edges['self_loops']:,} self-loops kept, {edges['isolated_nodes']:,} isolated nodes",
-    ]
-    if edges["unused"]:
-        lines.append(f"  not used: {_quoted(edges['unused'][:SHOWN])}")
-    return lines
+    repeats = f"{edges['repeated']:,} repeats {'added up' if 'weight' in edges else 'merged'}"
+    if "time" in edges:
+        repeats = "each row an event"
+    lines = [heading, f"  {edges['kept']:,} {direction} edges kept, {repeats}, {edges['dangling']:,} dangling dropped"]
+    if edges.get("listed_both_ways"):
+        lines.append(f"  {edges['listed_both_ways']:,} pairs are listed both ways, and weigh the sum of both")
+    if "self_loops" in edges:
+        isolated = f", {edges['isolated_nodes']:,} isolated nodes" if "isolated_nodes" in edges else ""
+        lines.append(f"  {edges['self_loops']:,} self-loops kept{isolated}")
+    return lines + _unused_lines(edges)
+
+
+def _link_line(heading: str, link: Json) -> str:
+    others = _clause(link["empty"], "empty cells") + _clause(link["dangling"], "dangling dropped")
+    return f"{heading}: {link['kept']:,} links in {link['link']!r}{others}"
+
+
+def _unused_lines(table: Json) -> list[str]:
+    return [f"  not used: {_quoted(table['unused'][:SHOWN])}"] if table["unused"] else []
+
+
+def _column_of(role: str, table: Json) -> str:
+    return f", the {role} in {table[role]!r}" if role in table else ""
 
 
 def _feature_file_lines(file: Json | None) -> list[str]:
@@ -64,12 +100,19 @@ def _feature_file_lines(file: Json | None) -> list[str]:
     return [f"Feature file: {file['keys']:,} keys of {file['source']}{dangling}"]
 
 
-def _label_lines(label: Json, num_nodes: int) -> list[str]:
+def _label_lines(label: Json, nodes: Json) -> list[str]:
     columns = _quoted(label["columns"]) or "none given"
-    unseen = _clause(label["unseen"], "labels that the run never saw left out")
-    lines = [f"Label: {columns}, {label['task']}, {label['unlabelled']:,} nodes unlabelled{unseen}"]
+    on = f" on {label['nodes']!r}" if "nodes" in label else ""
+    count = label.get("rows", nodes["rows"] + nodes.get("added", 0))
+    unlabelled = f"{label['unlabelled']:,} {'rows' if 'rows' in label else 'nodes'} unlabelled"
+    unseen = _clause(label["unseen"], "labels that training never saw left out")
+    lines = [f"Label: {columns}{on}, {label['task']}{_column_of('time', label)}, {unlabelled}{unseen}"]
+    table = label.get("table")
+    if table:
+        dangling = _clause(table["dangling"], "dangling dropped")
+        lines += [f"  {_rows_read(table)}, with the id in {table['id']!r}{dangling}", *_unused_lines(table)]
     if "classes" in label:
-        lines += _shortened(_class_lines(label, num_labelled=num_nodes - label["unlabelled"]))
+        lines += _shortened(_class_lines(label, num_labelled=count - label["unlabelled"]))
     elif "mean" in label:
         lines.append(f"  mean {label['mean']:.6g}, deviation {label['deviation']:.6g}")
     return lines
@@ -85,33 +128,45 @@ def _class_lines(label: Json, num_labelled: int) -> list[str]:
     return lines
 
 
-def _split_line(split: Json) -> str:
-    return f"Split: {split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test; {split['method']}"
+def _split_lines(split: Json) -> list[str]:
+    lines = [f"Split: {split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test; {split['method']}"]
+    if "training_period" in split:
+        lines.append(f"  the training period ends with {split['training_period']}, and alone decides the encoding")
+    return lines
 
 
-def _feature_lines(features: list[Json], left_out: dict[str, str]) -> list[str]:
+def _feature_lines(part: Json) -> list[str]:
+    features = part["features"]
+    dates = [f"  {each['column']!r}: a date{_clause(each['missing'], 'missing')}" for each in part.get("dates", ())]
     return [
         f"Features: {sum(feature['width'] for feature in features):,}",
-        *_shortened([_feature_line(feature) for feature in features]),
-        *_shortened([f"  {name!r}: left out, as {reason}" for name, reason in left_out.items()]),
+        *_shortened([_feature_line(feature) for feature in features] + dates),
+        *_shortened([f"  {name!r}: left out, as {reason}" for name, reason in part["left_out"].items()]),
     ]
 
 
 def _feature_line(feature: Json) -> str:
     missing = _clause(feature["missing"], "missing")
-    unseen = _clause(feature["unseen"], "values that the run never saw")
+    unseen = _clause(feature["unseen"], "values that training never saw")
     return f"  {_name_of(feature)}: {KINDS[feature['kind']]}, {feature['width']:,} wide{missing}{unseen}"
 
 
-def _warnings(features: list[Json]) -> list[str]:
+def _warnings(part: Json, where: str) -> list[str]:
     lines = []
-    for feature in features:
-        name = _name_of(feature)
-        if feature["gives_label_away"]:
+    for feature in [*part["features"], *part.get("dates", ())]:
+        name = _name_of(feature) + where
+        if feature.get("gives_label_away"):
             lines.append(f"WARNING: {name} predicts the label almost perfectly. If it leaks, see --exclude.")
         if "shift" in feature:
             lines.append(f"WARNING: {name} has shifted: {feature['shift']}.")
     return lines
+
+
+def _warnings_on_the_split(split: Json) -> list[str]:
+    late = split.get("late_training_rows")
+    if not late:
+        return []
+    return [f"WARNING: {late:,} training labels are later than some that validate or test, which flatters the scores."]
 
 
 def _rows_read(table: Json) -> str:

@@ -1,114 +1,129 @@
 """From any number of edges to a store's CSR files, in bounded memory.
 
-Each edge is one integer, its target above its source. Sorted runs of them go to disk, and are merged
-for one range of targets at a time. So a row's sources rise, whatever the order of the input.
+A row's edges are in the order of their times, and then of their sources, whatever the order of the input.
 """
 
-import itertools
-from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from sagehop.graph import npy
+from sagehop.graph.edge_records import AS_LISTED, MIRRORED, Edges, Form, Pairs, Records
+from sagehop.graph.edge_runs import Runs
 
-BYTES_PER_EDGE = 48  # of a run, with the copies that merging makes
-MAX_RUN = 3 << 20  # glibc recycles blocks up to this size, and faults larger ones in afresh
-SAMPLES = 4096  # of each run, from which the ranges are chosen
+LARGEST_WEIGHT = float(np.finfo(np.float32).max)
 
 
 class EdgeCounts(NamedTuple):
-    """`degree` counts each node's edges in, and `linked` says whether it has one in or out."""
+    """What was written.
+
+    Attributes:
+        listed_both_ways: The pairs whose weight is a sum over both directions.
+        degree: Each target's edges.
+        is_source: Whether each source has an edge.
+    """
 
     stored: int
     self_loops: int
+    listed_both_ways: int
     degree: np.ndarray
-    linked: np.ndarray
+    is_source: np.ndarray
+
+
+class WeightOverflow(Exception):
+    """The weights of the edges between two nodes add up to more than float32 holds."""
+
+    def __init__(self, source: int, target: int) -> None:
+        self.source = source
+        self.target = target
 
 
 class EdgeSorter:
-    """With `both_ways` each edge also gets its reverse. With `distinct`, repeats are merged."""
+    """Writes one `Relation`.
 
-    def __init__(self, scratch: Path, num_nodes: int, memory: int, *, both_ways: bool, distinct: bool) -> None:
-        self._file = scratch / "edge-runs"
-        self._num_nodes = num_nodes
+    Args:
+        shape: The counts of the sources and of the targets.
+        both_ways: Whether each edge also gets its reverse. A self-loop with a weight or a time is its own.
+        distinct: Whether repeats are merged, and their weights added up.
+        weighted, timed: Whether the edges come with weights, and with times of their own.
+        source_times: Those of the sources, if they have any. No edge is then earlier than its source.
+    """
+
+    def __init__(
+        self,
+        scratch: Path,
+        shape: tuple[int, int],
+        memory: int,
+        *,
+        both_ways: bool,
+        distinct: bool,
+        weighted: bool = False,
+        timed: bool = False,
+        source_times: np.ndarray | None = None,
+    ) -> None:
+        self._num_sources, self._num_targets = shape
         self._both_ways = both_ways
-        self._distinct = distinct
-        self._run = np.empty(max(1, min(MAX_RUN, memory // BYTES_PER_EDGE)), "<i8")
-        self._filled = 0
-        self._run_offsets = [0]  # where each run starts in the file, and where the last one ends, in edges
-        self._sample_stride = max(1, len(self._run) // SAMPLES)
-        self._samples: list[np.ndarray] = []
-        self._file.touch()
+        self._weighted = weighted
+        self._timed = timed or source_times is not None
+        self._source_times = source_times
+        self._is_bare = not (self._weighted or self._timed)
+        self._form: Form = Pairs(distinct) if self._is_bare else Records(distinct, weighted=weighted, timed=self._timed)
+        self._runs = Runs(scratch / "edge-runs", self._form, memory)
 
-    def add(self, sources: np.ndarray, targets: np.ndarray) -> None:
-        """The caller has checked the ids."""
-        self._add_one_way(sources, targets)
+    def add(self, edges: Edges) -> None:
+        """The caller has checked the ids, the weights and the times."""
+        self._add_one_way(edges, AS_LISTED)
         if self._both_ways:
-            self._add_one_way(targets, sources)
+            mirrored = edges if self._is_bare else edges.among(edges.sources != edges.targets)
+            self._add_one_way(mirrored.reversed(), MIRRORED)
 
     def write(self, folder: Path) -> EdgeCounts:
-        """Write indptr.npy and indices.npy."""
-        self._spill()
-        degree = np.zeros(self._num_nodes, np.int64)
-        is_source = np.zeros(self._num_nodes, bool)
+        """Write indptr.npy and indices.npy, and weight.npy and edge_time.npy if the edges have those."""
+        degree = np.zeros(self._num_targets, np.int64)
+        is_source = np.zeros(self._num_sources, bool)
         self_loops = 0
-        with npy.appending(folder / "indices.npy", np.int32) as append:
-            for low, high, keys in self._merged_ranges():
-                sources = keys.astype(np.int32)
-                targets = keys.view("<i4")[1::2]
-                row_offsets = np.searchsorted(keys, np.arange(low, high + 1) << 32)
-                degree[low:high] = np.diff(row_offsets)
-                self_loops += int(np.count_nonzero(targets == sources))
-                if not self._both_ways:  # else every source is a target too
-                    is_source[sources] = True
-                append(sources)
+        listed_both_ways = 0
+        with ExitStack() as files:
+            add_sources = files.enter_context(npy.appending(folder / "indices.npy", np.int32))
+            if self._weighted:
+                add_weights = files.enter_context(npy.appending(folder / "weight.npy", np.float32))
+            if self._timed:
+                add_times = files.enter_context(npy.appending(folder / "edge_time.npy", np.float64))
+            for records in self._runs.merged():
+                edges = self._form.edges_in(records)
+                _add_to_degrees(degree, edges.targets)
+                self_loops += int(np.count_nonzero(edges.targets == edges.sources))
+                listed_both_ways += self._form.count_listed_both_ways(records)
+                if not self._both_ways:
+                    is_source[edges.sources] = True
+                add_sources(edges.sources)
+                if edges.weight is not None:
+                    _refuse_overflow(edges, edges.weight)
+                    add_weights(edges.weight)
+                if edges.time is not None:
+                    add_times(edges.time)
         np.save(folder / "indptr.npy", np.append(0, degree.cumsum()))
-        return EdgeCounts(int(degree.sum()), self_loops, degree, linked=is_source | (degree > 0))
+        if self._both_ways:
+            is_source = degree > 0
+        return EdgeCounts(int(degree.sum()), self_loops, listed_both_ways // 2, degree, is_source)
 
-    def _add_one_way(self, sources: np.ndarray, targets: np.ndarray) -> None:
-        done = 0
-        while done < len(sources):
-            count = min(len(sources) - done, len(self._run) - self._filled)
-            halves = self._run[self._filled : self._filled + count].view("<i4")
-            halves[0::2] = sources[done : done + count]
-            halves[1::2] = targets[done : done + count]
-            done += count
-            self._filled += count
-            if self._filled == len(self._run):
-                self._spill()
+    def _add_one_way(self, edges: Edges, way: int) -> None:
+        if self._source_times is not None:
+            of_sources = self._source_times[edges.sources]
+            edges = edges._replace(time=of_sources if edges.time is None else np.maximum(edges.time, of_sources))
+        for rows, records in self._runs.slots(len(edges.sources)):
+            self._form.fill(records, edges.among(rows), way)
 
-    def _spill(self) -> None:
-        run = self._run[: self._filled]
-        run.sort()
-        self._samples.append(run[:: self._sample_stride].copy())
-        with self._file.open("ab") as file:
-            file.write(run.data)
-        self._run_offsets.append(self._run_offsets[-1] + len(run))
-        self._filled = 0
 
-    def _merged_ranges(self) -> Iterator[tuple[int, int, np.ndarray]]:
-        """For each range of targets: its first, the one past its last, and the sorted edges into them."""
-        bounds = self._range_bounds()
-        cuts_of_runs = [
-            start + np.searchsorted(self._read(start, end), bounds << 32)
-            for start, end in itertools.pairwise(self._run_offsets)
-        ]
-        for number, (low, high) in enumerate(itertools.pairwise(bounds)):
-            keys = np.concatenate([self._read(cuts[number], cuts[number + 1]) for cuts in cuts_of_runs])
-            keys.sort()
-            if self._distinct and len(keys):
-                is_first = np.append(True, keys[1:] != keys[:-1])
-                keys = keys[is_first]
-            yield low, high, keys
+def _add_to_degrees(degree: np.ndarray, rising_targets: np.ndarray) -> None:
+    low = int(rising_targets[0])
+    past = int(rising_targets[-1]) + 1
+    degree[low:past] += np.diff(np.searchsorted(rising_targets, np.arange(low, past + 1, dtype=np.int32)))
 
-    def _range_bounds(self) -> np.ndarray:
-        """Targets, from 0 to the count of nodes, with about one run's worth of edges between each and the next."""
-        samples = np.sort(np.concatenate(self._samples))
-        samples_in_a_run = len(self._run) // self._sample_stride
-        targets = samples[::samples_in_a_run] >> 32
-        return np.unique([0, *targets, self._num_nodes]).astype(np.int64)
 
-    def _read(self, start: int, end: int) -> np.ndarray:
-        return np.fromfile(self._file, "<i8", end - start, offset=8 * start)
+def _refuse_overflow(edges: Edges, weight: np.ndarray) -> None:
+    heaviest = weight.argmax()
+    if weight[heaviest] > LARGEST_WEIGHT:
+        raise WeightOverflow(int(edges.sources[heaviest]), int(edges.targets[heaviest]))

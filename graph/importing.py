@@ -1,5 +1,6 @@
-"""`import_tables` and `import_dataset`: the functions behind `sagehop import`."""
+"""`import_tables`, `import_schema` and `import_dataset`: the functions behind `sagehop import`."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
@@ -7,8 +8,10 @@ from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
 from sagehop.graph.encoding import read_encoding
 from sagehop.graph.graph import Graph
-from sagehop.graph.tables.request import FeatureSource, Request
+from sagehop.graph.tables.request import EdgeRequest, FeatureSource, LabelRequest, NodeRequest, Options, Request
+from sagehop.graph.tables.requesting.like import following
 from sagehop.graph.tables.schema import TASKS, Schema
+from sagehop.graph.types import EDGE, NODE
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.disk.files import PathLike, as_path, require_vacant
@@ -39,6 +42,12 @@ def import_tables(
     lists: Names = None,
     numbers: Names = None,
     directed: bool = False,
+    bipartite: bool = False,
+    nodes_of: str | None = None,
+    weight: str | None = None,
+    time: str | None = None,
+    node_time: str | None = None,
+    date_order: str | None = None,
     task: str | None = None,
     positive: object = None,
     unlabelled: object = None,
@@ -65,6 +74,11 @@ def import_tables(
             dict of `{id: [tokens]}`, which is joined by id. `keep`, `lists` and `numbers` know it as `feature-file`.
         categories, lists, numbers: Columns to read as such, whatever they look like.
         directed: Whether edges run one way only.
+        bipartite: Whether the edges' two columns hold two types of node, which are then named by them.
+        nodes_of: Which of those two columns' nodes `nodes` lists, if names and values do not say.
+        weight, time: Columns of the edges. Repeated edges add up their weights, and with a time are several events.
+        node_time: The column that says when each node came to be.
+        date_order: day-first or month-first, if dates such as 03/04/2020 do not say.
         task: binary, multi-class, multi-label or regression, if the label's values do not say.
         positive: Of two classes, the positive one.
         unlabelled: A value of the label, or a list of them, that marks a node as having none.
@@ -77,36 +91,34 @@ def import_tables(
         seed: Fixes a split that no column gives.
         memory: Bytes to work in, or a size such as "4GB". Beyond it the work spills to disk beside `out`.
     """
-    from sagehop.graph.tables.importer import Importer  # it loads Arrow, which training does not need
+    from sagehop.graph.tables.requesting.bipartite import as_bipartite, was_bipartite  # see `_imported`
 
     _require_choice("--task", task, TASKS)
-    _require_choice("--decimal", decimal, ("point", "comma"))
-    _require_choice("--hash-lines", hash_lines, ("comments", "rows"))
+    options = _options(decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory)
     schema = None if like is None else _schema_of(like)
     if schema is None and label in (None, "", []):
         raise InputError("Name the column to predict with --label, or encode the graph as a run's was with --like.")
     if schema is not None:
-        decided = {
-            "features": features,
-            "keep": keep,
-            "categories": categories,
-            "lists": lists,
-            "numbers": numbers,
-            "task": task,
-            "positive": positive,
-            "directed": True if directed and not schema.directed else None,
-        }
-        for name, given in decided.items():
-            if given is not None:
-                raise InputError(f"--{name} cannot go with --like: the run decides it.")
-    request = Request(
-        edges=_sources(edges, "edges"),
-        nodes=_sources(nodes, "nodes"),
-        label=_texts(label),
+        _refuse_what_the_run_decides(
+            features=features,
+            keep=keep,
+            categories=categories,
+            lists=lists,
+            numbers=numbers,
+            task=task,
+            positive=positive,
+            directed=True if directed and not schema.edges[0].directed else None,
+            bipartite=True if bipartite and len(schema.nodes) == 1 else None,
+        )
+        bipartite = was_bipartite(schema)
+    if nodes_of is not None and not bipartite:
+        raise InputError("--nodes-of goes with --bipartite.")
+    node_request = NodeRequest(
+        name=NODE,
+        options=options,
+        tables=_sources(nodes, "nodes"),
         id=_text_or_none(id),
-        src=_text_or_none(src),
-        dst=_text_or_none(dst),
-        split=_text_or_none(split),
+        time=_text_or_none(node_time),
         features=None if features is None else _texts(features),
         exclude=_texts(exclude),
         keep=_texts(keep),
@@ -114,22 +126,72 @@ def import_tables(
         categories=_texts(categories),
         lists=_texts(lists),
         numbers=_texts(numbers),
+    )
+    edge_request = EdgeRequest(
+        type=EDGE,
+        options=options,
+        tables=_sources(edges, "edges"),
+        src=_text_or_none(src),
+        dst=_text_or_none(dst),
+        weight=_text_or_none(weight),
+        time=_text_or_none(time),
         directed=bool(directed),
+    )
+    labels = LabelRequest(
+        nodes=NODE,
+        columns=_texts(label),
+        split=_text_or_none(split),
         task=task,
         positive=positive,
         unlabelled=_texts(unlabelled),
-        decimal=decimal,
-        hash_lines=hash_lines,
-        drop_dangling=drop_dangling,
-        add_missing_nodes=add_missing_nodes,
-        like=schema,
-        accept_shift=accept_shift,
-        seed=whole(seed, "seed"),
-        memory=_bytes(memory),
     )
-    with store.building(as_path(out)) as draft:
-        Importer(request, draft).run()
-    return Graph.open(as_path(out))
+    request = Request(nodes=[node_request], edges=[edge_request], labels=labels, options=options)
+    if bipartite:
+        require_vacant(as_path(out))  # before the tables are read
+        request = as_bipartite(request, _text_or_none(nodes_of), schema)
+    return _imported(request, schema, out)
+
+
+def import_schema(
+    schema: PathLike,
+    out: PathLike,
+    *,
+    like: PathLike | None = None,
+    date_order: str | None = None,
+    task: str | None = None,
+    positive: object = None,
+    unlabelled: object = None,
+    decimal: str | None = None,
+    hash_lines: str | None = None,
+    drop_dangling: bool = False,
+    add_missing_nodes: bool = False,
+    accept_shift: bool = False,
+    seed: int = 0,
+    memory: int | str | None = None,
+) -> Graph:
+    """Write a store from the tables that a schema file describes, and open it. `graph.audit` says what was done.
+
+    The other arguments are those of `import_tables`. One that the file has too overrides it.
+    """
+    from sagehop.graph.tables.requesting.from_file import request_from_file  # see `_imported`
+    from sagehop.graph.tables.schema_file import read_schema_file
+
+    _require_choice("--task", task, TASKS)
+    file = read_schema_file(schema)
+    decimal = decimal or file.decimal
+    date_order = date_order or file.date_order
+    options = _options(decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory)
+    of_the_run = None if like is None else _schema_of(like)
+    if of_the_run is not None:
+        _refuse_what_the_run_decides(task=task, positive=positive)
+    request = request_from_file(file, options, of_the_run)
+    labels = dataclasses.replace(
+        request.labels,
+        task=task or request.labels.task,
+        positive=request.labels.positive if positive is None else positive,
+        unlabelled=_texts(unlabelled) or request.labels.unlabelled,
+    )
+    return _imported(dataclasses.replace(request, labels=labels), of_the_run, out)
 
 
 def import_dataset(
@@ -152,6 +214,51 @@ def import_dataset(
     else:
         load_dataset(dataset, data_root).save(path)
     return Graph.open(path)
+
+
+def _imported(request: Request, like: Schema | None, out: PathLike) -> Graph:
+    from sagehop.graph.tables.importer import Importer  # it loads Arrow, which training does not need
+
+    if like is not None:
+        request = following(request, like)
+    elif request.is_plain:
+        request = request.renamed(NODE, EDGE)  # so that it is the same store, however it was described
+    with store.building(as_path(out)) as draft:
+        Importer(request, draft).run()
+    return Graph.open(as_path(out))
+
+
+def _options(
+    decimal: str | None,
+    date_order: str | None,
+    hash_lines: str | None,
+    drop_dangling: bool,
+    add_missing_nodes: bool,
+    accept_shift: bool,
+    seed: int,
+    memory: int | str | None,
+) -> Options:
+    from sagehop.graph.tables.times import DATE_ORDERS  # see `_imported`
+
+    _require_choice("--decimal", decimal, ("point", "comma"))
+    _require_choice("--date-order", date_order, DATE_ORDERS)
+    _require_choice("--hash-lines", hash_lines, ("comments", "rows"))
+    return Options(
+        decimal=decimal,
+        date_order=date_order,
+        hash_lines=hash_lines,
+        drop_dangling=drop_dangling,
+        add_missing_nodes=add_missing_nodes,
+        accept_shift=accept_shift,
+        seed=whole(seed, "seed"),
+        memory=_bytes(memory),
+    )
+
+
+def _refuse_what_the_run_decides(**arguments: object) -> None:
+    for name, given in arguments.items():
+        if given is not None:
+            raise InputError(f"--{name} cannot go with --like: the run decides it.")
 
 
 def _schema_of(run: PathLike) -> Schema:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph import download, npy, ogb_csv, store
+from sagehop.graph.edge_records import Edges
 from sagehop.graph.edge_sorter import EdgeSorter
 from sagehop.graph.store_layout import SPLITS
 from sagehop.runtime import InputError
@@ -97,10 +98,10 @@ def convert(name: str, folder: Path, out: Path, *, directed: bool = False, memor
     with store.building(out) as draft, ThreadPoolExecutor(1) as thread:
         features = thread.submit(_write_features, folder / FEATURES, draft.folder / "x.npy", num_nodes)
         distinct = not (directed or dataset.listed_once)
-        sorter = EdgeSorter(draft.scratch, num_nodes, memory, both_ways=not directed, distinct=distinct)
+        sorter = EdgeSorter(draft.scratch, (num_nodes, num_nodes), memory, both_ways=not directed, distinct=distinct)
         for pairs in ogb_csv.read_blocks(folder / EDGES, pa.int64(), width=2, count=num_edges):
             ogb_csv.check_range(folder / EDGES, pairs, num_nodes)
-            sorter.add(pairs[:, 0], pairs[:, 1])
+            sorter.add(Edges(pairs[:, 0], pairs[:, 1]))
         sorter.write(draft.folder)
         draft.save(y=y, **_read_splits(dataset, folder, num_nodes))
         features.result()

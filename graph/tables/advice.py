@@ -11,7 +11,7 @@ from sagehop.graph.tables.guesses import Choice, Finding, Mismatch
 from sagehop.graph.tables.keyed_lists import KeyedLists
 from sagehop.graph.tables.names import as_typed, plain_name, shown
 from sagehop.graph.tables.reading import Table
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.request import EdgeRequest
 from sagehop.graph.tables.rivals import SAMPLE_ROWS, Match, Matches, References, possible_ids
 from sagehop.runtime import InputError
 
@@ -32,14 +32,27 @@ class Rival(NamedTuple):
         return sum(match.share for match in self.better.values()) - len(self.worse), not self.is_row_number
 
 
-class Adviser:
-    """The importer sets `id`, `edge_tables` and `keyed` as it comes to know them. Only a doubt costs any work."""
+class Others(NamedTuple):
+    """What refers to the nodes, besides the edges between two of them."""
 
-    def __init__(self, request: Request, table: Table) -> None:
-        self._request = request
+    single_ends: list[References]
+    keys: list[References]
+
+
+class Adviser:
+    """For one node table. The importer sets the attributes as it comes to know them. Only a doubt costs any work.
+
+    Attributes:
+        edge_tables: Those of `within` that are open. Both their ends are nodes of this table.
+        referring: The other columns that hold its ids, each with its table.
+    """
+
+    def __init__(self, table: Table, within: Sequence[EdgeRequest]) -> None:
+        self._edge_sources = [(request, source) for request in within for source in request.tables]
         self._table = table
         self.id: Choice | None = None
         self.edge_tables: list[EdgeTable] = []
+        self.referring: list[tuple[Table, int]] = []
         self.keyed: KeyedLists | None = None
 
     @contextmanager
@@ -78,28 +91,30 @@ class Adviser:
         if not rivals and (taken is None or all(len(sample.columns) <= 2 for sample in samples)):
             return None
         keys = [References.of(self.keyed.keys)] if self.keyed else []
-        references = [each for sample in samples for each in sample.columns.values()] + keys
+        referring = self.referring[:MAX_EDGE_TABLES]
+        single_ends = [References.of(*table.top([column], SAMPLE_ROWS)) for table, column in referring]
+        references = [each for sample in samples for each in sample.columns.values()] + single_ends + keys
         if not references:
             return None
         matches = Matches(self._table, rivals if taken is None else [taken, *rivals], references)
         sound = [column for column in rivals if column not in matches.faulty]
-        findings = [self._better_id(matches, sound, samples, keys)]
+        findings = [self._better_id(matches, sound, samples, Others(single_ends, keys))]
         if taken is not None:
             findings += [sample.better_ends(matches, taken) for sample in samples]
         return next(filter(None, findings), None)
 
     def _edge_samples(self) -> list[EdgeSample]:
-        dangling_first = sorted(self.edge_tables, key=lambda edges: not edges.counts.dangling)
+        dangling_first = sorted(self.edge_tables, key=lambda edges: not edges.dangling.count)
         samples = [EdgeSample.of(edges.table, edges.ends) for edges in dangling_first[:MAX_EDGE_TABLES]]
-        for source in self._request.edges[len(self.edge_tables) :][:1]:  # the one that was next to be opened
-            table = Table([source], "the edge table", expected_of_edges(self._request, None))
-            samples.append(EdgeSample.of(table, ends.named_ends(table, self._request)))
+        for request, source in self._edge_sources[len(self.edge_tables) :][:1]:  # the one that was next to be opened
+            table = Table([source], "the edge table", expected_of_edges(request, None))
+            samples.append(EdgeSample.of(table, ends.named_ends(table, request)))
         return samples
 
     def _better_id(
-        self, matches: Matches, columns: Sequence[int], samples: Sequence[EdgeSample], keys: list[References]
+        self, matches: Matches, columns: Sequence[int], samples: Sequence[EdgeSample], others: Others
     ) -> Finding | None:
-        rivals = [self._compared(column, matches, samples, keys) for column in columns]
+        rivals = [self._compared(column, matches, samples, others) for column in columns]
         rivals = [rival for rival in rivals if rival.better]
         if not rivals:
             return None
@@ -119,11 +134,11 @@ class Adviser:
             sentences.append("If the guess is right, confirm it with --id.")
         return Finding(" ".join(sentences), bool(guess))
 
-    def _compared(self, column: int, matches: Matches, samples: Sequence[EdgeSample], keys: list[References]) -> Rival:
-        of_edges = [each for sample in samples for each in sample.references(matches, column)]
+    def _compared(self, column: int, matches: Matches, samples: Sequence[EdgeSample], others: Others) -> Rival:
+        of_edges = [each for sample in samples for each in sample.references(matches, column)] + others.single_ends
         is_row_number = plain_name(self._table.names[column]) in roles.ROW_NUMBERS
         rival = Rival(column, {}, [], is_row_number)
-        for what, references in (("the edges' ids", of_edges), ("the feature file's keys", keys)):
+        for what, references in (("the edges' ids", of_edges), ("the feature file's keys", others.keys)):
             theirs = matches.of(column, references)
             ours = matches.of(self.id.column if self.id else None, references)
             is_better = theirs.is_beyond_doubt(ours) if is_row_number else theirs.is_far_better(ours)

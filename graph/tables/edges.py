@@ -1,124 +1,146 @@
-"""The edge tables, from ids to the nodes' numbers."""
+"""An edge table, from ids to the nodes' numbers."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from sagehop.graph.edge_sorter import EdgeSorter
+from sagehop.graph.edge_records import Edges
 from sagehop.graph.tables import names
+from sagehop.graph.tables.clock import Clock, TimeReader
+from sagehop.graph.tables.edge_source import EdgeSource
 from sagehop.graph.tables.ends import CHOOSE, find_ends
 from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, shown
-from sagehop.graph.tables.nodes import UNLIKE_THE_IDS, Nodes
+from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.reading import Expected, Rows, Table
 from sagehop.graph.tables.reading.part import Part
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.references import Ids, Reference
+from sagehop.graph.tables.request import EdgeRequest
 from sagehop.graph.tables.text_table import UNKNOWN
+from sagehop.graph.tables.weights import WeightReader
 from sagehop.runtime import InputError
 
 
-@dataclass
-class RowCounts:
-    """`added` rows became an edge, and `mirrored` counts the further edges of a symmetric matrix."""
-
-    added: int = 0
-    dangling: int = 0
-    mirrored: int = 0
-
-
-def expected_of_edges(request: Request, ids: IdIndex | None) -> Expected:
+def expected_of_edges(request: EdgeRequest, ids: IdIndex | None) -> Expected:
     return Expected(
         conventions=[names.SOURCE, names.TARGET],
         given=names.plain_names([request.src, request.dst]),
         remembered=names.plain_names(map(request.remembered, ("src", "dst"))),
         ids=ids,
         ids_in_a_row=2,
-        hash_lines=request.hash_lines,
+        hash_lines=request.options.hash_lines,
     )
 
 
-class EdgeTable:
-    """One of the request's `edges`. Each has its own columns."""
+class EdgeEnds(Reference):
+    """One or both of an edge table's."""
 
-    def __init__(self, source: object, request: Request, nodes: Nodes) -> None:
-        expected = expected_of_edges(request, nodes.index)
-        self._expected = expected
+    def ids(self) -> Iterator[Ids]:
+        for rows in self.table.read(self.columns):
+            yield from self.ids_in(rows)
+
+    def ids_in(self, rows: Rows) -> list[Ids]:
+        """Of rows that start with these columns."""
+        pairs = zip(rows.columns, self.columns, strict=False)
+        return [Ids(self.table.ids_in(cells, column, self.guesses), rows.place) for cells, column in pairs]
+
+
+class EdgeTable(EdgeSource):
+    """One of the request's `tables`. Each has its own columns. `ids` is as in `find_ends`.
+
+    Attributes:
+        titles: As `names`, but a column with no name has its number.
+    """
+
+    def __init__(self, source: object, request: EdgeRequest, ids: IdIndex | None, clock: Clock) -> None:
+        super().__init__(request, "edges")
+        self._expected = expected_of_edges(request, ids)
         self._request = request
-        self._nodes = nodes
-        self.table = Table([source], "the edge table", expected)
-        self.ends = find_ends(self.table, request, nodes.index)
-        self._guesses = self.ends.guesses(self.table)
-        self.counts = RowCounts()
-        if request.add_missing_nodes:
-            self._refuse_a_doubtful_header()
+        self._clock = clock
+        self.table = table = Table([source], "the edge table", self._expected)
+        self.ends = find_ends(table, request, ids)
+        self._guesses = self.ends.guesses(table)
+        self._columns = {"src": self.ends.source.column, "dst": self.ends.target.column}
+        for role, name in (("weight", request.weight), ("time", request.time)):
+            if name:
+                self._columns[role] = self._attribute(name, role)
+        self.titles = {role: table.title(column) for role, column in self._columns.items()}
+        self.names = {role: table.names[column] for role, column in self._columns.items()}
+        self._weights = WeightReader(self.titles["weight"], request.options.decimal) if request.weight else None
+        self._times = self._time_reader() if request.time else None
+        if request.options.add_missing_nodes and ids is not None and not ids.are_integers:
+            self._refuse_a_doubtful_header()  # words cannot be an edge between integers
+        if request.weight or request.time:
+            self._read_the_top()
 
     def unused_columns(self) -> list[str]:
-        return [self.table.title(column) for column in range(len(self.table.names)) if column not in self.ends.columns]
+        unused = [column for column in range(len(self.table.names)) if column not in self._columns.values()]
+        return list(map(self.table.title, unused))
 
-    def unknown_ids(self) -> Iterator[pa.Array]:
-        """Spelled as the nodes' ids are. One may come again in a later batch."""
-        known = 0
-        for rows in self._rows():
-            for ids in rows.columns:
-                is_unknown = self._nodes.find(ids, rows.place) == UNKNOWN
-                known += int(np.count_nonzero(~is_unknown))
-                yield self._nodes.new_ids(ids.filter(is_unknown), self.table.names)
-        if any(part.counts.rows for part in self.table.parts) and not known:
-            fact = f"No edge in {self.table.label} has a node of {self._nodes.table.label}."
-            raise Mismatch(fact, "Check --id, --src and --dst.", self._guesses)
+    def references(self, node_type: str) -> list[Reference]:
+        end_types = (self._request.type.src, self._request.type.dst)
+        columns = [column for column, end in zip(self.ends.columns, end_types, strict=True) if end == node_type]
+        return [EdgeEnds(self.table, columns, self._guesses)] if columns else []
 
-    def add_to(self, sorter: EdgeSorter, directed: bool) -> None:
-        counts = self.counts
-        drop_dangling = self._request.drop_dangling
-        first_unknown = ""
-        for rows in self._rows():
-            sources, targets = (self._nodes.find(ids, rows.place) for ids in rows.columns)
-            dangles = (sources == UNKNOWN) | (targets == UNKNOWN)
+    def edges(self, sources: Nodes, targets: Nodes) -> Iterator[Edges]:
+        both_ends = EdgeEnds(self.table, list(self.ends.columns), self._guesses)
+        for rows in self.table.read(list(self._columns.values())):
+            source_ids, target_ids = both_ends.ids_in(rows)
+            edges = Edges(sources.find(*source_ids), targets.find(*target_ids), *self._attributes(rows))
+            dangles = (edges.sources == UNKNOWN) | (edges.targets == UNKNOWN)
             if dangles.any():
-                if not first_unknown:
-                    first_unknown = self._unknown_in(rows, int(dangles.argmax()), sources)
-                counts.dangling += int(np.count_nonzero(dangles))
-                sources = sources[~dangles]
-                targets = targets[~dangles]
-            counts.added += len(sources)
-            if counts.dangling and not drop_dangling:
+                if edges.sources[dangles.argmax()] == UNKNOWN:
+                    self.dangling.note(source_ids, dangles, sources)
+                else:
+                    self.dangling.note(target_ids, dangles, targets)
+                self.dangling.count += int(np.count_nonzero(dangles))
+                edges = edges.among(~dangles)
+            self.added += len(edges.sources)
+            if self.dangling.is_refused:
                 continue  # only to count them
-            sorter.add(sources, targets)
-            if rows.part.symmetric and directed:
-                sorter.add(targets, sources)
-                counts.mirrored += int(np.count_nonzero(sources != targets))
-        if counts.dangling and not (drop_dangling and counts.added):
-            raise self._dangling_error(first_unknown)
-        if not counts.added and self._guessed_headers():
+            yield edges
+            if rows.part.symmetric and self._request.directed:
+                mirrored = edges.among(edges.sources != edges.targets).reversed()
+                self.added += len(mirrored.sources)
+                yield mirrored
+        self.dangling.refuse(self.added, self._guesses)
+        if not self.added and self._guessed_headers():
             raise Mismatch(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
 
-    def _rows(self) -> Iterator[Rows]:
-        """With the ids of the source and of the target."""
-        for rows in self.table.read(self.ends.columns):
-            ends = zip(rows.columns, self.ends.columns, strict=True)
-            yield rows._replace(columns=[self.table.ids_in(cells, end, self._guesses) for cells, end in ends])
+    def _attribute(self, name: str, role: str) -> int:
+        """In a table with no header, a column is named by its number from 1."""
+        table = self.table
+        numbers = [str(column + 1) for column in range(len(table.names))]
+        if any(table.names):
+            column = table.named(name, f"--{role}")
+        elif name in numbers:
+            column = numbers.index(name)
+        else:
+            raise InputError(f"{table.label} has no header, so --{role} takes a column's number, up to {numbers[-1]}.")
+        if column in self._columns.values():
+            raise InputError(f"In {table.label}, {shown(table.title(column))} has another role than --{role} gives it.")
+        return column
 
-    def _unknown_in(self, rows: Rows, row: int, sources: np.ndarray) -> str:
-        ids = rows.columns[0 if sources[row] == UNKNOWN else 1]
-        return f"{rows.place(row)}: {shown(ids[row].as_py() or '')}"
+    def _time_reader(self) -> TimeReader:
+        with closing(self.table.read([self._columns["time"]])) as blocks:
+            pieces = (rows.columns[0] for rows in blocks)
+            return self._clock.reader(f"edges.{self._request.type}", self.titles["time"], pieces)
 
-    def _dangling_error(self, first_unknown: str) -> Mismatch:
-        counts = self.counts
-        fix = "--drop-dangling leaves such edges out, and --add-missing-nodes adds their nodes, unlabelled."
-        if not counts.added:
-            fix = "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
-        if self._request.add_missing_nodes:
-            fix = UNLIKE_THE_IDS
-        return Mismatch(
-            f"{first_unknown} is not an id in {self._nodes.table.label}. Edges with an unknown node: "
-            f"{counts.dangling:,} of {counts.dangling + counts.added:,}.",
-            fix,
-            self._guesses,
-        )
+    def _read_the_top(self) -> None:
+        """So that the clock knows the kind of these times, and a wrong column is refused before any long work."""
+        with closing(self.table.read(list(self._columns.values()))) as blocks:
+            rows = next(blocks, None)
+        if rows:
+            self._attributes(rows)
+
+    def _attributes(self, rows: Rows) -> Sequence[np.ndarray | None]:
+        """The weights and the times."""
+        cells = dict(zip(self._columns, rows.columns, strict=True))
+        weights = self._weights.read(cells["weight"], rows) if self._weights else None
+        times = self._clock.times(self._times, cells["time"], rows.place) if self._times else None
+        return weights, times
 
     def _guessed_headers(self) -> list[Part]:
         """The parts whose first row is taken for a header only as it has words that are no nodes."""
@@ -126,8 +148,6 @@ class EdgeTable:
         return [part for part in texts if not self._expected.count_names(part.names)]
 
     def _refuse_a_doubtful_header(self) -> None:
-        if self._nodes.index.are_integers:  # words cannot be an edge between such nodes
-            return
         doubtful = self._guessed_headers()
         if doubtful:
             part = doubtful[0]
@@ -135,17 +155,3 @@ class EdgeTable:
                 f"In {part.label}, {listed(part.names)} could be the columns, or an edge between new nodes. "
                 f"{CHOOSE} If it is an edge, add a header."
             )
-
-
-def missing_nodes(unknown_ids: Iterable[Iterable[pa.Array]]) -> pa.Array:
-    """The distinct ids in the batches of all these tables, sorted."""
-    pieces: list[pa.Array] = [pa.array([], pa.string())]
-    held = 0
-    for batches in unknown_ids:
-        for ids in batches:
-            pieces.append(ids)
-            held += len(ids)
-            if held > 2 * len(pieces[0]):  # so that memory follows the nodes, and not the edges
-                pieces = [pc.unique(pa.chunked_array(pieces))]
-                held = len(pieces[0])
-    return pc.unique(pa.chunked_array(pieces)).sort()

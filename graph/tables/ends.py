@@ -13,7 +13,7 @@ from sagehop.graph.tables.guesses import BY_NAME, BY_PLACE, BY_VALUES, Choice, M
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import SHOWN_NAMES, listed, plain_name, shown
 from sagehop.graph.tables.reading import Table
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.request import EdgeRequest
 from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
@@ -53,28 +53,31 @@ class Matches(NamedTuple):
     nodes: int
 
 
-def find_ends(table: Table, request: Request, ids: IdIndex) -> Ends:
-    """By flags, by the run's or the conventional names, by place, by elimination, or by their values."""
+def find_ends(table: Table, request: EdgeRequest, ids: IdIndex | None) -> Ends:
+    """By flags, by the run's or the conventional names, by place, by elimination, or by their values.
+
+    `ids` is None unless both ends are nodes of one table. Only names can then tell.
+    """
     if len(table.names) < 2:
         raise InputError(f"{table.label} has one column, and an edge needs a source and a target.")
     source, target = _given(table, request)
     is_given = source is not None or target is not None
     ends = named_ends(table, request)
-    if ends and (is_given or not _may_be_a_period(table, ends.columns, ids)):
+    if ends and (is_given or ids is None or not _may_be_a_period(table, ends.columns, ids)):
         return ends
     named = [column for column, name in enumerate(table.names) if name]
     is_numbered = [table.names[column] for column in named] == list(map(str, range(len(named))))  # by pandas
-    if not is_given and is_numbered and len(named) != 1:
-        _refuse_another_shape(table, ids, request.add_missing_nodes)
+    if ids is not None and not is_given and is_numbered and len(named) != 1:
+        _refuse_another_shape(table, ids, request.options.add_missing_nodes)
         first, second = named[:2] or (0, 1)
         return Ends(Choice(first, BY_PLACE), Choice(second, BY_PLACE))
     return _by_elimination(table, request, ids, source, target)
 
 
-def named_ends(table: Table, request: Request) -> Ends | None:
+def named_ends(table: Table, request: EdgeRequest) -> Ends | None:
     """The ends, if flags, the run's names or the conventional ones give both."""
     source, target = _given(table, request)
-    free = [column for column in range(len(table.names)) if column not in (source, target)]
+    free = _free_columns(table, request, source, target)
     sources = _by_name(table, free, request.remembered("src"), names.SOURCE) if source is None else [source]
     targets = _by_name(table, free, request.remembered("dst"), names.TARGET) if target is None else [target]
     if not len(sources) == len(targets) == 1:
@@ -100,7 +103,7 @@ def is_named_as_row_number(table: Table, column: int) -> bool:
     return plain_name(table.names[column]) in ROW_NUMBERS
 
 
-def _given(table: Table, request: Request) -> tuple[int | None, int | None]:
+def _given(table: Table, request: EdgeRequest) -> tuple[int | None, int | None]:
     source = table.named(request.src, "--src") if request.src else None
     target = table.named(request.dst, "--dst") if request.dst else None
     if source is not None and source == target:
@@ -108,14 +111,25 @@ def _given(table: Table, request: Request) -> tuple[int | None, int | None]:
     return source, target
 
 
-def _by_elimination(table: Table, request: Request, ids: IdIndex, source: int | None, target: int | None) -> Ends:
+def _free_columns(table: Table, request: EdgeRequest, source: int | None, target: int | None) -> list[int]:
+    attributes = [column for name in (request.weight, request.time) if name for column in table.matching(name)]
+    return [column for column in range(len(table.names)) if column not in (source, target, *attributes)]
+
+
+def _by_elimination(
+    table: Table, request: EdgeRequest, ids: IdIndex | None, source: int | None, target: int | None
+) -> Ends:
     """`source` and `target` are what the flags give, which is at most one of them."""
-    free = [column for column in range(len(table.names)) if column not in (source, target)]
+    free = _free_columns(table, request, source, target)
     wanted = 2 if source is None and target is None else 1
     candidates = _unclaimed(table, free, wanted)
     reason = BY_ELIMINATION
     if len(candidates) > wanted:
-        candidates = _by_values(table, candidates, wanted, ids, request.drop_dangling or request.add_missing_nodes)
+        if ids is None:
+            titles = listed([table.title(column) for column in candidates])
+            raise InputError(f"In {table.label}, the edges' ends could be any of {titles}. {CHOOSE}")
+        some_dangle = request.options.drop_dangling or request.options.add_missing_nodes
+        candidates = _by_values(table, candidates, wanted, ids, some_dangle)
         reason = BY_VALUES
     guessed = [Choice(column, reason) for column in source_first(table, candidates)]
     if source is not None:

@@ -16,6 +16,9 @@ MAX_FEATURES = 100_000
 
 def write_features(draft: store.Draft, count: int, encoders: Sequence[Encoder], memory: int) -> int:
     """Returns how many cells are not zero."""
+    if not encoders:
+        draft.save(x=np.empty((count, 0), np.float32))
+        return 0
     width = sum(encoder.width for encoder in encoders)
     cells = width * count
     nonzeros = sum(encoder.most_nonzeros(count) for encoder in encoders) if cells > sparse.LARGE else cells

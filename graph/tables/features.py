@@ -190,7 +190,7 @@ def _category(column: Column, values: Counter[str], is_declared: bool = False) -
         raise LeftOut("most of its values occur once, as names and free text do")
     if not values:
         raise LeftOut("it is empty")
-    if len(values) == 1 and values.total() == len(column.cells):
+    if len(values) == 1 and values.total() == column.count:
         raise LeftOut("every node has the same value")
     return Category(column=column.name, values=_sorted_values(column, values))
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.encoders import ArrayEncoder, Encoder, column_encoder
 from sagehop.graph.tables.keyed_features import propose_keyed
@@ -11,8 +13,8 @@ from sagehop.graph.tables.keyed_lists import KeyedLists
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.reading import files
-from sagehop.graph.tables.request import Request
-from sagehop.graph.tables.schema import Degree, Feature, File, Schema
+from sagehop.graph.tables.request import NodeRequest
+from sagehop.graph.tables.schema import Degree, Feature, File, NodeSchema
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import as_path
 
@@ -20,31 +22,36 @@ from sagehop.runtime.disk.files import as_path
 class FeatureFile:
     """It gives one encoder, or none if the request has no such file. `keyed` is None unless it has lists by id."""
 
-    def __init__(self, request: Request, nodes: Nodes, scratch: Path) -> None:
+    def __init__(self, request: NodeRequest, nodes: Nodes, scratch: Path) -> None:
         self._source = source = request.feature_file
         self._nodes = nodes
         self._column: Column | None = None
         self.keyed: KeyedLists | None = None
         if isinstance(source, Mapping):
-            self.keyed = KeyedLists(source, request, nodes, scratch)
+            self.keyed = KeyedLists(source, request.options, nodes, scratch)
         elif isinstance(source, str | os.PathLike) and files.is_json(as_path(source)):
-            self.keyed = KeyedLists(as_path(source), request, nodes, scratch)
+            self.keyed = KeyedLists(as_path(source), request.options, nodes, scratch)
+        elif source is not None and not nodes.has_table:
+            raise InputError("Nodes with no table have no order for an array to follow. Give lists by id, in JSON.")
 
     def join(self) -> None:
         """Call it once all the nodes are known."""
         if self.keyed:
             self._column = self.keyed.join()
 
-    def proposed_encoders(self, asked: str | None, notation: Notation) -> list[Encoder]:
-        """`asked` is as in `propose_feature`."""
+    def proposed_encoders(self, asked: str | None, notation: Notation, period: np.ndarray | None) -> list[Encoder]:
+        """`asked` is as in `propose_feature`. `period` is a mask of the nodes that decide, or None if all do."""
         if self.keyed and self._column:
-            feature = propose_keyed(self._column, self.keyed.label, self._nodes.index.hashes, asked)
+            hashes = self._nodes.index.hashes if period is None else self._nodes.index.hashes[period]
+            if not len(hashes):
+                raise InputError(f"No node of {self.keyed.label} is in the training period. Leave that file out.")
+            feature = propose_keyed(self._column.among(period), self.keyed.label, hashes, asked)
             return [column_encoder(feature, self._column, notation)]
         if asked:
             raise InputError(f"--{asked} feature-file applies only to a --feature-file of lists by id.")
         return self._array_encoders()
 
-    def encoders_like(self, like: Schema, notation: Notation) -> list[Encoder]:
+    def encoders_like(self, like: NodeSchema, notation: Notation) -> list[Encoder]:
         expected = [feature for feature in like.features if not (feature.column or isinstance(feature, Degree))]
         if self._column is None:
             given = self._array_encoders()

@@ -11,7 +11,7 @@ from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import UNLIKE_THE_IDS, Nodes
 from sagehop.graph.tables.reading.keyed import FORM, read_entries
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.request import Options
 from sagehop.graph.tables.spill import Spill
 from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
@@ -28,10 +28,10 @@ class KeyedLists:
         dangling: How many keys `join` has left out, as they are no nodes.
     """
 
-    def __init__(self, source: Path | Mapping[object, object], request: Request, nodes: Nodes, scratch: Path) -> None:
+    def __init__(self, source: Path | Mapping[object, object], options: Options, nodes: Nodes, scratch: Path) -> None:
         self.label = str(source) if isinstance(source, Path) else "the feature dict"
         self.dangling = 0
-        self._request = request
+        self._options = options
         self._nodes = nodes
         self._scratch = scratch
         self._batches: list[Path] = []
@@ -83,16 +83,16 @@ class KeyedLists:
 
     def _refuse_unknown_keys(self, is_unknown: np.ndarray) -> None:
         self.dangling = int(np.count_nonzero(is_unknown))
-        if not self.dangling or (self._request.drop_dangling and not is_unknown.all()):
+        if not self.dangling or (self._options.drop_dangling and not is_unknown.all()):
             return
         cure = "--drop-dangling leaves such keys out, and --add-missing-nodes adds their nodes, unlabelled."
         if is_unknown.all():
             cure = "The keys must be the nodes' ids. Check --id."
-        elif self._request.add_missing_nodes:
+        elif self._options.add_missing_nodes:
             cure = UNLIKE_THE_IDS
         raise Mismatch(
             f"In {self.label}, the key {shown(self.keys[is_unknown.argmax()])} is not an id in "
-            f"{self._nodes.table.label}. Keys that are no node: {self.dangling:,} of {len(self.keys):,}.",
+            f"{self._nodes.label}. Keys that are no node: {self.dangling:,} of {len(self.keys):,}.",
             cure,
         )
 
@@ -111,7 +111,7 @@ class KeyedLists:
     def _in_order(self, entry_of_node: np.ndarray) -> Iterator[pa.RecordBatch]:
         """Each piece goes over all the batches, so it is as large as the memory allows."""
         size = sum(path.stat().st_size for path in self._batches)
-        piece_bytes = min(self._request.memory // 16, 1 << 28)
+        piece_bytes = min(self._options.memory // 16, 1 << 28)
         for entries in np.array_split(entry_of_node, min(len(entry_of_node), 1 + size // piece_bytes)):
             rising = np.sort(entries[entries != NO_ENTRY])
             places = pa.array(np.searchsorted(rising, entries), mask=entries == NO_ENTRY)

@@ -136,7 +136,7 @@ class LabelColumn:
             return True
         if len(distinct) > FEW_VALUES:
             are_codes = distinct[0] in (0, 1) and distinct[-1] < 1.2 * len(distinct)  # numbered with few gaps
-            are_repeated = 3 * len(distinct) < len(self._column.cells)
+            are_repeated = 3 * len(distinct) < self._column.count
             if not (are_codes and are_repeated):
                 raise self._doubt(f"has {len(distinct):,} distinct whole numbers", "classes or amounts")
         return False

@@ -1,6 +1,6 @@
-"""The node table, read once and kept on disk, so that each column can be gone over whole."""
+"""The ids of one node type: those of its table's rows, or those that the edges name."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,12 @@ import pyarrow.compute as pc
 
 from sagehop.graph import store
 from sagehop.graph.checks import MAX_NODES
-from sagehop.graph.tables.cells import INTEGER, as_plain, has, mask
+from sagehop.graph.tables.cells import INTEGER, has, mask, normalised
 from sagehop.graph.tables.guesses import Mismatch
-from sagehop.graph.tables.ids import IdIndex
+from sagehop.graph.tables.ids import EXPONENT, WHOLE_FLOAT, IdIndex
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.numbers import is_given
-from sagehop.graph.tables.reading import Table
-from sagehop.graph.tables.spill import Spill
+from sagehop.graph.tables.stored_rows import StoredRows
 from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
@@ -27,25 +26,47 @@ UNLIKE_THE_IDS = "It is unlike the other ids, so it is not added. List it among 
 
 
 class Nodes:
-    """Rows keep their order, and a node's number is its row's. Nodes that are added follow them.
+    """A node's number is its place among the ids. Nodes that are added follow the others.
 
     Attributes:
         index: The ids.
-        listed: How many of the nodes are rows of the table.
+        label: Names, in messages, where they are from.
+        listed: How many of the nodes were there from the start.
+        has_table: Whether those are a table's rows.
+        time: When each came to be, if the table says.
     """
 
-    def __init__(self, table: Table, id_column: int, columns: Sequence[int], scratch: Path) -> None:
-        self.table = table
-        self._id_column = id_column
-        schema = pa.schema([("number", pa.int64()), *((str(column), table.type_of(column)) for column in columns)])
-        ids: list[pa.Array] = []
-        self._spill = Spill(scratch / "nodes.arrow", schema, self._batches(columns, schema, ids))
-        self._part_rows = [part.counts.rows for part in table.parts]
-        joined = pa.chunked_array(ids, pa.string()).cast(pa.large_string()).combine_chunks()
-        ids.clear()  # before the index makes its own copy
-        self.listed = len(joined)
-        self._set_ids(joined)
-        self._check_ids()
+    def __init__(self, ids: pa.Array, label: str, given_types: Sequence[pa.DataType], has_table: bool) -> None:
+        """`given_types` are those that the ids have in their files."""
+        self.label = label
+        self.listed = len(ids)
+        self.has_table = has_table
+        self.time: np.ndarray | None = None
+        self._given_types = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in given_types]
+        self._set_ids(ids)
+
+    @classmethod
+    def of_table(cls, rows: StoredRows, id_column: int | None) -> "Nodes":
+        """With no column of ids, the rows are numbered from 1."""
+        table = rows.table
+        if id_column is None:
+            numbers = pa.array(np.arange(1, rows.count + 1))
+            return cls(numbers.cast(pa.large_string()), table.label, [numbers.type], has_table=True)
+        given_types = [table.parts[0].types[id_column]] * len(table.parts)
+        nodes = cls(rows.take_ids(), table.label, given_types, has_table=True)
+        _check_ids(nodes.index, table.title(id_column), rows.place_of)
+        return nodes
+
+    @classmethod
+    def named_by(cls, ids: pa.Array, node_type: str, given_types: Sequence[pa.DataType]) -> "Nodes":
+        """From the distinct ids at the edges' ends. They are sorted as text, so no new id reorders the others."""
+        ids = normalised(ids.filter(is_given(ids)))
+        if has(ids, f"{INTEGER}|{WHOLE_FLOAT}|{EXPONENT}").all():
+            ids = IdIndex(pa.array(["0"])).respelled(ids)  # 7 and 7.0 are one node
+            ids = ids.filter(has(ids, INTEGER))  # `find` refuses the others, which may have been rounded
+        if not len(ids):
+            raise InputError(f"The node type {shown(node_type)} has no table, and no edge or link names a node of it.")
+        return cls(ids.unique().sort(), f"the node type {shown(node_type)}", given_types, has_table=False)
 
     @property
     def count(self) -> int:
@@ -82,29 +103,11 @@ class Nodes:
             is_stray |= has(ids, "^#")
         return ids.filter(is_given(ids) & ~is_stray)
 
-    def cells(self, column: int) -> pa.ChunkedArray:
-        """One for each node."""
-        cells = self._spill.table[str(column)]
-        if self.count == self.listed:
-            return cells
-        return pa.chunked_array([*cells.chunks, pa.nulls(self.count - self.listed, cells.type)])
-
-    def place_of(self, node: int) -> str:
-        row = node
-        for part, rows in zip(self.table.parts, self._part_rows, strict=True):
-            if row < rows:
-                return part.place(self._spill.table["number"][node].as_py())
-            row -= rows
-        return f"The added node {shown(self.index.ids[node])}"
-
-    def release_pages(self) -> None:
-        self._spill.release_pages()
-
-    def refuse_a_total(self) -> None:
+    def refuse_a_total(self, place_of: Callable[[int], str]) -> None:
         """For when the last row has no edge: a spreadsheet's row of totals is no node."""
         last = self.index.ids[self.listed - 1].as_py()
         if last.casefold().rstrip(":") in TOTALS:
-            raise InputError(f"{self.place_of(self.listed - 1)}: {shown(last)} looks like a row of totals. Remove it.")
+            raise InputError(f"{place_of(self.listed - 1)}: {shown(last)} looks like a row of totals. Remove it.")
 
     def write_ids(self, folder: Path) -> None:
         ids = self.index.ids
@@ -114,42 +117,43 @@ class Nodes:
 
     def _stored_id_type(self) -> pa.DataType:
         """Integers stay integers, if the table's format had them so."""
-        given = self.table.parts[0].types[self._id_column]
-        if pa.types.is_dictionary(given):
-            given = given.value_type
-        all_have_that_type = len(self.table.parts) == 1 and self.count == self.listed
-        if pa.types.is_integer(given) and all_have_that_type:
-            return given
-        were_numbers = pa.types.is_integer(given) or pa.types.is_floating(given)
+        first, *others = self._given_types
+        if pa.types.is_integer(first) and not others and self.count == self.listed:
+            return first
+        were_numbers = pa.types.is_integer(first) or pa.types.is_floating(first)
         return pa.int64() if were_numbers and has(self.index.ids, INT64).all() else pa.string()
-
-    def _batches(self, columns: Sequence[int], schema: pa.Schema, ids: list[pa.Array]) -> Iterator[pa.RecordBatch]:
-        """Each row's line or row number, and these columns. It adds the rows' ids to `ids`."""
-        for rows in self.table.read([self._id_column, *columns]):
-            id_cells, *others = rows.columns
-            ids.append(self.table.ids_in(id_cells, self._id_column))
-            plain = [as_plain(cells, kind) for cells, kind in zip(others, schema.types[1:], strict=True)]
-            yield pa.record_batch([pa.array(rows.numbers), *plain], schema=schema)
 
     def _set_ids(self, ids: pa.Array) -> None:
         if not 0 < len(ids) <= MAX_NODES:
-            raise InputError(f"{self.table.label} has {len(ids):,} rows, and may have 1 to {MAX_NODES:,}.")
+            raise InputError(f"{self.label} has {len(ids):,} rows, and may have 1 to {MAX_NODES:,}.")
         self.index = IdIndex(ids)
 
-    def _check_ids(self) -> None:
-        ids = self.index.ids
-        repeats = self.index.repeats
-        name = shown(self.table.title(self._id_column))
-        cure = f"If {name} is not the id, name the column with --id."
-        if ids.null_count:
-            first = ids.is_null().index(True).as_py()
-            fact = f"{self.place_of(first)}: the id in {name} is empty. Rows with no id: {ids.null_count:,}."
-            raise Mismatch(fact, cure)
-        if len(repeats):
-            originals = self.index.find(ids.take(repeats))
-            again = repeats[originals.argmin()]
-            raise Mismatch(
-                f"{self.place_of(again)}: the id {shown(ids[again])} is repeated, from "
-                f"{self.place_of(originals.min())}. Rows that repeat an id: {len(repeats):,}.",
-                cure,
-            )
+
+def distinct_ids(batches: Iterable[pa.Array]) -> pa.Array:
+    """Sorted."""
+    pieces: list[pa.Array] = [pa.array([], pa.string())]
+    held = 0
+    for ids in batches:
+        pieces.append(ids)
+        held += len(ids)
+        if held > 2 * len(pieces[0]):  # so that memory follows the nodes, and not the edges
+            pieces = [pc.unique(pa.chunked_array(pieces))]
+            held = len(pieces[0])
+    return pc.unique(pa.chunked_array(pieces)).sort()
+
+
+def _check_ids(index: IdIndex, title: str, place_of: Callable[[int], str]) -> None:
+    ids = index.ids
+    name = shown(title)
+    cure = f"If {name} is not the id, name the column with --id."
+    if ids.null_count:
+        first = ids.is_null().index(True).as_py()
+        raise Mismatch(f"{place_of(first)}: the id in {name} is empty. Rows with no id: {ids.null_count:,}.", cure)
+    if len(index.repeats):
+        originals = index.find(ids.take(index.repeats))
+        again = index.repeats[originals.argmin()]
+        raise Mismatch(
+            f"{place_of(again)}: the id {shown(ids[again])} is repeated, from "
+            f"{place_of(originals.min())}. Rows that repeat an id: {len(index.repeats):,}.",
+            cure,
+        )

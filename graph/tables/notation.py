@@ -126,15 +126,21 @@ class Notation:
         self._asked = asked
         self._known = known
         self._semicolons = semicolons
+        self._last_part: tuple[Column, Survey] | None = None  # the part of a column that was last asked about
         self.used: dict[str, str] = {}
 
     def survey(self, column: Column) -> Survey:
-        return self._surveys[column.name]
+        if column.only is None:
+            return self._surveys[column.name]
+        if self._last_part is None or self._last_part[0] is not column:
+            self._last_part = column, Survey.of(column)
+        return self._last_part[1]
 
     def mark(self, column: Column, fix: str) -> str:
         """The column's mark, once every cell is shown to be missing or a number that is written with it."""
         if not column.is_text:
             return "point"
+        column = column.among(None)  # a file is written one way throughout
         survey = self.survey(column)
         hints = set(self._seen) if len(self._seen) == 1 else set()
         if plain_name(column.name) in self._known:

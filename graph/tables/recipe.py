@@ -7,8 +7,12 @@ SMALL_EDGES = 5_000_000
 FEWEST_WORDS = 200
 WORD_DENSITY = 0.1
 
+TIMED = "timed"
+TYPED = "typed"  # any other graph that is not plain
+
 
 def recipe_for(nodes: int, edges: int, features: int, nonzeros: int) -> str:
+    """That of a plain graph."""
     has_words = features >= FEWEST_WORDS and nonzeros < WORD_DENSITY * nodes * features
     kind = "words" if has_words else "tables"
     is_small = nodes <= SMALL_NODES and edges <= SMALL_EDGES

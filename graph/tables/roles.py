@@ -1,4 +1,4 @@
-"""What each column of the node table is for."""
+"""What each column of a table of nodes or labels is for. Here `labels` is None for a table that holds none."""
 
 import re
 from collections.abc import Container, Sequence
@@ -8,15 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, split
+from sagehop.graph.tables.blame import blaming
 from sagehop.graph.tables.cells import as_ids, has, plain_type
 from sagehop.graph.tables.guesses import AS_IN_THE_RUN, BY_NAME, BY_PLACE, Choice, Mismatch
 from sagehop.graph.tables.names import listed, plain_name, shown
 from sagehop.graph.tables.reading import Expected, Table
-from sagehop.graph.tables.request import Request
+from sagehop.graph.tables.request import LabelRequest, NodeRequest
+from sagehop.graph.tables.times import is_temporal
+from sagehop.graph.types import NODE
 from sagehop.runtime import InputError
 
 EXCLUDED = "--exclude names it"
 NOT_NAMED = "it is not named as a feature"
+KEY = re.compile(r".*(id|key)")  # a plain name
 ROW_NUMBERS = ("", "index")  # the names that pandas gives a frame's index
 FRACTION_OR_LIST = r"^\[|^[-+]?\d*[.,]\d+([eE][-+]?\d+)?$"
 
@@ -29,53 +33,67 @@ class Roles:
     of those that --features or a run names, or is None if all are wanted.
     """
 
-    id: int
+    id: int | None
     labels: list[int]
     split: int | None
+    time: int | None
+    label_time: int | None
+    links: list[int]
     others: list[int]
     named_features: frozenset[str] | None
     left_out: dict[str, str]
 
     def to_read(self) -> list[int]:
-        return [*self.labels, *self.others] + ([] if self.split is None else [self.split])
+        """All but those of ids."""
+        columns = [*self.labels, *self.others, self.split, self.time, self.label_time]
+        return [column for column in dict.fromkeys(columns) if column is not None]
 
 
-def open_node_table(request: Request) -> Table:
-    lists_of_names = [*request.label, *(request.features or ()), *request.exclude]
-    given = [request.id, request.split, *lists_of_names, *",".join(lists_of_names).split(",")]
-    like = request.like
-    remembered = []
-    if like:
-        remembered = [like.names["id"], *like.label.columns, *(feature.column for feature in like.features)]
+def open_table(request: NodeRequest, labels: LabelRequest | None, what: str = "the node table") -> Table:
+    lists_of_names = [*(labels.columns if labels else ()), *(request.features or ()), *request.exclude]
+    given = [request.id, request.time, *request.links, *lists_of_names, *",".join(lists_of_names).split(",")]
+    remembered = [request.remembered("id"), *(request.like.columns if request.like else ())]
+    if labels:
+        given += [labels.split, labels.time]
+        remembered += labels.like.columns if labels.like else []
     expected = Expected(
         conventions=[names.ID],
         given=names.plain_names(given),
         remembered=names.plain_names(remembered),
-        hash_lines=request.hash_lines,
+        hash_lines=request.options.hash_lines,
     )
-    return Table(request.nodes, "the node table", expected)
+    return Table(request.tables, what, expected)
 
 
-def find_id(table: Table, request: Request) -> Choice:
-    """By the flag, the run's name or a conventional one, else by its place."""
+def find_id(table: Table, request: NodeRequest, labels: LabelRequest | None) -> Choice | None:
+    """By the flag, the run's name, a conventional one or the type's, else by its place. None if it needs none."""
     if request.id:
         return Choice(table.named(request.id, "--id"), None)
     remembered = request.remembered("id")
     if remembered and table.matching(remembered):
         return Choice(table.named(remembered, "--id"), AS_IN_THE_RUN)
-    labels = _label_columns(table, request)
-    taken = {*labels, _split_column(table, request, labels)}
+    label_columns, split_column, label_time = _of_the_labels(table, request, labels)
+    taken = {*label_columns, split_column, label_time, _time_column(table, request), *_link_columns(table, request)}
     free = [column for column in range(len(table.names)) if column not in taken]
     found = by_convention(table, names.ID, "--id", taken)
-    return Choice(_id_by_place(table, free), BY_PLACE) if found is None else Choice(found, BY_NAME)
+    if found is None and request.name != NODE:
+        found = next((column for column in free if _is_key_of(request.name, table.names[column])), None)
+    if found is not None:
+        return Choice(found, BY_NAME)
+    if not request.needs_ids and not (free and KEY.fullmatch(plain_name(table.names[free[0]]))):
+        return None
+    return Choice(_id_by_place(table, free), BY_PLACE)
 
 
-def assign(table: Table, request: Request, id_column: int) -> Roles:
+def assign(
+    table: Table, request: NodeRequest, labels: LabelRequest | None, id_column: int | None, timed: bool
+) -> Roles:
+    """In a graph that is `timed`, columns of dates are of use."""
     excluded = _excluded(table, request)
-    labels = _label_columns(table, request)
-    split_column = _split_column(table, request, labels)
-    split_guess = [] if split_column is None or request.split else [split.guess_by_name(table.title(split_column))]
-    taken = [*labels] + ([] if split_column is None else [split_column])
+    label_columns, split_column, label_time = _of_the_labels(table, request, labels)
+    is_guessed = split_column is not None and not (labels and labels.split)
+    split_guess = [split.guess_by_name(table.title(split_column))] if split_column is not None and is_guessed else []
+    taken = [*label_columns] + ([] if split_column is None else [split_column])
     if len({id_column, *taken}) < 1 + len(taken):
         guesses = split_guess if id_column == split_column else []
         raise InputError(" ".join(["The id, the label and the split must be different columns.", *guesses]))
@@ -85,7 +103,7 @@ def assign(table: Table, request: Request, id_column: int) -> Roles:
             fact = f"{shown(table.title(column))} is of the type {kind}, so it is no label or split."
             raise InputError(" ".join([fact, *split_guess]) if column == split_column else fact)
     chosen = _chosen_features(table, request)
-    for column in sorted({id_column, *taken}.intersection(chosen or ())):
+    for column in sorted(set(chosen or ()).intersection([id_column, *taken])):
         fact = f"{shown(table.names[column])} is the id, the label or the split, and cannot be a feature."
         if column == id_column:
             raise Mismatch(fact)
@@ -95,9 +113,22 @@ def assign(table: Table, request: Request, id_column: int) -> Roles:
         raise InputError(
             f"--exclude cannot leave out {shown(table.names[min(chosen_yet_excluded)])}: the run needs it."
         )
-    others, left_out = _other_columns(table, chosen, {id_column, *taken}, excluded)
-    named = None if chosen is None else frozenset(map(table.title, chosen))
-    return Roles(id_column, labels, split_column, others, named, left_out)
+    time = _time_column(table, request)
+    links = _link_columns(table, request)
+    _refuse_a_second_role(table, {time, label_time}, "a time", [*taken, *links, *(chosen or ())])
+    _refuse_a_second_role(table, links, "a link", [*taken, *(chosen or ())])
+    others, left_out = _other_columns(table, chosen, {id_column, *taken, time, label_time, *links}, excluded, timed)
+    return Roles(
+        id=id_column,
+        labels=label_columns,
+        split=split_column,
+        time=time,
+        label_time=label_time,
+        links=links,
+        others=others,
+        named_features=None if chosen is None else frozenset(map(table.title, chosen)),
+        left_out=left_out,
+    )
 
 
 def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Container[int | None] = ()) -> int | None:
@@ -121,23 +152,51 @@ def as_distinct_ids(cells: pa.Array) -> pa.Array | None:
     return ids if _are_distinct(ids) and not has(ids, FRACTION_OR_LIST).any() else None
 
 
-def _excluded(table: Table, request: Request) -> set[int]:
+def _is_key_of(node_type: str, name: str) -> bool:
+    """As `driverId` is of `drivers`."""
+    return plain_name(name).endswith("id") and names.stem(name) == names.stem(node_type)
+
+
+def _refuse_a_second_role(table: Table, columns: Container[int | None], role: str, others: Sequence[int]) -> None:
+    for column in others:
+        if column in columns:
+            raise InputError(f"{shown(table.title(column))} is {role}, and can have no other role, nor be a feature.")
+
+
+def _excluded(table: Table, request: NodeRequest) -> set[int]:
     remembered = filter(table.matching, request.like.excluded if request.like else ())
     return set(table.all_named([*request.exclude, *remembered], "--exclude"))
 
 
-def _split_column(table: Table, request: Request, labels: list[int]) -> int | None:
-    if request.split:
-        return table.named(request.split, "--split")
-    return by_convention(table, re.compile("split"), "--split", {*labels, *_excluded(table, request)})
+def _time_column(table: Table, request: NodeRequest) -> int | None:
+    return table.named(request.time, "--node-time") if request.time else None
 
 
-def _label_columns(table: Table, request: Request) -> list[int]:
+def _link_columns(table: Table, request: NodeRequest) -> list[int]:
+    return [table.named(link, "links") for link in request.links]
+
+
+def _of_the_labels(
+    table: Table, request: NodeRequest, labels: LabelRequest | None
+) -> tuple[list[int], int | None, int | None]:
+    """The columns of the labels, of their split and of their time."""
+    if labels is None:
+        return [], None, None
+    excluded = _excluded(table, request)
+    with blaming(labels.place):
+        columns = _label_columns(table, labels)
+        time = table.named(labels.time, "--time") if labels.time else None
+        if labels.split:
+            return columns, table.named(labels.split, "--split"), time
+        return columns, by_convention(table, re.compile("split"), "--split", {*columns, *excluded}), time
+
+
+def _label_columns(table: Table, labels: LabelRequest) -> list[int]:
     """A later table needs no labels. Several keep the run's order, and may all have new names."""
-    given = table.all_named(request.label, "--label")
-    if not request.like:
+    given = table.all_named(labels.columns, "--label")
+    if not labels.like:
         return given
-    theirs = request.like.label.columns
+    theirs = labels.like.columns
     found = [table.named(name, "the run") for name in theirs if table.matching(name)]
     if not given:
         return found if len(found) == len(theirs) else []
@@ -148,17 +207,17 @@ def _label_columns(table: Table, request: Request) -> list[int]:
     raise InputError(f"--label does not match the run's label, which is {listed(theirs)}.")
 
 
-def _chosen_features(table: Table, request: Request) -> list[int] | None:
+def _chosen_features(table: Table, request: NodeRequest) -> list[int] | None:
     """In the order in which they are named."""
     if request.like:
-        return [table.named(feature.column, "the run") for feature in request.like.features if feature.column]
+        return [table.named(name, "the run") for name in request.like.columns]
     if request.features is None:
         return None
     return table.all_named(request.features, "--features")
 
 
 def _other_columns(
-    table: Table, chosen: list[int] | None, taken: set[int], excluded: set[int]
+    table: Table, chosen: list[int] | None, taken: set[int | None], excluded: set[int], timed: bool
 ) -> tuple[list[int], dict[str, str]]:
     named = set(chosen or ())
     usable = []
@@ -173,7 +232,7 @@ def _other_columns(
             left_out[table.title(column)] = "it has no name, as a row number does"
         elif chosen is not None and not is_chosen and not split.is_named_as_one(name):
             left_out[name] = NOT_NAMED
-        elif plain_type(table.type_of(column)) is not None:
+        elif plain_type(table.type_of(column)) is not None or (timed and is_temporal(table.type_of(column))):
             usable.append(column)
         elif is_chosen:
             raise InputError(f"{shown(name)} cannot be a feature: it is of the type {table.type_of(column)}.")

@@ -67,13 +67,17 @@ class ShiftFinder:
         self._hashes = hashes
         self._sample = sample_of(np.arange(listed), hashes, MAX_NODES)
 
-    def spread_of(self, encoder: Encoder) -> schema.Spread:
+    def spread_of(self, encoder: Encoder, is_from_a_period: bool) -> schema.Spread:
+        """`is_from_a_period` is whether only some rows decided its feature, so that others may not fit it."""
         if isinstance(encoder, NumericEncoder):
             variables = self._variables(encoder)
-            return schema.Spread(_given_share(variables[0]), [list(Range.of(values)) for values in variables])
+            ranges = [list(Range.of(values)) for values in variables]
+            untruths = _untruths(encoder) if is_from_a_period and isinstance(encoder.feature, schema.Boolean) else ()
+            return schema.Spread(_given_share(variables[0]), ranges, len(untruths) / len(self._hashes))
         if isinstance(encoder, OneHotEncoder):
-            rows, _ = encoder.places(self._sample)
-            return schema.Spread(len(np.unique(rows)) / len(self._sample), [])
+            rows, places = encoder.places(self._sample)
+            unseen = int(np.count_nonzero(places == UNSEEN)) / max(1, len(places))
+            return schema.Spread(len(np.unique(rows)) / len(self._sample), [], unseen)
         return schema.Spread(1.0, [])
 
     def shift_in(self, encoder: Encoder, seen: schema.Spread | None) -> str | None:
@@ -81,12 +85,15 @@ class ShiftFinder:
         if isinstance(encoder, OneHotEncoder):
             rows, places = encoder.places(self._sample)
             unseen = np.count_nonzero(places == UNSEEN)
-            if (unseen >= LEAST_CELLS and 2 * unseen > len(places)) or unseen == len(places) > 2:
+            expected = round(seen.unseen * len(places)) if seen else 0  # the run's own later rows had such too
+            more = unseen - expected
+            others = len(places) - expected
+            if (more >= LEAST_CELLS and 2 * more > others) or more == others > 2:
                 return f"{unseen / len(places):.0%} of its values are ones that the run never saw"
             return self._emptied(len(np.unique(rows)) / len(self._sample), seen)
         assert isinstance(encoder, NumericEncoder)
         variables = self._variables(encoder)
-        if isinstance(encoder.feature, schema.Boolean):
+        if isinstance(encoder.feature, schema.Boolean) and not (seen and seen.unseen):
             untruths = _untruths(encoder)
             if len(untruths):
                 return f"it holds {untruths[0]:g}, where the run saw only true and false"

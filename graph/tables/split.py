@@ -44,6 +44,10 @@ class Split(NamedTuple):
     parts: np.ndarray
     method: str
 
+    @property
+    def is_train(self) -> np.ndarray:
+        return self.parts == TRAIN
+
     def members(self) -> dict[str, np.ndarray]:
         return {name: np.flatnonzero(self.parts == part) for part, name in enumerate(SPLITS)}
 
@@ -120,17 +124,23 @@ def agreed(found: Sequence[Given]) -> Given | None:
     return found[0] if found else None
 
 
+def as_given(given: Given, y: np.ndarray) -> Split:
+    """Without the unlabelled nodes."""
+    parts = np.where(is_labelled(y), given.parts, NONE).astype(np.int8)
+    method = f"from the column{'s' if len(given.columns) > 1 else ''} {listed(given.columns)}"
+    unlabelled = np.count_nonzero(parts != given.parts)
+    if unlabelled:
+        method += f", less {unlabelled:,} unlabelled node(s)"
+    return Split(parts, method)
+
+
 def settle(given: Given | None, y: np.ndarray, ids: IdIndex, seed: int, needs_validation: bool) -> Split:
     """The given split of the labelled nodes, or a drawn one."""
     if given is None:
         parts = np.where(is_labelled(y), TRAIN, NONE).astype(np.int8)
         _hold_out(parts, y, ids, seed, (VALID, TEST))
         return Split(parts, f"drawn from the ids with the seed {seed}, stratified")
-    parts = np.where(is_labelled(y), given.parts, NONE).astype(np.int8)
-    method = f"from the column{'s' if len(given.columns) > 1 else ''} {listed(given.columns)}"
-    unlabelled = np.count_nonzero(parts != given.parts)
-    if unlabelled:
-        method += f", less {unlabelled:,} unlabelled node(s)"
+    parts, method = as_given(given, y)
     if needs_validation and not (parts == VALID).any():
         _hold_out(parts, y, ids, seed, (VALID,))
         method += "; it has no validation nodes, so a tenth of its training nodes are"
@@ -203,7 +213,7 @@ def _is_a_split(affixes: str, masks: dict[int, Column]) -> bool:
 
 def _from_masks(masks: dict[int, Column]) -> Given:
     names = [column.name for column in masks.values()]
-    parts = np.full(len(next(iter(masks.values())).cells), NONE, np.int8)
+    parts = np.full(next(iter(masks.values())).count, NONE, np.int8)
     for part, column in masks.items():
         is_member = column.map(_truths) == 1
         column.refuse(is_member & (parts != NONE), f"puts a node in two of {listed(names)}")

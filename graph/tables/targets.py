@@ -71,7 +71,7 @@ def _places_by_number(label: Label, column: Column, notation: Notation) -> np.nd
 
 
 def _indicator_columns(columns: Sequence[Column], notation: Notation) -> Targets:
-    y = np.empty((len(columns[0].cells), len(columns)), np.int8)
+    y = np.empty((columns[0].count, len(columns)), np.int8)
     for place, column in enumerate(columns):
         values = label_numbers(column, notation)
         is_empty = np.isnan(values)
@@ -93,7 +93,7 @@ def _sets(label: Label, column: Column) -> Targets:
         misshapen = column.map(lambda cells: _are_not_indicators(lists.items(cells, separator), width))
         column.refuse(misshapen, f"is not a list of {width} zeros and ones")
     classes = Vocabulary(list(map(str, label.classes)), tally(lists.all_items(column, separator), MAX_CLASSES))
-    y = np.zeros((len(column.cells), width), np.int8)
+    y = np.zeros((column.count, width), np.int8)
     start = 0
     unseen = 0
     for cells in column.chunks():

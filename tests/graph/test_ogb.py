@@ -80,7 +80,7 @@ def real_ogb(monkeypatch):
 
 @pytest.mark.parametrize("name", ogb.DATASETS)
 def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
-    monkeypatch.setattr("sagehop.graph.edge_sorter.MAX_RUN", 100)
+    monkeypatch.setattr("sagehop.graph.edge_runs.MAX_RUN_BYTES", 800)
     write(name)
     write(name, "theirs")
     before = snapshot("root")

@@ -34,7 +34,7 @@ def test_every_spelling_of_an_edge_list_gives_the_same_edges(load, edges):
     edges=st.lists(st.tuples(*[st.sampled_from(["a", "b", "7", "007", "e"])] * 2), max_size=30), directed=st.booleans()
 )
 def test_edges_are_a_set_and_every_row_is_counted(load, monkeypatch, edges, directed):
-    monkeypatch.setattr("sagehop.graph.edge_sorter.MAX_RUN", 4)
+    monkeypatch.setattr("sagehop.graph.edge_runs.MAX_RUN_BYTES", 32)
     graph = load(
         edges="src,dst\n" + "".join(f"{s},{t}\n" for s, t in edges) + "a,zz\na,a\n",
         directed=directed,

@@ -1,0 +1,138 @@
+"""One edge table's or link's edges, and their reverses, from its rows to a store's files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from sagehop.graph import store
+from sagehop.graph.edge_records import Edges
+from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter, WeightOverflow
+from sagehop.graph.tables.building.node_type import NodeType
+from sagehop.graph.tables.clock import Clock
+from sagehop.graph.tables.edge_source import EdgeSource
+from sagehop.graph.tables.edges import EdgeTable
+from sagehop.graph.tables.links import Link
+from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.references import Reference
+from sagehop.graph.tables.request import EdgeRequest
+from sagehop.graph.tables.schema import EdgeSchema
+from sagehop.runtime import InputError
+
+
+class EdgeTypeImport:
+    """Making one reads the top of each of its tables. `write` does the rest.
+
+    Attributes:
+        counts: Those of the edges as they are listed, and not of their reverses, once they are written.
+    """
+
+    counts: EdgeCounts
+
+    def __init__(self, request: EdgeRequest, source: NodeType, target: NodeType, clock: Clock) -> None:
+        self.request = request
+        self.sources: list[EdgeSource] = []
+        self._source = source
+        self._target = target
+        with self._explaining():
+            if request.is_link:
+                assert source.columns is not None
+                self.sources.append(Link(source.columns.rows, request))
+            for table in request.tables:
+                self.sources.append(self._opened(table, clock))
+        if request.is_link or source is not target:
+            for end in dict.fromkeys([source, target]):
+                if end.adviser:
+                    end.adviser.referring += [(each.table, each.columns[0]) for each in self.references(end.name)]
+
+    def references(self, node_type: str) -> list[Reference]:
+        return [reference for source in self.sources for reference in source.references(node_type)]
+
+    def write(self, draft: store.Draft, until: float | None) -> None:
+        """`until` is the end of the training period, if there is one."""
+        parts = [draft.part(edge_type) for edge_type in self.request.types]
+        ends = [(self._source, self._target), (self._target, self._source)]
+        sorters = [self._sorter(part, *pair) for part, pair in zip(parts, ends, strict=False)]
+        for edges in self._edges():
+            for sorter, directed_edges in zip(sorters, (edges, edges.reversed()), strict=False):
+                sorter.add(directed_edges)
+            if until is not None:
+                self._note_early_edges(edges, until)
+        with self._explaining():
+            counts = [self._written(sorter, part) for sorter, part in zip(sorters, parts, strict=True)]
+        self.counts = counts[0]
+        self._source.has_an_edge |= self.counts.is_source
+        self._target.has_an_edge |= self.counts.degree > 0
+
+    def schema(self) -> EdgeSchema:
+        request = self.request
+        return EdgeSchema(
+            type=request.type,
+            directed=request.directed,
+            weighted=bool(request.weight),
+            timed=bool(request.time),
+            names=self.sources[0].names,
+        )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """A refusal may follow from a guess in the table of the nodes that were not found."""
+        try:
+            yield
+        except InputError:
+            lacking = [each.dangling.first_of for each in self.sources if each.dangling.count]
+            source_lacks_one = bool(lacking) and lacking[-1] is self._source.nodes
+            with (self._source if source_lacks_one else self._target).explaining(self.request.place):
+                raise
+
+    def _opened(self, table: object, clock: Clock) -> EdgeTable:
+        adviser = self._source.adviser if self._source is self._target else None
+        opened = EdgeTable(table, self.request, self._source.nodes.index if adviser else None, clock)
+        if adviser:
+            adviser.edge_tables.append(opened)
+        return opened
+
+    def _sorter(self, part: store.Draft, source: NodeType, target: NodeType) -> EdgeSorter:
+        request = self.request
+        return EdgeSorter(
+            part.scratch,
+            (source.nodes.count, target.nodes.count),
+            request.options.memory // (3 * len(request.types)),
+            both_ways=request.is_symmetric,
+            distinct=not request.time,
+            weighted=bool(request.weight),
+            timed=bool(request.time),
+            source_times=source.nodes.time,
+        )
+
+    def _edges(self) -> Iterator[Edges]:
+        with self._explaining():
+            for source in self.sources:
+                yield from source.edges(self._source.nodes, self._target.nodes)
+        dropped = sum(source.dangling.count for source in self.sources)
+        for end in dict.fromkeys([self._source, self._target]) if dropped else ():
+            with end.explaining(self.request.place):
+                end.refuse_a_poor_guess(f"--drop-dangling would leave out {dropped:,} edge(s).")
+
+    def _note_early_edges(self, edges: Edges, until: float) -> None:
+        """An edge is there once it and both its ends are. One with no such time says nothing of when a node came."""
+        ends = ((self._source, edges.sources), (self._target, edges.targets))
+        times = [end.nodes.time[nodes] for end, nodes in ends if end.nodes.time is not None]
+        if edges.time is not None:
+            times.append(edges.time)
+        if times:
+            is_early = np.maximum.reduce(times) <= until
+            for end, nodes in ends:
+                end.note_early_edges(nodes[is_early])
+
+    def _written(self, sorter: EdgeSorter, part: store.Draft) -> EdgeCounts:
+        """The edges as they are listed come first, so it is their ends that an overflow names."""
+        try:
+            return sorter.write(part.folder)
+        except WeightOverflow as overflow:
+            source = self._source.nodes.index.ids[overflow.source]
+            target = self._target.nodes.index.ids[overflow.target]
+            raise InputError(
+                f"In {self.sources[0].table.label}, the weights of the edges between {shown(source)} and "
+                f"{shown(target)} add up to more than float32 holds. Scale the weights down."
+            ) from None
