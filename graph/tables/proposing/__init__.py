@@ -1,6 +1,6 @@
 """`sagehop schema`: a schema file, proposed from the tables' names and values.
 
-`samples` reads the top of each table. From those, `keys` finds the ids, `labelling` the labels, `links` the columns
+`samples` reads the top of each table. From those, `labelling` finds the labels, `keys` the ids, `linking` the columns
 that hold another table's ids, and `timing` the times. `sections` puts that into the `draft` of a file.
 """
 

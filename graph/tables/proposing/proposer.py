@@ -6,7 +6,7 @@ from pathlib import Path
 from sagehop.graph.tables.proposing.draft import Draft, Guess
 from sagehop.graph.tables.proposing.keys import find_keys
 from sagehop.graph.tables.proposing.labelling import find_labels
-from sagehop.graph.tables.proposing.links import Links
+from sagehop.graph.tables.proposing.linking import find_links
 from sagehop.graph.tables.proposing.samples import sample_tables
 from sagehop.graph.tables.proposing.sections import Sections
 from sagehop.graph.tables.proposing.timing import Timing, find_date_order
@@ -22,7 +22,7 @@ def propose(paths: Sequence[Path], file: Path, label: str | None, date_order: st
     labels = find_labels(tables, label)
     label_table = labels.table if labels and labels.is_apart else None
     keys = find_keys(tables, label_table)
-    links = Links(tables, keys, labels)
+    links = find_links(tables, keys, labels)
     timing = Timing(tables, keys, links, labels)
 
     draft = Draft(file)

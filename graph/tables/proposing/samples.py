@@ -121,8 +121,12 @@ class TableSample:
         return len(self.paths) > 1 and any(word in split.WORDS for word in words_of(_stem(self.paths[0])))
 
     def column(self, name: str) -> ColumnSample | None:
-        titles = [self.table.names[place] for place in self.table.matching(name)]
-        return next((column for column in self.columns if column.name in titles), None)
+        places = self.table.matching(name)
+        return self._by_name[self.table.names[places[0]]] if places else None
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, ColumnSample]:
+        return {column.name: column for column in self.columns}
 
     def scan(self, column: ColumnSample) -> Iterator[pa.Array]:
         """All of a column's ids, a piece at a time."""

@@ -146,8 +146,8 @@ class Sections:
     def _put_loose_ids(self, section: DraftSection, table: TableSample) -> None:
         """As numbers they would be taken for amounts."""
         loose = self.links.loose_ids(table)
-        distinct = [column for column in loose if column.is_nearly_unique]
-        repeated = [column for column in loose if column not in distinct]
+        repeated = self.links.repeated_ids(table)
+        distinct = [column for column in loose if column not in repeated]
         cure = "If it holds a node type's ids, move it to links."
         for key, columns, fate in (
             ("categories", repeated, "is read as a category"),

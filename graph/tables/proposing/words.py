@@ -11,6 +11,7 @@ NUMBER_WORDS = frozenset({"no", "nr", "num", "number", "code", "ref", "idx"})  #
 SOURCE_WORDS = frozenset({"src", "source", "from", "start", "orig", "origin", "sender", "citing", "follower"})
 TARGET_WORDS = frozenset(
     {"dst", "dest", "destination", "target", "to", "end", "receiver", "recipient", "cited", "followee", "followed"}
+    | {"friend", "neighbor", "neighbour"}
 )
 PAIR_WORDS = frozenset({"1", "2", "a", "b"})
 SAME_TABLE_WORDS = frozenset({"parent", "manager", "supervisor", "boss", "reports", "referrer", "referred", "reply"})
