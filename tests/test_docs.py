@@ -1,7 +1,9 @@
 import json
 import re
+import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -87,3 +89,25 @@ def test_the_guide_to_judging_a_model_works_as_written():
     assert "Boosting on neighbour means" in Path("run/report.html").read_text(encoding="utf-8")
     (as_json,) = (result for command, result in results.items() if "recall.html --json" in command)
     assert json.loads(as_json.stdout)["details"]["threshold_rule"] == "recall=0.8"
+
+
+def test_the_guide_to_several_tables_works_as_written(monkeypatch):
+    page = "docs/tables-and-time.md"
+    example, *commands = "".join(code_blocks(page, "sh")).splitlines()
+    _python, script, *arguments = shlex.split(example)
+    monkeypatch.setattr("sys.argv", [script, *arguments])
+    runpy.run_path(str(ROOT / script))
+
+    results = [run(command) for command in commands]
+
+    assert {result.exit_code for result in results} == {0}
+    proposed = Path("shop/graph.toml").read_text(encoding="utf-8")
+    assert tomllib.loads(proposed) == tomllib.loads(code_blocks(page, "toml")[0])
+    assert "by time" in results[1].output
+
+    names = {}
+    for code in code_blocks(page, "python"):
+        exec(code, names)
+
+    assert names["proposal"].is_ready
+    assert len(names["graph"].y) == len(pd.read_csv("shop/labels.csv"))

@@ -113,7 +113,7 @@ class SchemaFile:
                 yield nodes.edge_type(link).reversed(), link.place
         for edges in self.edges.values():
             yield edges.edge_type, edges.place
-            if not edges.directed:
+            if not edges.directed and edges.src.nodes != edges.dst.nodes:  # else one type holds both directions
                 yield edges.edge_type.reversed(), edges.place
 
 

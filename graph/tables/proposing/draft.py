@@ -50,7 +50,7 @@ class Proposal(ShownAsPrinted):
 
     @property
     def is_ready(self) -> bool:
-        """Whether the file can be imported with no edit."""
+        """Whether nothing in the file is left to choose."""
         return not any(doubt.must_choose for doubt in self.doubts)
 
     def __str__(self) -> str:

@@ -86,7 +86,7 @@ def _own_ids(table: TableSample, tables: Sequence[TableSample]) -> ColumnSample 
     candidates = [
         column
         for column in table.columns
-        if column.is_nearly_unique and not words.is_named_as_end(column.name) and not is_anothers(column)
+        if _tells_rows_apart(column, table) and not words.is_named_as_end(column.name) and not is_anothers(column)
     ]
     for column in candidates:
         if words.is_bare_id(column.name):
@@ -98,6 +98,12 @@ def _own_ids(table: TableSample, tables: Sequence[TableSample]) -> ColumnSample 
     if first in candidates and not _has_a_twin(first, table):
         return first
     return next((column for column in candidates if column.is_unique and _is_a_link_target(column, tables)), None)
+
+
+def _tells_rows_apart(column: ColumnSample, table: TableSample) -> bool:
+    """One that is plainly named as the table's ids may have many repeats, which the import will then name."""
+    is_named = words.is_bare_id(column.name) or words.affinity(column.name, table.name) == 3
+    return column.is_nearly_unique or (is_named and 2 * len(column.distinct) > table.rows)
 
 
 def _has_a_twin(column: ColumnSample, table: TableSample) -> bool:

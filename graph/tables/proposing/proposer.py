@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sagehop.graph.tables.proposing.draft import Draft, Guess
+from sagehop.graph.tables.proposing.draft import Draft
 from sagehop.graph.tables.proposing.keys import find_keys
 from sagehop.graph.tables.proposing.labelling import find_labels
 from sagehop.graph.tables.proposing.linking import find_links
@@ -27,7 +27,10 @@ def propose(paths: Sequence[Path], file: Path, label: str | None, date_order: st
 
     draft = Draft(file)
     top = draft.section()
-    top.put("date_order", *(Guess(date_order) if date_order else find_date_order(tables)))
+    if date_order:
+        top.put("date_order", date_order)
+    elif timing.is_timed:  # else no date is read
+        top.put("date_order", *find_date_order(tables))
     sections = Sections(draft, keys, links, timing, labels)
     edge_tables = [table for table in tables if sections.is_edges(table)]
     node_tables = [table for table in tables if table not in edge_tables and table is not label_table]

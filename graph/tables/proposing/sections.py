@@ -75,7 +75,6 @@ class Sections:
         for key, link in zip(("src", "dst"), _source_first(self.links.of[table]), strict=True):
             section.put(key, {"column": link.column.name, "nodes": str(link.nodes.value)}, link.nodes.doubt)
         section.put("time", *self.timing.of[table])
-        section.put("split", _split_in(table))
         unused = self._unused(table)
         weight = next(filter(_is_a_weight, unused), None)
         if weight:
@@ -101,8 +100,7 @@ class Sections:
         section.put("split", _split_in(table))
         if table.joins_a_split and not _split_in(table):
             section.note("The files are read as one table, and split anew. To keep their split, give it a column.")
-        is_timed = any(time.value for time in self.timing.of.values())
-        if is_timed and not self.timing.of[table].value:
+        if self.timing.is_timed and not self.timing.of[table].value:
             section.note(
                 "The labels have no time, so the model may see events that came after a label was known. To keep "
                 "those out, give the labels a table with the time as of which each is to be predicted."
@@ -161,7 +159,7 @@ class Sections:
     def _unused(self, table: TableSample) -> list[ColumnSample]:
         """The columns that an edge table would lose. Where its time is still open, its dates are not among them."""
         time = self.timing.of[table]
-        taken = {link.column.name for link in self.links.of[table]} | {time.value, _split_in(table)}
+        taken = {link.column.name for link in self.links.of[table]} | {time.value}
         if table in self.keys:
             taken.add(self.keys[table].column.name)
         is_open = time.value != time.settled

@@ -40,6 +40,10 @@ class Timing:
         self._is_dated = any(column.is_dates for columns in self._candidates.values() for column in columns)
         self.of = {table: self._time_of(table) for table in tables}
 
+    @property
+    def is_timed(self) -> bool:
+        return any(time.value for time in self.of.values())
+
     def untimed_events(self, table: TableSample) -> list[str]:
         """For a table with no time, such as an order's lines: the timed events that its rows belong to."""
         if self.of[table].value or self._links.into(table):

@@ -135,7 +135,7 @@ def test_a_list_of_pairs_with_a_split_is_edges_and_no_labels():
     _, schema = propose(visits={"user": drawn(ids(20)), "place": drawn(ids(90)), "split": drawn(["train", "test"])})
 
     assert list(schema["nodes"]) == ["user", "place"]
-    assert schema["edges"]["visits"]["split"] == "split"
+    assert list(schema["edges"]) == ["visits"]
     assert "labels" not in schema
 
 
@@ -148,6 +148,13 @@ def test_files_that_differ_in_a_number_or_a_split_are_one_table():
 
     assert schema["nodes"]["orders"]["table"] == ["orders_2020.csv", "orders_2021.csv"]
     assert schema["labels"]["table"] == ["train.csv", "test.csv"]
+
+
+def test_ids_with_repeats_are_still_the_tables_own():
+    _, schema = propose(users={"id": ids(40) + ids(9), "age": 1}, orders=ORDERS)
+
+    assert schema["nodes"]["users"]["id"] == "id"
+    assert schema["nodes"]["orders"]["links"] == {"user_id": "users"}
 
 
 def test_a_name_alone_makes_no_link():
