@@ -106,7 +106,29 @@ def _recipe(name: str, graph: "Graph") -> str:
 
 def _graph_as_json(name: str, graph: "Graph") -> Json:
     audit_field = {"audit": graph.audit} if graph.audit else {}
-    return {**graph.info(), "recipe": _recipe(name, graph), **audit_field}
+    types = {} if graph.is_plain and not graph.is_weighted else _types_as_json(graph)
+    return {**graph.info(), **types, "recipe": _recipe(name, graph), **audit_field}
+
+
+def _types_as_json(graph: "Graph") -> Json:
+    node_types = {
+        name: {
+            "num_nodes": len(nodes),
+            "num_features": nodes.num_features,
+            "num_dates": nodes.num_dates,
+            "timed": nodes.time is not None,
+        }
+        for name, nodes in graph.nodes.items()
+    }
+    edge_types = {
+        str(edge_type): {
+            "num_edges": relation.num_edges,
+            "weighted": relation.weight is not None,
+            "timed": relation.time is not None,
+        }
+        for edge_type, relation in graph.edges.items()
+    }
+    return {"labelled": graph.labelled, "node_types": node_types, "edge_types": edge_types}
 
 
 def _graph_as_text(name: str, graph: "Graph") -> str:
@@ -115,6 +137,8 @@ def _graph_as_text(name: str, graph: "Graph") -> str:
 
     lines = [f"{label:<24}{value:>14,}" for label, value in graph.info().items()]
     lines.append(f"{'recipe':<24}{printable(_recipe(name, graph)):>14}")
+    if graph.is_weighted or not graph.is_plain:
+        lines += ["", *map(printable, str(graph).split("\n"))]
     if graph.audit:
         lines += ["", audit.render(graph.audit)]
     return "\n".join(lines)

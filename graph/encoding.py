@@ -17,7 +17,7 @@ OF_THE_GRAPH = {
     "timed": "whether they have times",
     "dated": "whether their times are dates or plain numbers",
 }
-OF_EDGES = {"weighted": "weights", "timed": "times"}
+OF_EDGES = {"weighted": "weights", "timed": "times", "directed": "a direction"}
 
 
 def write_encoding(folder: Path, encoding: Json | None) -> None:

@@ -1,26 +1,28 @@
 """`import_tables`, `import_schema` and `import_dataset`: the functions behind `sagehop import`."""
 
 import dataclasses
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
-from sagehop.graph.encoding import read_encoding
 from sagehop.graph.graph import Graph
-from sagehop.graph.tables.request import EdgeRequest, FeatureSource, LabelRequest, NodeRequest, Options, Request
+from sagehop.graph.tables.request import EdgeRequest, FeatureSource, LabelRequest, NodeRequest, Request
+from sagehop.graph.tables.requesting.arguments import (
+    memory_in_bytes,
+    options_from,
+    refuse_what_the_run_decides,
+    require_choice,
+    schema_of,
+    sources,
+    text_or_none,
+    texts,
+)
 from sagehop.graph.tables.requesting.like import following
 from sagehop.graph.tables.schema import TASKS, Schema
 from sagehop.graph.types import EDGE, NODE
 from sagehop.runtime import InputError
-from sagehop.runtime.arguments import whole
 from sagehop.runtime.disk.files import PathLike, as_path, require_vacant
-from sagehop.runtime.limits import free_memory
 
-DEFAULT_MEMORY = 2 * 10**9
-LEAST_MEMORY = 100 * 10**6
-SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?:(?P<prefix>[KMGT])(?P<binary>I?))?B?")
-POWERS = {None: 0, "K": 1, "M": 2, "G": 3, "T": 4}
 Names = str | Sequence[str] | None
 
 
@@ -93,13 +95,15 @@ def import_tables(
     """
     from sagehop.graph.tables.requesting.bipartite import as_bipartite, was_bipartite  # see `_imported`
 
-    _require_choice("--task", task, TASKS)
-    options = _options(decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory)
-    schema = None if like is None else _schema_of(like)
+    require_choice("--task", task, TASKS)
+    options = options_from(
+        decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory
+    )
+    schema = None if like is None else schema_of(like)
     if schema is None and label in (None, "", []):
         raise InputError("Name the column to predict with --label, or encode the graph as a run's was with --like.")
     if schema is not None:
-        _refuse_what_the_run_decides(
+        refuse_what_the_run_decides(
             features=features,
             keep=keep,
             categories=categories,
@@ -116,39 +120,39 @@ def import_tables(
     node_request = NodeRequest(
         name=NODE,
         options=options,
-        tables=_sources(nodes, "nodes"),
-        id=_text_or_none(id),
-        time=_text_or_none(node_time),
-        features=None if features is None else _texts(features),
-        exclude=_texts(exclude),
-        keep=_texts(keep),
+        tables=sources(nodes, "nodes"),
+        id=text_or_none(id),
+        time=text_or_none(node_time),
+        features=None if features is None else texts(features),
+        exclude=texts(exclude),
+        keep=texts(keep),
         feature_file=feature_file,
-        categories=_texts(categories),
-        lists=_texts(lists),
-        numbers=_texts(numbers),
+        categories=texts(categories),
+        lists=texts(lists),
+        numbers=texts(numbers),
     )
     edge_request = EdgeRequest(
         type=EDGE,
         options=options,
-        tables=_sources(edges, "edges"),
-        src=_text_or_none(src),
-        dst=_text_or_none(dst),
-        weight=_text_or_none(weight),
-        time=_text_or_none(time),
+        tables=sources(edges, "edges"),
+        src=text_or_none(src),
+        dst=text_or_none(dst),
+        weight=text_or_none(weight),
+        time=text_or_none(time),
         directed=bool(directed),
     )
     labels = LabelRequest(
         nodes=NODE,
-        columns=_texts(label),
-        split=_text_or_none(split),
+        columns=texts(label),
+        split=text_or_none(split),
         task=task,
         positive=positive,
-        unlabelled=_texts(unlabelled),
+        unlabelled=texts(unlabelled),
     )
     request = Request(nodes=[node_request], edges=[edge_request], labels=labels, options=options)
     if bipartite:
         require_vacant(as_path(out))  # before the tables are read
-        request = as_bipartite(request, _text_or_none(nodes_of), schema)
+        request = as_bipartite(request, text_or_none(nodes_of), schema)
     return _imported(request, schema, out)
 
 
@@ -176,20 +180,22 @@ def import_schema(
     from sagehop.graph.tables.requesting.from_file import request_from_file  # see `_imported`
     from sagehop.graph.tables.schema_file import read_schema_file
 
-    _require_choice("--task", task, TASKS)
+    require_choice("--task", task, TASKS)
     file = read_schema_file(schema)
     decimal = decimal or file.decimal
     date_order = date_order or file.date_order
-    options = _options(decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory)
-    of_the_run = None if like is None else _schema_of(like)
+    options = options_from(
+        decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory
+    )
+    of_the_run = None if like is None else schema_of(like)
     if of_the_run is not None:
-        _refuse_what_the_run_decides(task=task, positive=positive)
+        refuse_what_the_run_decides(task=task, positive=positive)
     request = request_from_file(file, options, of_the_run)
     labels = dataclasses.replace(
         request.labels,
         task=task or request.labels.task,
         positive=request.labels.positive if positive is None else positive,
-        unlabelled=_texts(unlabelled) or request.labels.unlabelled,
+        unlabelled=texts(unlabelled) or request.labels.unlabelled,
     )
     return _imported(dataclasses.replace(request, labels=labels), of_the_run, out)
 
@@ -208,7 +214,7 @@ def import_dataset(
     name = dataset.lower()
     if name in ogb.DATASETS:
         folder = ogb.locate(name, downloads(data_root))
-        ogb.convert(name, folder, path, directed=directed, memory=_bytes(memory) // 2)
+        ogb.convert(name, folder, path, directed=directed, memory=memory_in_bytes(memory) // 2)
     elif directed:
         raise InputError(f"--directed does not apply to {dataset}.")
     else:
@@ -226,86 +232,3 @@ def _imported(request: Request, like: Schema | None, out: PathLike) -> Graph:
     with store.building(as_path(out)) as draft:
         Importer(request, draft).run()
     return Graph.open(as_path(out))
-
-
-def _options(
-    decimal: str | None,
-    date_order: str | None,
-    hash_lines: str | None,
-    drop_dangling: bool,
-    add_missing_nodes: bool,
-    accept_shift: bool,
-    seed: int,
-    memory: int | str | None,
-) -> Options:
-    from sagehop.graph.tables.times import DATE_ORDERS  # see `_imported`
-
-    _require_choice("--decimal", decimal, ("point", "comma"))
-    _require_choice("--date-order", date_order, DATE_ORDERS)
-    _require_choice("--hash-lines", hash_lines, ("comments", "rows"))
-    return Options(
-        decimal=decimal,
-        date_order=date_order,
-        hash_lines=hash_lines,
-        drop_dangling=drop_dangling,
-        add_missing_nodes=add_missing_nodes,
-        accept_shift=accept_shift,
-        seed=whole(seed, "seed"),
-        memory=_bytes(memory),
-    )
-
-
-def _refuse_what_the_run_decides(**arguments: object) -> None:
-    for name, given in arguments.items():
-        if given is not None:
-            raise InputError(f"--{name} cannot go with --like: the run decides it.")
-
-
-def _schema_of(run: PathLike) -> Schema:
-    folder = as_path(run)
-    if not folder.is_dir():
-        raise InputError(f"--like names {folder}, which is not a run's folder.")
-    encoding = read_encoding(folder) or {}
-    if "features" not in encoding:
-        raise InputError(f"{folder} is not a run on imported tables, so there is no encoding to copy.")
-    try:
-        return Schema.from_json(encoding)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"The encoding in {folder} is damaged: {error}.") from error
-
-
-def _require_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-def _sources(tables: object, name: str) -> list[object]:
-    sources = list(tables) if isinstance(tables, list | tuple) else [tables]
-    if not sources:
-        raise InputError(f"No table of {name} was given.")
-    return sources
-
-
-def _text_or_none(name: object) -> str | None:
-    return None if name is None else str(name)
-
-
-def _texts(values: object) -> list[str]:
-    """One value or several. A frame's columns may be named by numbers."""
-    if values is None:
-        return []
-    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    texts = [str(value).strip() for value in several]
-    return [text for text in texts if text]
-
-
-def _bytes(size: int | str | None) -> int:
-    if size is None:
-        return max(LEAST_MEMORY, min(DEFAULT_MEMORY, free_memory() // 2))
-    parsed = SIZE.fullmatch(str(size).strip().upper())
-    if parsed:
-        base = 1024 if parsed["binary"] else 1000
-        count = float(parsed["number"]) * base ** POWERS[parsed["prefix"]]
-        if count >= LEAST_MEMORY:
-            return int(count)
-    raise InputError(f"--memory must be a size of at least 100MB, such as 4GB, not {size!r}.")

@@ -17,6 +17,7 @@ from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.numbers import are_truth_words, is_given, numbers, truths
 from sagehop.graph.tables.request import FeatureSource
+from sagehop.graph.tables.times import is_temporal
 from sagehop.graph.tables.vocabulary import MAX_CATEGORIES, MISSING, UNSEEN, Vocabulary, tally
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import as_path
@@ -231,6 +232,8 @@ class DegreeEncoder(Encoder):
 def column_encoder(feature: schema.Feature, column: Column, notation: Notation) -> Encoder:
     if column.holds_lists and not isinstance(feature, schema.Tokens | schema.Embedding):
         raise InputError(f"The column {shown(column.name)} holds lists, but it is encoded as a {feature.kind}.")
+    if is_temporal(column.cells.type):
+        raise InputError(f"The column {shown(column.name)} holds dates, but it is encoded as a {feature.kind}.")
     if isinstance(feature, schema.Number | schema.Boolean):
         return ScalarEncoder(feature, column, notation)
     if isinstance(feature, schema.Embedding):

@@ -24,11 +24,6 @@ def plain_name(name: str) -> str:
     return re.sub(r"^[#%]+|[\s_-]", "", folded_name(name))
 
 
-def stem(name: str) -> str:
-    """The same for `driverId`, `driver` and `drivers`, and for `country_id` and `countries`."""
-    return re.sub(r"(ie|[ey])?s?$", "", plain_name(name).removesuffix("id"), count=1).rstrip("s")
-
-
 def plain_names(names: Iterable[str | None]) -> frozenset[str]:
     return frozenset(plain_name(name) for name in names if name)
 

@@ -26,6 +26,8 @@ class Ids(NamedTuple):
 class Reference(ABC):
     """The `columns` of a `table` that hold ids of one node type. `guesses` are as in `Mismatch`."""
 
+    row = "row"  # in messages
+
     def __init__(self, table: Table, columns: list[int], guesses: list[str]) -> None:
         self.table = table
         self.columns = columns
@@ -44,11 +46,11 @@ class Reference(ABC):
         known = 0
         for cells, place in self.ids():
             is_unknown = nodes.find(cells, place) == UNKNOWN
-            given += len(cells)
+            given += len(cells) - cells.null_count
             known += int(np.count_nonzero(~is_unknown))
             yield nodes.new_ids(cells.filter(is_unknown), self.table.names)
         if given and not known:
-            fact = f"No edge in {self.table.label} has a node of {nodes.label}."
+            fact = f"No {self.row} in {self.table.label} has a node of {nodes.label}."
             raise Mismatch(fact, "Check --id, --src and --dst.", self.guesses)
 
 

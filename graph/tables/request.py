@@ -36,11 +36,13 @@ class NodeRequest:
     """One node type. With no `tables`, its nodes are the ids that the edges name.
 
     Attributes:
+        noun: What the user calls its nodes, if anything. Its column of ids may be named after that.
         links: Its columns that hold other nodes' ids. Each has an `EdgeRequest` too.
         needs_ids: Whether anything refers to its nodes. If not, its table may have no column of ids.
     """
 
     name: str
+    noun: str | None = None
     options: Options
     tables: list[object] = field(default_factory=list)
     id: str | None = None
@@ -142,6 +144,13 @@ class Request:
     @property
     def is_plain(self) -> bool:
         return self.has_one_type_of_each and not self.is_timed
+
+    def labels_in_table_of(self, node_type: str) -> LabelRequest | None:
+        """The labels, if that type's table holds them or may. It does not if the run's had a table of their own."""
+        labels = self.labels
+        were_apart = self.like is not None and "id" in self.like.label_names
+        are_elsewhere = labels.tables or (were_apart and not labels.columns)
+        return labels if labels.nodes == node_type and not are_elsewhere else None
 
     def renamed(self, node_type: str, edge_type: EdgeType) -> "Request":
         """One that has one `NodeRequest` and one `EdgeRequest`, with these names for them."""

@@ -5,24 +5,19 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, split
 from sagehop.graph.tables.blame import blaming
-from sagehop.graph.tables.cells import as_ids, has, plain_type
-from sagehop.graph.tables.guesses import AS_IN_THE_RUN, BY_NAME, BY_PLACE, Choice, Mismatch
+from sagehop.graph.tables.cells import plain_type
+from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.names import listed, plain_name, shown
 from sagehop.graph.tables.reading import Expected, Table
 from sagehop.graph.tables.request import LabelRequest, NodeRequest
 from sagehop.graph.tables.times import is_temporal
-from sagehop.graph.types import NODE
 from sagehop.runtime import InputError
 
 EXCLUDED = "--exclude names it"
 NOT_NAMED = "it is not named as a feature"
-KEY = re.compile(r".*(id|key)")  # a plain name
-ROW_NUMBERS = ("", "index")  # the names that pandas gives a frame's index
-FRACTION_OR_LIST = r"^\[|^[-+]?\d*[.,]\d+([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
@@ -65,24 +60,11 @@ def open_table(request: NodeRequest, labels: LabelRequest | None, what: str = "t
     return Table(request.tables, what, expected)
 
 
-def find_id(table: Table, request: NodeRequest, labels: LabelRequest | None) -> Choice | None:
-    """By the flag, the run's name, a conventional one or the type's, else by its place. None if it needs none."""
-    if request.id:
-        return Choice(table.named(request.id, "--id"), None)
-    remembered = request.remembered("id")
-    if remembered and table.matching(remembered):
-        return Choice(table.named(remembered, "--id"), AS_IN_THE_RUN)
+def free_columns(table: Table, request: NodeRequest, labels: LabelRequest | None) -> list[int]:
+    """Those that are no label, split, time or link."""
     label_columns, split_column, label_time = _of_the_labels(table, request, labels)
     taken = {*label_columns, split_column, label_time, _time_column(table, request), *_link_columns(table, request)}
-    free = [column for column in range(len(table.names)) if column not in taken]
-    found = by_convention(table, names.ID, "--id", taken)
-    if found is None and request.name != NODE:
-        found = next((column for column in free if _is_key_of(request.name, table.names[column])), None)
-    if found is not None:
-        return Choice(found, BY_NAME)
-    if not request.needs_ids and not (free and KEY.fullmatch(plain_name(table.names[free[0]]))):
-        return None
-    return Choice(_id_by_place(table, free), BY_PLACE)
+    return [column for column in range(len(table.names)) if column not in taken]
 
 
 def assign(
@@ -141,20 +123,6 @@ def by_convention(table: Table, pattern: re.Pattern[str], flag: str, taken: Cont
         fact = f"In {table.label}, {flag[2:]} could be {either}."
         raise Mismatch(fact, "Choose with --id.") if flag == "--id" else InputError(f"{fact} Choose with {flag}.")
     return found[0] if found else None
-
-
-def as_distinct_ids(cells: pa.Array) -> pa.Array | None:
-    """None if one is empty, repeated, a fraction or a list."""
-    try:
-        ids = as_ids(cells)
-    except ValueError:
-        return None
-    return ids if _are_distinct(ids) and not has(ids, FRACTION_OR_LIST).any() else None
-
-
-def _is_key_of(node_type: str, name: str) -> bool:
-    """As `driverId` is of `drivers`."""
-    return plain_name(name).endswith("id") and names.stem(name) == names.stem(node_type)
 
 
 def _refuse_a_second_role(table: Table, columns: Container[int | None], role: str, others: Sequence[int]) -> None:
@@ -240,45 +208,3 @@ def _other_columns(
             left_out[name] = f"it is of the type {table.type_of(column)}"
     in_order = [column for column in chosen or () if column not in excluded]
     return list(dict.fromkeys([*in_order, *usable])), left_out
-
-
-def _id_by_place(table: Table, free: list[int]) -> int:
-    """The first of the columns that have no other role. A row number is the id only if no other could be."""
-    indexes = [column for column in free if plain_name(table.names[column]) in ROW_NUMBERS]
-    others = [column for column in free if column not in indexes]
-    if not free:
-        raise InputError(f"{table.label} has no column for the ids. Name one with --id.")
-    if free[0] in others:
-        return free[0]
-    index = indexes[0]
-    possible = _could_be_ids(table, [index, *others])
-    rivals = [column for column in others if column in possible]
-    holds_names = index in possible and not has(possible[index], r"^\d+$").all()
-    if holds_names or not rivals:
-        return index
-    if rivals[0] != others[0]:
-        choice = f"its row number or {shown(table.names[rivals[0]])}"
-        raise Mismatch(f"In {table.label}, the id could be {choice}.", "Give the column a name, and choose with --id.")
-    return others[0]
-
-
-def _could_be_ids(table: Table, columns: Sequence[int]) -> dict[int, pa.ChunkedArray]:
-    """The cells of those columns that are never empty, repeated, a fraction or a list."""
-    id_types = (pa.string(), pa.int64(), pa.uint64(), pa.float64())
-    columns = [column for column in columns if table.type_of(column) in id_types]
-    if not columns:
-        return {}
-    held: dict[int, list[pa.Array]] = {column: [] for column in columns}
-    for rows in table.read(columns):
-        for column, cells in zip(columns, rows.columns, strict=True):
-            ids = as_distinct_ids(cells) if column in held else None
-            if ids is None:
-                held.pop(column, None)
-            else:
-                held[column].append(ids)
-    whole = {column: pa.chunked_array(pieces, pa.string()) for column, pieces in held.items()}
-    return {column: cells for column, cells in whole.items() if _are_distinct(cells)}
-
-
-def _are_distinct(cells: pa.Array | pa.ChunkedArray) -> bool:
-    return pc.count_distinct(cells).as_py() == len(cells)

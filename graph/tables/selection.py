@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph.tables import names, roles
-from sagehop.graph.tables.ends import NEARLY_ALL, count_matches
+from sagehop.graph.tables.edges.ends import NEARLY_ALL, count_matches
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.reading import Expected, Table

@@ -10,9 +10,9 @@ from sagehop.graph.tables.building.edge_type import EdgeTypeImport
 from sagehop.graph.tables.building.label_rows import LabelRows
 from sagehop.graph.tables.building.node_features import NodeFeatures
 from sagehop.graph.tables.building.node_type import NodeType
-from sagehop.graph.tables.edges import EdgeTable
+from sagehop.graph.tables.edges.edge_table import EdgeTable
+from sagehop.graph.tables.edges.links import Link
 from sagehop.graph.tables.encoders import Encoder
-from sagehop.graph.tables.links import Link
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.times import time_as_text

@@ -10,9 +10,9 @@ from sagehop.graph.edge_records import Edges
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter, WeightOverflow
 from sagehop.graph.tables.building.node_type import NodeType
 from sagehop.graph.tables.clock import Clock
-from sagehop.graph.tables.edge_source import EdgeSource
-from sagehop.graph.tables.edges import EdgeTable
-from sagehop.graph.tables.links import Link
+from sagehop.graph.tables.edges.edge_source import EdgeSource
+from sagehop.graph.tables.edges.edge_table import EdgeTable
+from sagehop.graph.tables.edges.links import Link
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.references import Reference
 from sagehop.graph.tables.request import EdgeRequest

@@ -1,5 +1,7 @@
 """The labels and their split: a row for each node, or where labels have times, for each row of their table."""
 
+import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -149,8 +151,12 @@ class LabelRows:
     def _keep_to_the_training_period(self, times: np.ndarray) -> None:
         """The classes, and which is the positive one, are those of that period. A later class is left out."""
         until = times[self.split.is_train].max()
-        task = "multi-label" if self.label.task == "multi-label" else "multi-class"
-        label = self._proposed(task, times <= until)
+        label = self.label
+        if label.task != "multi-label":
+            label = self._proposed(self._request.task or "multi-class", times <= until)
+        elif len(label.columns) == 1 and not label.indicators:
+            occurs = (self.targets.y[times <= until] == 1).any(0)
+            label = dataclasses.replace(label, classes=list(itertools.compress(label.classes, occurs)))
         if label != self.label:
             self.label = label
             self.targets = self._encoded()

@@ -8,7 +8,8 @@ import numpy as np
 from sagehop.graph.tables import roles
 from sagehop.graph.tables.building.node_type import NodeType
 from sagehop.graph.tables.building.table_columns import HOLDS_A_SPLIT, TableColumns
-from sagehop.graph.tables.links import StoredIds
+from sagehop.graph.tables.edges.links import StoredIds
+from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.references import Dangling
@@ -27,11 +28,13 @@ class LabelTable:
 
     def __init__(self, request: LabelRequest, labelled: NodeType, scratch: Path) -> None:
         options = labelled.request.options
-        as_nodes = NodeRequest(name=request.nodes, options=options, tables=request.tables, id=request.id)
+        as_nodes = NodeRequest(
+            name=request.nodes, noun=labelled.request.noun, options=options, tables=request.tables, id=request.id
+        )
         table = roles.open_table(as_nodes, request, "the table of labels")
         if not request.id and table.matching(labelled.names.get("id", "")):
             as_nodes = dataclasses.replace(as_nodes, id=labelled.names["id"])
-        choice = roles.find_id(table, as_nodes, request)
+        choice = find_id(table, as_nodes, request)
         assert choice is not None
         assigned = roles.assign(table, as_nodes, request, choice.column, timed=False)
         assigned = dataclasses.replace(assigned, named_features=frozenset())

@@ -53,7 +53,7 @@ class NodeFeatures:
             try:
                 self._propose(column, column if period is None else column.among(period), scaled_on)
             except features.LeftOut as error:
-                reason = f"{error}, in the training period" if self._is_from_a_period else str(error)
+                reason = f"in the training period {error}" if self._is_from_a_period else str(error)
                 if self._request.features is not None:
                     raise InputError(f"The column {shown(column.name)} cannot be a feature: {reason}.") from None
                 self.left_out[column.name] = reason

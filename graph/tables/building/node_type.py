@@ -8,11 +8,12 @@ import numpy as np
 
 from sagehop.graph import store
 from sagehop.graph.tables import roles
-from sagehop.graph.tables.advice import Adviser
+from sagehop.graph.tables.advising.advice import Adviser
 from sagehop.graph.tables.blame import blaming
 from sagehop.graph.tables.building.table_columns import TableColumns
 from sagehop.graph.tables.clock import Clock
 from sagehop.graph.tables.given_file import FeatureFile
+from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.nodes import Nodes, distinct_ids
 from sagehop.graph.tables.references import Reference
 from sagehop.graph.tables.request import NodeRequest, Request
@@ -89,13 +90,13 @@ class NodeType:
 
     def _read_table(self, graph: Request, clock: Clock) -> None:
         request = self.request
-        labels = graph.labels if graph.labels.nodes == self.name and not graph.labels.tables else None
+        labels = graph.labels_in_table_of(self.name)
         with self.explaining():
             table = roles.open_table(request, labels)
         within = [edges for edges in graph.edges if edges.type.src == edges.type.dst == self.name]
         self.adviser = Adviser(table, within)
         with self.explaining():
-            self.adviser.id = choice = roles.find_id(table, request, labels)
+            self.adviser.id = choice = find_id(table, request, labels)
             assigned = roles.assign(table, request, labels, choice.column if choice else None, graph.is_timed)
             rows = StoredRows(table, assigned.id, assigned.to_read(), assigned.links, self.draft.scratch / "rows.arrow")
             self.nodes = Nodes.of_table(rows, assigned.id)

@@ -34,6 +34,7 @@ TIME_WORDS = DATE_WORDS | {"time", "at"}  # these two are also in such names as 
 PERIOD_WORDS = frozenset({"t", "step", "timestep", "day", "week", "month", "year", "period"})
 
 IRREGULAR_PLURALS = {"people": "person", "children": "child", "men": "man", "women": "woman", "indices": "index"}
+PLAINLY = 3  # the greatest `affinity`
 SHORTEST_ABBREVIATION = 4  # letters, as in cust_id
 
 

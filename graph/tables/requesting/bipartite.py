@@ -7,11 +7,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from sagehop.graph.tables import roles
-from sagehop.graph.tables.edges import expected_of_edges
-from sagehop.graph.tables.ends import CHOOSE, count_matches, find_ends
+from sagehop.graph.tables.edges.edge_table import expected_of_edges
+from sagehop.graph.tables.edges.ends import CHOOSE, count_matches, find_ends
 from sagehop.graph.tables.guesses import BY_PLACE
+from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.ids import IdIndex
-from sagehop.graph.tables.names import as_typed, listed, shown, stem
+from sagehop.graph.tables.names import as_typed, listed, plain_name, shown
+from sagehop.graph.tables.proposing import words
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.reading.sample import NUMBER
 from sagehop.graph.tables.request import NodeRequest, Request
@@ -40,6 +42,8 @@ def as_bipartite(plain: Request, nodes_of: str | None, like: Schema | None) -> R
         raise _no_header(table)
     ends = list(find_ends(table, remembering, None).columns)
     src, dst = (table.names[end] for end in ends)
+    if not (src + dst).isprintable():
+        raise InputError(f"In {table.label}, {listed([src, dst])} cannot name node types, as they cannot be printed.")
     if like:
         edge_type = like.edges[0].type
         labelled = like.types.labelled
@@ -69,11 +73,11 @@ def _guessed(plain: Request, table: Table, ends: list[int]) -> tuple[str, str | 
     (nodes,) = plain.nodes
     names = [table.names[end] for end in ends]
     node_table = roles.open_table(nodes, plain.labels)
-    choice = roles.find_id(node_table, nodes, plain.labels)
+    choice = find_id(node_table, nodes, plain.labels)
     assert choice is not None
     files = [Path(source).name.partition(".")[0] for source in nodes.tables if isinstance(source, str | os.PathLike)]
     for clue in (node_table.names[choice.column], *files[:1]):
-        fitting = [name for name in names if stem(name) and stem(name) == stem(clue)]
+        fitting = [name for name in names if _are_about_one_thing(name, clue)]
         if len(fitting) == 1:
             return fitting[0], nodes.id
     shared = [name for name in names if node_table.matching(name)]
@@ -96,6 +100,12 @@ def _guessed(plain: Request, table: Table, ends: list[int]) -> tuple[str, str | 
         f"It is not clear which of the two node types {node_table.label} lists: the ids in "
         f"{shown(node_table.title(choice.column))} make up {shares} in {table.label}. Choose with {either}."
     )
+
+
+def _are_about_one_thing(end: str, clue: str) -> bool:
+    """As `user`, `userId` and `users` are."""
+    noun = "_".join(words.subject(clue))
+    return plain_name(end) == plain_name(clue) or words.affinity(end, noun) == words.PLAINLY
 
 
 def _no_header(table: Table) -> InputError:

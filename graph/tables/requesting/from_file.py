@@ -14,7 +14,9 @@ def request_from_file(file: SchemaFile, options: Options, like: Schema | None) -
         for link in nodes.links
     ]
     tables = [_edges(edges, options) for edges in file.edges.values()]
-    referred_to = {labels.nodes, *(edges.type.dst for edges in links + tables), *(edges.type.src for edges in tables)}
+    referred_to = {edges.type.dst for edges in links + tables} | {edges.type.src for edges in tables}
+    if labels.tables:
+        referred_to.add(labels.nodes)
     nodes = [_nodes(nodes, options, is_referred_to=name in referred_to) for name, nodes in file.nodes.items()]
     return Request(nodes=nodes, edges=links + tables, labels=labels, options=options, place=file.place)
 
@@ -22,6 +24,7 @@ def request_from_file(file: SchemaFile, options: Options, like: Schema | None) -
 def _nodes(nodes: NodeTable, options: Options, is_referred_to: bool) -> NodeRequest:
     return NodeRequest(
         name=nodes.name,
+        noun=nodes.name,
         options=options,
         tables=list(nodes.tables),
         id=nodes.id,

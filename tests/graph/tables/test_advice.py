@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sagehop.graph.tables.advice import Adviser
+from sagehop.graph.tables.advising.advice import Adviser
 from sagehop.graph.tables.selection import select_rows
 from sagehop.runtime import InputError
 from tests.graph.tables.conftest import COUNT, LABELS
@@ -103,7 +103,7 @@ def test_the_keys_of_a_feature_file_point_to_the_id(load):
 
 def test_only_the_top_of_the_edges_is_compared(load, monkeypatch):
     for module in ("rivals", "edge_sample", "advice"):
-        monkeypatch.setattr(f"sagehop.graph.tables.{module}.SAMPLE_ROWS", 20)
+        monkeypatch.setattr(f"sagehop.graph.tables.advising.{module}.SAMPLE_ROWS", 20)
     assert "all the edges' ids (in the first 20 rows)" in refusal(load, nodes_after(id=IDS + 1000), EDGES)
 
 

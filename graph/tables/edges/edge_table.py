@@ -8,8 +8,9 @@ import numpy as np
 from sagehop.graph.edge_records import Edges
 from sagehop.graph.tables import names
 from sagehop.graph.tables.clock import Clock, TimeReader
-from sagehop.graph.tables.edge_source import EdgeSource
-from sagehop.graph.tables.ends import CHOOSE, find_ends
+from sagehop.graph.tables.edges.edge_source import EdgeSource
+from sagehop.graph.tables.edges.ends import CHOOSE, find_ends
+from sagehop.graph.tables.edges.weights import WeightReader
 from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.names import listed, shown
@@ -19,7 +20,6 @@ from sagehop.graph.tables.reading.part import Part
 from sagehop.graph.tables.references import Ids, Reference
 from sagehop.graph.tables.request import EdgeRequest
 from sagehop.graph.tables.text_table import UNKNOWN
-from sagehop.graph.tables.weights import WeightReader
 from sagehop.runtime import InputError
 
 
@@ -36,6 +36,8 @@ def expected_of_edges(request: EdgeRequest, ids: IdIndex | None) -> Expected:
 
 class EdgeEnds(Reference):
     """One or both of an edge table's."""
+
+    row = "edge"
 
     def ids(self) -> Iterator[Ids]:
         for rows in self.table.read(self.columns):

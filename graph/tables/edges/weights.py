@@ -16,7 +16,7 @@ MEND = "Mend them, or remove those rows."
 
 
 class WeightReader:
-    """The first block shows the decimal mark, unless `decimal` gives it."""
+    """The decimal mark is `decimal`, or that of the first block that shows one."""
 
     def __init__(self, title: str, decimal: str | None) -> None:
         self._title = title
@@ -29,7 +29,9 @@ class WeightReader:
         cells = as_plain(cells, kind)
         if self._mark is None and pa.types.is_string(kind):
             column = Column(self._title, False, pa.chunked_array([cells]), _Block(rows))
-            self._mark = Notation([column], None, {}, rows.part.separator == ";").mark(column, MEND)
+            notation = Notation([column], None, {}, semicolons=rows.part.separator == ";")
+            mark = notation.mark(column, MEND)
+            self._mark = mark if notation.used else None
         weights = numbers(cells, self._mark or "point")
         is_sound = (weights >= 0) & (weights <= LARGEST_WEIGHT)
         if not is_sound.all():
@@ -46,7 +48,7 @@ class WeightReader:
         if weight > 0:
             return f"{named} is infinite or too large for float32. Scale the weights down."
         if isinstance(cell, str) and any(map(str.isdigit, cell)):
-            return f"{named} is not a number with a decimal {self._mark}. Mend it, or see --decimal."
+            return f"{named} is not a number with a decimal {self._mark or 'point'}. Mend it, or see --decimal."
         return f"{named} is not a number. Give one, or remove the row."
 
 

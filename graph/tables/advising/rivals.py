@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph.tables.cells import as_ids
-from sagehop.graph.tables.ends import NEARLY_ALL
+from sagehop.graph.tables.edges.ends import NEARLY_ALL
+from sagehop.graph.tables.id_column import as_distinct_ids
 from sagehop.graph.tables.ids import IdIndex
 from sagehop.graph.tables.reading import Table
-from sagehop.graph.tables.roles import as_distinct_ids
 from sagehop.graph.tables.text_table import UNKNOWN
 
 SAMPLE_ROWS = 20_000

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from sagehop.graph.tables import ends
-from sagehop.graph.tables.ends import Ends
+from sagehop.graph.tables.advising.rivals import MAX_RIVALS, SAMPLE_ROWS, Matches, References
+from sagehop.graph.tables.edges import ends
+from sagehop.graph.tables.edges.ends import Ends
 from sagehop.graph.tables.guesses import Finding
 from sagehop.graph.tables.names import as_typed, listed
 from sagehop.graph.tables.reading import Table
-from sagehop.graph.tables.rivals import MAX_RIVALS, SAMPLE_ROWS, Matches, References
 
 
 class EdgeSample(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sagehop.graph.edge_records import Edges
 from sagehop.graph.tables.cells import mask
-from sagehop.graph.tables.edge_source import EdgeSource
+from sagehop.graph.tables.edges.edge_source import EdgeSource
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.numbers import is_given
 from sagehop.graph.tables.references import Ids, Reference

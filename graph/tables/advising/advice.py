@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from sagehop.graph.tables import ends, roles
-from sagehop.graph.tables.edge_sample import EdgeSample
-from sagehop.graph.tables.edges import EdgeTable, expected_of_edges
+from sagehop.graph.tables.advising.edge_sample import EdgeSample
+from sagehop.graph.tables.advising.rivals import SAMPLE_ROWS, Match, Matches, References, possible_ids
+from sagehop.graph.tables.edges import ends
+from sagehop.graph.tables.edges.edge_table import EdgeTable, expected_of_edges
 from sagehop.graph.tables.guesses import Choice, Finding, Mismatch
+from sagehop.graph.tables.id_column import ROW_NUMBERS
 from sagehop.graph.tables.keyed_lists import KeyedLists
 from sagehop.graph.tables.names import as_typed, plain_name, shown
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import EdgeRequest
-from sagehop.graph.tables.rivals import SAMPLE_ROWS, Match, Matches, References, possible_ids
 from sagehop.runtime import InputError
 
 MAX_EDGE_TABLES = 8
@@ -136,7 +137,7 @@ class Adviser:
 
     def _compared(self, column: int, matches: Matches, samples: Sequence[EdgeSample], others: Others) -> Rival:
         of_edges = [each for sample in samples for each in sample.references(matches, column)] + others.single_ends
-        is_row_number = plain_name(self._table.names[column]) in roles.ROW_NUMBERS
+        is_row_number = plain_name(self._table.names[column]) in ROW_NUMBERS
         rival = Rival(column, {}, [], is_row_number)
         for what, references in (("the edges' ids", of_edges), ("the feature file's keys", others.keys)):
             theirs = matches.of(column, references)
