@@ -83,10 +83,14 @@ def _own_ids(table: TableSample, tables: Sequence[TableSample]) -> ColumnSample 
         own = words.affinity(column.name, table.name)
         return any(words.affinity(column.name, other.name) > own for other in tables)
 
+    def is_an_end(column: ColumnSample) -> bool:
+        is_the_tables_name = not words.subject(column.name) and words.affinity(column.name, table.name) == 3
+        return words.is_named_as_end(column.name) and not is_the_tables_name
+
     candidates = [
         column
         for column in table.columns
-        if _tells_rows_apart(column, table) and not words.is_named_as_end(column.name) and not is_anothers(column)
+        if _tells_rows_apart(column, table) and not is_an_end(column) and not is_anothers(column)
     ]
     for column in candidates:
         if words.is_bare_id(column.name):

@@ -93,6 +93,8 @@ def _add_types_without_table(links: Links) -> None:
         if is_apart:
             needed.update(links.repeated_ids(table))
     for name, columns in groups.items():
+        if all(table is links.label_table for table in columns.values()):  # no edge would name its nodes
+            continue
         is_many = any(len(each.distinct) > MOST_CATEGORIES and not each.is_nearly_unique for each in columns)
         if needed.intersection(columns) or is_many or _share_values(list(columns)):
             links.without_table.append(name)

@@ -139,6 +139,9 @@ class Sections:
             facts.append(f"time {time}")
         section = self.draft.section(*names, about="; ".join(facts))
         section.put("table", self._paths(table))
+        is_events = targets and not self.links.naming(table) and not self.timing.untimed_events(table)
+        if is_events and self.timing.is_timed and not time:
+            section.note("These rows have no time, so a seed may see them however late they came.")
         return section
 
     def _put_loose_ids(self, section: DraftSection, table: TableSample) -> None:

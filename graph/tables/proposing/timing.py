@@ -155,6 +155,11 @@ class Timing:
         periods = [
             column for column in columns if words.has_only(column.name, words.PERIOD_WORDS) and len(column.numbers)
         ]
+        is_events = bool(self._links.of[table]) and not self._links.naming(table)
+        if periods and is_events and any(self._candidates.values()):
+            return Guess.undecided(
+                f"The time could be {either(_names(periods))}, once it is written as the other tables' are. {OR_NONE}"
+            )
         if periods and self._needs_a_time(table):
             return Guess(None, f"These rows get no time. If {either(_names(periods))} is when they came to be, add it.")
         return Guess()

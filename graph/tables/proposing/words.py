@@ -86,7 +86,8 @@ def affinity(column: str, table: str) -> int:
     """How plainly a column's name says that it holds the ids of `table`: 3 as in `customer_id` or `customer`,
     2 as in `billing_customer_id`, 1 as in `cust_id` or as `customer_id` does of `shop_customers`, and else 0.
     """
-    about = subject(column)
+    # The name of a table such as `recipients` is one of the words that `subject` drops.
+    about = subject(column) or tuple(word for word in words_of(column) if word not in ID_WORDS)
     of_table = tuple(word for word in words_of(table) if word not in TABLE_FILLERS) or words_of(table)
     if not about or not of_table:
         return 0

@@ -56,6 +56,7 @@ ORDERS = {"id": ids(ROWS), "user_id": drawn(ids(40)), "total": drawn([1.5, 2.5])
         *[("addressId", "dim_addresses", 3), ("from_account", "accounts", 3), ("orderItemId", "order_items", 3)],
         *[("OwnerUserId", "users", 2), ("o_custkey", "customer", 1), ("orders", "orders", 0)],
         *[("order_count", "orders", 0), ("num_orders", "orders", 0), ("paid", "payments", 0), ("id", "users", 0)],
+        ("recipient_id", "recipients", 3),
     ],
 )
 def test_a_columns_name_may_say_whose_ids_it_holds(column, table, expected):
@@ -181,6 +182,14 @@ def test_what_could_be_silently_wrong_is_left_to_the_user(columns, place, named)
     assert f"{place}: " in str(proposal)
 
 
+def test_events_with_only_a_year_among_dated_ones_are_left_to_the_user():
+    calls = {"user_id": drawn(ids(40)), "year": drawn([2020, 2021]), "minutes": drawn([0.5, 2, 9])}
+
+    proposal, _ = propose(users=USERS, orders=ORDERS, calls=calls)
+
+    assert '"year"' in choices(proposal)["[nodes.calls] time"]
+
+
 def test_an_events_untimed_rows_are_left_to_the_user():
     payments = {"id": ids(ROWS), "order_id": drawn(ids(ROWS)), "user_id": drawn(ids(40)), "refund_user_id": drawn([1])}
 
@@ -251,3 +260,17 @@ def test_the_command_lists_what_to_check():
 
     assert "The labels have no time" in result.output
     assert read_schema_file("sub/b.toml").labels.nodes == "users"
+
+
+def test_formula_1_needs_no_flag_and_no_edit(data_root):
+    tables = sorted(Path(data_root, "f1").glob("*.csv"))
+    if not tables:
+        pytest.skip("SAGEHOP_TEST_DATA has no folder f1")
+
+    schema = read_schema_file(propose_schema(tables, "graph.toml").path)
+
+    assert len(schema.nodes) == 9
+    assert [name for name, nodes in schema.nodes.items() if not nodes.time] == ["circuits", "constructors", "drivers"]
+    assert sum(len(nodes.links) for nodes in schema.nodes.values()) == 13
+    assert schema.nodes["results"].categories == ("statusId",)
+    assert (schema.labels.nodes, schema.labels.columns, schema.labels.time) == ("drivers", ("did_not_finish",), "date")
