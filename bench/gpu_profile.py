@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from sagehop.graph.types import NODE
 from sagehop.model.kernels import gpu as model_kernels
 from sagehop.sampler import Block
 from sagehop.sampler.kernels import gpu as sampler_kernels
@@ -107,7 +108,7 @@ def _timed_step(trainer: Trainer, epoch: int) -> list[Timing]:
         torch.cuda._sleep(HEAD_START)  # noqa: SLF001
         trainer.step(seeds, step)
     torch.cuda.synchronize()
-    in_host = trainer.step.features.tensors if trainer.plan.placement.features_in_host else ()
+    in_host = trainer.step.features[NODE].tensors if trainer.plan.placement.features_in_host else ()
     return [_timing(call, in_host) for call in calls]
 
 

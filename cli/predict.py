@@ -17,6 +17,9 @@ def predict(
     nodes: Annotated[
         list[Path] | None, typer.Option(help="A table or a plain list of the ids wanted; else all.", metavar="FILE")
     ] = None,
+    at: Annotated[
+        str | None, typer.Option(help="Score a timed graph as of then; else after its last event.", metavar="TIME")
+    ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the last hidden layer's output.")] = False,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a named column for each class or label.")
@@ -27,7 +30,7 @@ def predict(
     scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
     distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
 ) -> None:
-    """Write a trained model's exact prediction for each node, by your own ids."""
+    """Write a trained model's prediction for each node, by your own ids."""
     import sagehop.train
 
     first_rank = is_first_rank(distributed)
@@ -37,6 +40,7 @@ def predict(
             dataset,
             out,
             nodes=nodes,
+            at=at,
             embeddings=embeddings,
             probabilities=probabilities,
             threshold=threshold,

@@ -67,6 +67,8 @@ def _metavar(field: dataclasses.Field[object]) -> str | None:
         return "|".join(field.metadata["choices"])
     if field.name == "fanouts":
         return "N,N,..."
+    if field.name == "edge_fanouts":
+        return "NAME=N,N;..."
     if field.name == "threshold":
         return "RULE"
     if field.type is bool:

@@ -18,6 +18,7 @@ class LabelForm(ABC):
 
     dtype: ClassVar[str]
     dims: ClassVar[int]
+    unlabelled: ClassVar[float] = UNLABELLED  # what fills a row that has no label
 
     @abstractmethod
     def is_unlabelled(self, y: Tensor) -> Tensor:
@@ -93,6 +94,7 @@ class Amounts(LabelForm):
 
     dtype = "float64"
     dims = 1
+    unlabelled = torch.nan
 
     def is_unlabelled(self, y: Tensor) -> Tensor:
         return y.isnan()

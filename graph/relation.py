@@ -1,14 +1,19 @@
 """The edges of one type."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sagehop.graph import checks, csr
+from sagehop.graph.edits import EditTracker
 from sagehop.graph.node_set import NodeSet
 from sagehop.runtime import InputError
+from sagehop.runtime.cpu.jit import Kernel
+
+CHUNK = 4096  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Relation:
     num_src: int
     weight: Tensor | None = None
     time: Tensor | None = None
+    _cumulative: list[tuple[EditTracker, Tensor]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def from_edges(
@@ -76,6 +82,18 @@ class Relation:
         """The edges into each of `targets`, whatever their time."""
         return self.indptr[1:].index_select(0, targets) - self.indptr.index_select(0, targets)
 
+    def cumulative_weights(self) -> Tensor:
+        """float64 (E,). Each edge's weight plus those before it in its row. It is kept until an edit."""
+        assert self.weight is not None
+        if not (self._cumulative and self._cumulative[0][0].is_unchanged(self.indptr, self.weight)):
+            checks.check_csr(self.indptr, self.indices, self.num_src)
+            sums = torch.empty(self.num_edges, dtype=torch.float64, device="cpu")
+            _add_up_rows(self.num_dst, CHUNK, self.indptr.cpu(), self.weight.cpu(), sums)
+            edits = EditTracker()
+            edits.mark_checked(self.indptr, self.weight)
+            self._cumulative[:] = [(edits, sums.to(self.weight.device))]
+        return self._cumulative[0][1]
+
     def to(self, device: torch.device | str) -> "Relation":
         return self.from_stored({name: tensor.to(device) for name, tensor in self.tensors().items()}, self.num_src)
 
@@ -119,6 +137,16 @@ class Relation:
 
     def _parts(self) -> Iterator[slice]:
         return (slice(start, start + checks.SLICE) for start in range(0, self.num_edges, checks.SLICE))
+
+
+@Kernel
+def _add_up_rows(start: int, stop: int, indptr: np.ndarray, weight: np.ndarray, sums: np.ndarray) -> None:
+    """Each row starts afresh, so that no row's rounding depends on another's weights."""
+    for row in range(start, stop):
+        total = 0.0
+        for position in range(indptr[row], indptr[row + 1]):
+            total += weight[position]
+            sums[position] = total
 
 
 def _by_row_then_time(indptr: Tensor, times: Tensor) -> Tensor:

@@ -71,7 +71,8 @@ class Structure:
 
     @property
     def is_plain(self) -> bool:
-        return len(self.nodes) == len(self.edges) == 1 and not self.is_timed
+        """Whether it has one type of node and of edge, which were given no names, and no time."""
+        return self.types == store_layout.UNNAMED and not self.is_timed
 
     @property
     def is_weighted(self) -> bool:

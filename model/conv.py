@@ -7,10 +7,11 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor
 
+from sagehop.graph.types import EDGE
 from sagehop.model import fusing
 from sagehop.model.layers import sums
 from sagehop.model.layers.general import LSTMSAGE, Densified, UnfusedSAGE
-from sagehop.model.layers.layer import Layer, Messages
+from sagehop.model.layers.layer import IGNORES_WEIGHTS, Layer, Messages
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sage import FusedSAGE, Projection, SAGEWeights, SparseSAGE
 from sagehop.model.lstm import LastNeighbourLSTM
@@ -139,6 +140,8 @@ class SAGEConv(pyg.SAGEConv):
 
     def _pyg_forward(self, x: OptPairTensor, block: Block) -> Tensor:
         """PyG's path on a block, with its sums scaled."""
+        if block.shares is not None:
+            raise InputError(IGNORES_WEIGHTS)
         if self.flow != "source_to_target":
             raise InputError(f"A Block runs from sources to targets, so it cannot serve flow='{self.flow}'.")
         has_sum = any(isinstance(module, pyg.SumAggregation) for module in self.aggr_module.modules())
@@ -166,7 +169,7 @@ def _fused_forward(weights: SAGEWeights, x_src: Tensor, x_dst: Tensor | None, bl
     sources = DenseTable(x_src)
     roots = sources if x_dst is None else DenseTable(x_dst)
     weights.check(sources, roots)
-    neighbourhood = Neighbourhood(block)
+    neighbourhood = Neighbourhood({EDGE: block})
     layer = FusedSAGE(weights).fastest_for(neighbourhood.size)
     messages = Messages(layer.messages(sources).sources, roots)
     return layer.update(messages, neighbourhood).compute()

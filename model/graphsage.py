@@ -1,40 +1,44 @@
 """The stacked model: its weights, and the arguments that users give it. `network.py` has the forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows
+from sagehop.graph.shape import GraphShape
+from sagehop.graph.store_layout import UNNAMED
+from sagehop.graph.types import EDGE, NODE
 from sagehop.model import neighbourhoods
+from sagehop.model.base import Model, check_rows
 from sagehop.model.conv import SAGEConv
-from sagehop.model.degrees import DegreeTerm, require_whole_graph
-from sagehop.model.inference import infer
 from sagehop.model.layers.building import MakeConv, build_convs
+from sagehop.model.layers.degrees import DegreeTerm, require_whole_graph
 from sagehop.model.layers.general import OwnLayer
+from sagehop.model.layers.join import Alone
 from sagehop.model.layers.layer import Layer
 from sagehop.model.layers.neighbourhood import Neighbourhood
-from sagehop.model.modes import evaluating
-from sagehop.model.network import NO_DROPOUT, Dropout, Network, Stage
+from sagehop.model.network import Input, Network
 from sagehop.model.norms.names import kind_of, new_norm
 from sagehop.model.norms.norm import norm_for
 from sagehop.model.norms.statistics import tracking_in_proportion
 from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import Features, Table, as_table
+from sagehop.model.stage import Stage
+from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key, fresh_seed
+from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch
 
+NOT_PLAIN = "GraphSAGE takes a graph with no types and no time. For this one, use TypedGraphSAGE."
 
-class GraphSAGE(nn.Module):
+
+class GraphSAGE(Model):
     """`SAGEConv` layers, each but the last followed by a norm, ReLU, dropout and a residual.
 
     Its `state_dict` is that of `torch_geometric.nn.GraphSAGE`. Residuals and the degree each add a weight, so that
@@ -80,20 +84,11 @@ class GraphSAGE(nn.Module):
         conv: MakeConv | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(hidden_channels, num_layers, out_channels, dropout, input_dropout, normalize_features)
         norm = kind_of(norm, norm_kwargs)
-        for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
-            if not 0 <= rate <= 1:
-                raise InputError(f"{name} must be between 0 and 1, not {rate}.")
         if conv is not None and kwargs:
             raise InputError(f"{', '.join(kwargs)} would go to SAGEConv, but conv makes the layers. Set it in there.")
         self.in_channels = whole(in_channels, "in_channels", -1)
-        self.hidden_channels = whole(hidden_channels, "hidden_channels", 1)
-        self.num_layers = whole(num_layers, "num_layers", 1)
-        self.out_channels = self.hidden_channels if out_channels is None else whole(out_channels, "out_channels", 1)
-        self.dropout = dropout
-        self.input_dropout = input_dropout
-        self.normalize_features = normalize_features
 
         widths = self.widths
         hidden_widths = widths[1:-1]
@@ -121,7 +116,7 @@ class GraphSAGE(nn.Module):
     @torch.compiler.disable
     def forward(
         self,
-        x: Features,
+        x: FeaturesByType,
         batch: object = None,
         *,
         edge_index: object = None,
@@ -147,81 +142,67 @@ class GraphSAGE(nn.Module):
         graph = edge_index if batch is None else batch
         is_trimmed = num_sampled_nodes_per_hop is not None or num_sampled_edges_per_hop is not None
         dropout = self._dropout(dropout_key)
-        features = as_table(x)
+        features = as_tables(x)
         network = self.network(features, ranks)
 
         if isinstance(graph, Batch):
             if is_trimmed:
                 raise InputError("A Batch is trimmed already, and takes no counts for each hop.")
+            if graph.source is not None:
+                _require_plain(graph.source.shape)
             by_layer = neighbourhoods.of_batch(graph, network, features)
-            _check_rows(features, by_layer[0].block.num_src)
-            if not isinstance(x, Table):
+            check_rows(features, {NODE: by_layer[0][NODE].block.num_src})
+            if isinstance(x, Tensor | SparseRows):
                 graph.check_table(x)
         else:
-            whole_graph = neighbourhoods.of_whole_graph(graph, len(features))
-            _check_rows(features, whole_graph.block.num_src)
+            if isinstance(graph, Graph):
+                self.check_graph(graph)
+            whole_graph = neighbourhoods.of_whole_graph(graph, len(features[NODE]))
+            check_rows(features, {NODE: whole_graph.block.num_src})
             if self.degree is not None and not isinstance(graph, Graph):
                 require_whole_graph(whole_graph.block, is_trimmed)
-            by_layer = [whole_graph] * self.num_layers
+            each_layers = [whole_graph] * self.num_layers
             if is_trimmed:
-                by_layer = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
+                each_layers = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
+            by_layer = [{NODE: neighbourhood} for neighbourhood in each_layers]
         with tracking_in_proportion(self, graph):
             return network.forward(features, by_layer, dropout)
 
-    def inference(
-        self,
-        graph: Graph,
-        nodes: ArrayLike | Tensor | None = None,
-        *,
-        x: Features | None = None,
-        scratch: PathLike | None = None,
-    ) -> Tensor:
-        """The exact output for `nodes`, with every neighbour and no dropout, computed layer by layer.
-
-        Each layer is computed in chunks, and only for the nodes that the result depends on. Two layers'
-        outputs are held at a time; one that does not fit goes from a GPU to host memory, and on the CPU to disk.
-        Threads may share it: the model gets its mode back when the last of them is done.
-
-        Args:
-            graph: The graph.
-            nodes: Ids, in the order wanted, or a boolean mask. By default every node.
-            x: Features to use in place of `graph.x`.
-            scratch: The folder for what goes to disk. By default the temporary one.
-        """
-        features = as_table(graph.x if x is None else x)
-        _check_rows(features, graph.num_nodes)
-        folder = as_path(scratch) if scratch else None
-        with evaluating(self), torch.no_grad():
-            return infer(self.network(features), graph, nodes, features, scratch=folder).outputs
-
-    def network(self, features: Table, ranks: Ranks | None = None) -> Network:
-        """How the model computes on these features now, with its present mode, modules and hooks."""
+    def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
+        if NODE not in features:
+            raise InputError(NOT_PLAIN)
         ranks = ranks or Ranks()
         stages: list[Stage] = []
-        width = features.width
+        width = features[NODE].width
         for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             layer: Layer
             if isinstance(conv, SAGEConv):
-                layer = conv.as_layer(width, sparse_input=depth == 0 and features.is_sparse)
+                layer = conv.as_layer(width, sparse_input=depth == 0 and features[NODE].is_sparse)
             else:
                 layer = OwnLayer(conv, width)
-            degree = DegreeTerm(self.degree) if depth == 0 and self.degree is not None else None
+            join = Alone(DegreeTerm(self.degree) if depth == 0 and self.degree is not None else None)
             if depth == self.num_layers - 1:
-                stages.append(Stage(layer, is_last=True, degree=degree))
+                stages.append(Stage(NODE, {EDGE: layer}, join, is_last=True))
             else:
-                stages.append(Stage(layer, norm_for(norm, ranks), self._residual(depth, width), degree=degree))
+                stages.append(Stage(NODE, {EDGE: layer}, join, norm_for(norm, ranks), self._residual(depth, width)))
             width = layer.out_channels
-        return Network(stages, self.normalize_features, self.scaling)
+        return Network([{NODE: stage} for stage in stages], {NODE: Input(self.scaling, self.normalize_features)})
+
+    def check_graph(self, graph: Graph) -> None:
+        _require_plain(GraphShape.of(graph))
+
+    @property
+    def feature_widths(self) -> Mapping[str, int]:
+        return {NODE: self.in_channels}
+
+    @property
+    def scalings(self) -> Mapping[str, FeatureScaling]:
+        return {} if self.scaling is None else {NODE: self.scaling}
 
     def _residual(self, depth: int, in_channels: int) -> Residual | None:
         if self.residual is None:
             return None
         return ProjectedResidual(self.residual, in_channels) if depth == 0 else Residual()
-
-    def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
-        if not self.training or not (self.dropout or self.input_dropout):
-            return NO_DROPOUT
-        return Dropout(self.dropout, self.input_dropout, (fresh_seed(),) if key is None else key)
 
     def _trimmed(
         self, subgraph: Neighbourhood, nodes_by_hop: Sequence[int] | None, edges_by_hop: Sequence[int] | None
@@ -232,9 +213,6 @@ class GraphSAGE(nn.Module):
         )
 
 
-def _check_rows(features: Table, num_nodes: int) -> None:
-    if len(features) != num_nodes:
-        raise InputError(
-            f"x has the shape {features.shape}, but needs one row for each of the graph's {num_nodes:,} nodes. "
-            "Pass graph.x, not graph.x[batch.n_id]."
-        )
+def _require_plain(shape: GraphShape) -> None:
+    if shape.types != UNNAMED or shape.is_timed:
+        raise InputError(NOT_PLAIN)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sagehop.model.network import Network, Stage
+from sagehop.model.network import Network
 from sagehop.runtime.memory import pool
 
 NARROW = 256  # up to this many outputs are always held whole
@@ -85,13 +85,14 @@ class Head:
     """
 
     def __init__(self, network: Network) -> None:
-        *hidden, last = network.stages
-        layer = last.layer
-        is_wide = layer.out_channels > max(NARROW, 2 * layer.in_channels)
-        self._cut = layer.cut_before_product() if is_wide and last.degree is None else None
+        last = network.last
+        cut = last.join.cut_before_product(last.layers)
+        is_wide = cut is not None and last.out_channels > max(NARROW, cut.operands.out_channels)
+        self._cut = cut if is_wide else None
         self.body = network
         if self._cut is not None:
-            self.body = dataclasses.replace(network, stages=[*hidden, Stage(self._cut.operands, is_last=True)])
+            operands = last.with_layers(dict.fromkeys(last.layers, self._cut.operands))
+            self.body = dataclasses.replace(network, stages=[*network.stages[:-1], {last.node_type: operands}])
 
     @property
     def defers(self) -> bool:

@@ -5,39 +5,49 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.model.layers.neighbourhood import Neighbourhood
+from sagehop.graph.types import EDGE
+from sagehop.model.layers.neighbourhood import Neighbourhood, Neighbourhoods
 from sagehop.model.network import Network
-from sagehop.model.tables import Table
+from sagehop.model.tables import FeatureTables
 from sagehop.runtime import InputError, backends
 from sagehop.sampler import Batch, Block
 from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
+from sagehop.sampler.hop import Hop, whole_block
 
 
-def of_batch(batch: Batch, network: Network, features: Table) -> list[Neighbourhood]:
-    """The outermost hop reads the whole table of features by node id. Padding spares a GPU's host its waits."""
+def of_batch(batch: Batch, network: Network, features: FeatureTables) -> list[Neighbourhoods]:
+    """The outermost hop reads the whole tables of features by node id. Padding spares a GPU's host its waits."""
     if len(batch.padded_hops) != len(network.stages):
         raise InputError(
             f"The batch has {len(batch.padded_hops)} hop(s), but the model has {len(network.stages)} layer(s)."
         )
-    padded = backends.on_triton(*features.tensors) and network.takes_padding
+    tensors = [tensor for name in network.inputs for tensor in features[name].tensors]
+    padded = backends.on_triton(*tensors) and network.takes_padding
     outermost, *inner = batch.padded_hops if padded else batch.hops
-    first = Neighbourhood(outermost.block, rows=outermost.targets, nodes=outermost.targets)
-    return [first, *(Neighbourhood(hop.block, nodes=hop.targets) for hop in inner)]
+    return [_of_hop(outermost, by_id=True), *(_of_hop(hop, by_id=False) for hop in inner)]
+
+
+def _of_hop(hop: Hop, *, by_id: bool) -> Neighbourhoods:
+    by_type = {}
+    for name, nodes in hop.targets.items():
+        blocks = {edge_type: block for edge_type, block in hop.blocks.items() if edge_type.dst == name}
+        by_type[name] = Neighbourhood(blocks, rows=nodes if by_id else None, nodes=nodes, ages=hop.ages.get(name))
+    return by_type
 
 
 def of_whole_graph(graph: object, num_nodes: int) -> Neighbourhood:
-    """For a `Graph`, an `adj_t`, or an `edge_index` among `num_nodes`."""
+    """For a plain `Graph`, an `adj_t`, or an `edge_index` among `num_nodes`."""
     if isinstance(graph, Graph):
         graph.check()
-        return Neighbourhood(Block.trusted(graph.indptr, graph.indices, graph.num_nodes).hand_out())
+        return Neighbourhood({EDGE: whole_block(graph.relation).hand_out()})
     if not (isinstance(graph, Tensor) or is_sparse(graph)):
         raise InputError(f"GraphSAGE takes a Batch, a Graph, an edge_index or an adj_t, not {type(graph).__name__}.")
     block = as_block(graph, num_nodes, num_nodes)
     if block is None or block.num_src != block.num_dst:
         raise InputError("GraphSAGE takes a square adj_t with no weights. Stack SAGEConv layers for another.")
     if isinstance(graph, Tensor) and not is_sparse(graph):
-        return Neighbourhood(block, edge_index=graph)
-    return Neighbourhood(block)
+        return Neighbourhood({EDGE: block}, edge_index=graph)
+    return Neighbourhood({EDGE: block})
 
 
 def of_trimmed(
@@ -54,4 +64,4 @@ def of_trimmed(
     """
     blocks = trimmed(whole, nodes_by_hop, edges_by_hop, num_layers, not every_row_counts)
     rows_read = [*(block.num_src for block in blocks[1:]), None]
-    return [Neighbourhood(block, rows_read=count) for block, count in zip(blocks, rows_read, strict=True)]
+    return [Neighbourhood({EDGE: block}, rows_read=count) for block, count in zip(blocks, rows_read, strict=True)]

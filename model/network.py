@@ -1,31 +1,27 @@
-"""The forward pass. For each layer but the last:
+"""The forward pass. For each layer but the last, and each type of node that the output depends on:
 
     h = dropout(relu(norm(layer(h)))) + residual(h)
 
-The first layer may add a term for each target's degree to `layer(h)`.
-`GraphSAGE` holds the weights, and makes a `Network` of them for each pass. Training runs it on a batch's
+A model holds the weights, and makes a `Network` of them for each pass. Training runs it on a batch's
 neighbourhoods, and exact inference runs its stages on the graph's.
 """
 
-import dataclasses
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sagehop.model import ops
-from sagehop.model.degrees import DegreeTerm
 from sagehop.model.kernels import Activation
-from sagehop.model.layers.layer import Footprint, Layer, Messages
-from sagehop.model.layers.neighbourhood import Neighbourhood
-from sagehop.model.norms.norm import Norm
-from sagehop.model.residuals import Residual
+from sagehop.model.layers.layer import Footprint
+from sagehop.model.layers.neighbourhood import Neighbourhoods, compacted
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import DenseTable, FeatureTable, Table
-from sagehop.runtime.hashing import Key, Purpose, derive
-from sagehop.sampler.capacity import HopSize
+from sagehop.model.stage import Stage
+from sagehop.model.tables import DenseTable, FeatureTable, FeatureTables, Table
+from sagehop.runtime.hashing import Key, Purpose, derive, stream_of
+from sagehop.sampler.capacity import HopSizes, sources_in, targets_in
 
 INPUT_DEPTH = -1  # the place of the input's dropout among the layers'
 
@@ -37,140 +33,123 @@ class Dropout(NamedTuple):
     input: float = 0.0
     key: tuple[Key, ...] = ()
 
-    def after_layer(self, depth: int, nodes: Tensor | None) -> Activation:
-        key = derive(Purpose.DROPOUT, *self.key, depth) if self.hidden else 0
+    def after_layer(self, stream: int, nodes: Tensor | None) -> Activation:
+        key = derive(Purpose.DROPOUT, *self.key, stream) if self.hidden else 0
         return Activation(self.hidden, key, nodes)
 
-    def of_input(self, nodes: Tensor | None) -> Activation:
-        return Activation(self.input, derive(Purpose.DROPOUT, *self.key, INPUT_DEPTH), nodes, relu=False)
+    def of_input(self, stream: int, nodes: Tensor | None) -> Activation:
+        return Activation(self.input, derive(Purpose.DROPOUT, *self.key, stream), nodes, relu=False)
 
 
 NO_DROPOUT = Dropout()
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A layer and what follows it. The last layer has no norm, activation or residual."""
+class Input(NamedTuple):
+    """How the first layer takes one node type's features. `learned` rows stand in for them."""
 
-    layer: Layer
-    norm: Norm | None = None
-    residual: Residual | None = None
-    is_last: bool = False
-    degree: DegreeTerm | None = None
-
-    def forward(self, h: Table, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
-        """A training step's way: the messages of the batch's sources, and then the update of its targets."""
-        self.layer.check(h)
-        if neighbourhood.rows is not None and not self.layer.reads_in_place(h):
-            neighbourhood, used_rows = neighbourhood.compacted()
-            h = h.take(used_rows)
-        layer = self.layer.fastest_for(neighbourhood.size)
-        messages = layer.messages(h)
-        return self.with_layer(layer).update(messages, neighbourhood, activation)
-
-    def update(self, messages: Messages, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
-        """`activation(norm(layer(h))) + residual(h)` for the targets, where `activation` is ReLU and dropout."""
-        # The layer may leave its last product unmade, so that the norm and the activation can join that kernel.
-        output = self.layer.update(messages, neighbourhood)
-        if self.degree is not None:
-            output = self.degree.added_to(output, neighbourhood)
-        if self.is_last:
-            return output.compute()
-        if self.norm is None:
-            h = output.compute(activation)
-        else:
-            h = self.norm.activated(output, activation, neighbourhood.rows_read)
-        if self.residual is not None:
-            own_rows = neighbourhood.own_rows(messages.roots, len(h))
-            h = ops.add(h, self.residual(own_rows, h.dtype))
-        return h
-
-    def with_layer(self, layer: Layer) -> "Stage":
-        return self if layer is self.layer else dataclasses.replace(self, layer=layer)
+    scaling: FeatureScaling | None = None
+    normalize: bool = False
+    learned: FeatureTable | None = None
 
     @property
-    def takes_padding(self) -> bool:
-        parts = self.layer, self.degree, self.norm, self.residual
-        return all(part.takes_padding for part in parts if part is not None)
+    def transforms(self) -> bool:
+        return self.scaling is not None or self.normalize
 
-    def footprint(self, size: HopSize, itemsize: int, on_gpu: bool) -> Footprint:
-        """The bytes that it needs in a training step."""
-        elements = size.targets * self.layer.out_channels
-        output_and_gradient = Footprint(kept=elements * itemsize, transient=elements * itemsize)
-        total = self.layer.footprint(size, itemsize).then(output_and_gradient)
-        if self.degree is not None:
-            total = total.then(Footprint(transient=2 * elements * itemsize))  # its term, and the output without it
-        if self.norm is not None:
-            total = total.then(self.norm.footprint(elements, itemsize, on_gpu))
-        if self.residual is not None:
-            total = total.then(Footprint(kept=2 * elements * itemsize))  # its term, and the sum
-        return total
+    def transformed(self, features: FeatureTable) -> FeatureTable:
+        """For any of the rows."""
+        if self.scaling is not None:
+            features = features.scaled(self.scaling)
+        if self.normalize:
+            features = features.normalized()
+        return features
 
 
 @dataclass(frozen=True)
 class Network:
-    stages: Sequence[Stage]
-    normalize_features: bool = False
-    scaling: FeatureScaling | None = None
+    """`stages` has each layer's by the type of their targets, and `inputs` the types that the first layer reads."""
+
+    stages: Sequence[Mapping[str, Stage]]
+    inputs: Mapping[str, Input]
 
     def forward(
-        self, features: FeatureTable, neighbourhoods: Sequence[Neighbourhood], dropout: Dropout = NO_DROPOUT
+        self, features: FeatureTables, neighbourhoods: Sequence[Neighbourhoods], dropout: Dropout = NO_DROPOUT
     ) -> Tensor:
-        """The output for the last neighbourhood's targets. Each one's targets are the next one's sources."""
-        h, first = self._input(features, neighbourhoods[0], dropout)
-        neighbourhoods = [first, *neighbourhoods[1:]]
-        for depth, (stage, neighbourhood) in enumerate(zip(self.stages, neighbourhoods, strict=True)):
-            h = neighbourhood.source_rows(h)
-            activation = dropout.after_layer(depth, neighbourhood.nodes)
-            h = DenseTable(stage.forward(h, neighbourhood, activation))
-        return h.dense()
+        """The output for the last layer's targets. Each layer's targets are the next one's sources."""
+        (outputs,) = collections.deque(self.layer_outputs(features, neighbourhoods, dropout), maxlen=1)
+        return outputs[self.last.node_type].dense()
+
+    def layer_outputs(
+        self, features: FeatureTables, neighbourhoods: Sequence[Neighbourhoods], dropout: Dropout = NO_DROPOUT
+    ) -> Iterator[Mapping[str, Table]]:
+        h, first = self._first_input(features, neighbourhoods[0], dropout)
+        for depth, (stages, around) in enumerate(zip(self.stages, [first, *neighbourhoods[1:]], strict=True)):
+            outputs = {}
+            for number, (name, stage) in enumerate(stages.items()):
+                stage.check(h)
+                activation = Activation()
+                if not stage.is_last:
+                    activation = dropout.after_layer(stream_of(depth, number), around[name].nodes)
+                outputs[name] = DenseTable(stage.forward(h, around[name], activation))
+            h = outputs
+            yield h
+
+    def tables(self, features: FeatureTables) -> dict[str, FeatureTable]:
+        """Those that the first layer reads, before they are transformed. Ones that it cannot take are refused."""
+        tables = {name: features[name] if each.learned is None else each.learned for name, each in self.inputs.items()}
+        for stage in self.stages[0].values():
+            stage.check(tables)
+        return tables
+
+    @property
+    def last(self) -> Stage:
+        (stage,) = self.stages[-1].values()
+        return stage
 
     @property
     def takes_padding(self) -> bool:
         """Whether only our own code would see the blocks and the rows."""
-        return all(stage.takes_padding for stage in self.stages)
+        return all(stage.takes_padding for stages in self.stages for stage in stages.values())
 
     @property
     def out_channels(self) -> int:
-        return self.stages[-1].layer.out_channels
+        return self.last.out_channels
 
     def footprint(
-        self, features: FeatureTable, sizes: Sequence[HopSize], dtype: torch.dtype, dropout: Dropout, on_gpu: bool
+        self, features: FeatureTables, sizes: Sequence[HopSizes], dtype: torch.dtype, dropout: Dropout, on_gpu: bool
     ) -> Footprint:
         """The bytes that it needs in a training step in `dtype`. `sizes` are the hops', outermost first."""
         total = Footprint()
-        if self._edits_input(dropout):
-            total = Footprint(kept=features.copy_bytes(sizes[0].sources))
-        for stage, size in zip(self.stages, sizes, strict=True):
-            total = total.then(stage.footprint(size, dtype.itemsize, on_gpu))
-        for stage, size in zip(self.stages[1:], sizes[1:], strict=True):  # only these have a gradient for their input
-            total = total.then(Footprint(transient=size.targets * 2 * stage.layer.in_channels * dtype.itemsize))
+        for name, each in self.inputs.items():
+            table = features[name] if each.learned is None else each.learned
+            if each.transforms or dropout.input > 0 or each.learned is not None:
+                total = total.then(Footprint(kept=table.copy_bytes(sources_in(sizes[0], name))))
+        for depth, (stages, hop) in enumerate(zip(self.stages, sizes, strict=True)):
+            for name, stage in stages.items():
+                total = total.then(stage.footprint(hop, dtype.itemsize, on_gpu))
+                if depth > 0:  # only these have a gradient for their input
+                    width = (len(stage.layers) + 1) * self.stages[depth - 1][name].out_channels
+                    total = total.then(Footprint(transient=targets_in(hop, name) * width * dtype.itemsize))
         return total
 
-    @property
-    def transforms_features(self) -> bool:
-        return self.scaling is not None or self.normalize_features
+    def _first_input(
+        self, features: FeatureTables, first: Neighbourhoods, dropout: Dropout
+    ) -> tuple[Mapping[str, Table], Neighbourhoods]:
+        """Only features that must be edited, or that a layer cannot read in place, are copied: a batch's rows alone."""
+        tables = self.tables(features)
+        reads_by_id = any(around.rows is not None for around in first.values())
+        for number, (name, table) in enumerate(tables.items()):
+            if table.width == 0:
+                continue
+            is_edited = self.inputs[name].transforms or dropout.input > 0
+            nodes = None
+            if reads_by_id and (is_edited or not self._reads_in_place(name, table)):
+                first, nodes = compacted(first, name)
+                table = table.take(nodes)
+            table = self.inputs[name].transformed(table)
+            if dropout.input > 0:
+                table = table.dropped(dropout.of_input(stream_of(INPUT_DEPTH, number), nodes))
+            tables[name] = table
+        return tables, first
 
-    def transformed(self, features: FeatureTable) -> FeatureTable:
-        """Some rows of the features, as the first layer takes them."""
-        if self.scaling is not None:
-            features = features.scaled(self.scaling)
-        if self.normalize_features:
-            features = features.normalized()
-        return features
-
-    def _edits_input(self, dropout: Dropout) -> bool:
-        return self.transforms_features or dropout.input > 0
-
-    def _input(self, features: FeatureTable, first: Neighbourhood, dropout: Dropout) -> tuple[Table, Neighbourhood]:
-        """The first layer's input. Only features that must be edited are copied out, and then only a batch's."""
-        if not self._edits_input(dropout):
-            return features, first
-        nodes = None
-        if first.rows is not None:
-            first, nodes = first.compacted()
-            features = features.take(nodes)
-        features = self.transformed(features)
-        if dropout.input > 0:
-            features = features.dropped(dropout.of_input(nodes))
-        return features, first
+    def _reads_in_place(self, node_type: str, table: Table) -> bool:
+        return all(stage.reads_in_place(node_type, table) for stage in self.stages[0].values())

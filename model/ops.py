@@ -22,12 +22,14 @@ def aggregate(
     `rows`, `x_dst` gets no gradient.
     """
     block.check()
+    if block.shares is not None and reduce != "mean":
+        raise InputError(f"These edges have weights, which only the aggregator mean uses. {reduce} would ignore them.")
     targets_are_sources = x_dst is x_src
     if x_dst is None or targets_are_sources:
-        return _Aggregate.apply(_as_input(x_src), None, targets_are_sources, block, reduce, rows, dtype)
+        return _Aggregate.apply(as_input(x_src), None, targets_are_sources, block, reduce, rows, dtype)
     if rows is None and len(x_dst) > block.num_dst:
         x_dst = prefix(x_dst, block.num_dst)
-    return _Aggregate.apply(_as_input(x_src), _as_input(x_dst), False, block, reduce, rows, dtype)
+    return _Aggregate.apply(as_input(x_src), as_input(x_dst), False, block, reduce, rows, dtype)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None) -> Tensor:
@@ -82,7 +84,7 @@ def _is_pooled(x: Tensor) -> bool:
     return backends.on_numba(x) and x.nbytes > pool.SMALLEST
 
 
-def _as_input(x: Tensor) -> Tensor:
+def as_input(x: Tensor) -> Tensor:
     """Contiguous, and detached if gradients are off, of which `needs_input_grad` takes no notice."""
     return (x if torch.is_grad_enabled() else x.detach()).contiguous()
 

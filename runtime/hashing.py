@@ -57,6 +57,11 @@ def derive(purpose: Purpose, *fields: Key) -> Key:
     return draw_each(0, purpose, *fields)  # `draw` on NumPy's integers takes ten times as long
 
 
+def stream_of(depth: int, type_number: int) -> int:
+    """The last field of a key, for one type at one hop or layer. The first type's is the depth itself."""
+    return depth + (type_number << 32)
+
+
 def fresh_seed(generator: torch.Generator | None = None) -> int:
     """A seed from `generator`, or from torch's global one, so that `torch.manual_seed` governs it."""
     device = "cpu" if generator is None else generator.device

@@ -1,51 +1,64 @@
 """The blocks sampled around one set of seed nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph, SparseRows
-from sagehop.runtime.hashing import Key
-from sagehop.sampler.block import Block, Origin
-from sagehop.sampler.capacity import HopSize
-from sagehop.sampler.hops import GraphTopology, SampledHop, sample_outward
-from sagehop.sampler.kernels import kernels_for
+from sagehop.graph import EdgeType, Graph, SparseRows
+from sagehop.graph.shape import GraphShape
+from sagehop.runtime import InputError
+from sagehop.sampler.block import Block
+from sagehop.sampler.hop import Hop, relabel, without_padding
 from sagehop.sampler.row_order import RowOrder
-from sagehop.sampler.rules import EVERY_EDGE, Rule, rule_for
 
 Fullness = float | Tensor | Callable[[], float | Tensor]  # the value, or a function that computes it on first use
 
 
-class Hop(NamedTuple):
-    """A block, and the graph's int32 node id of each of its targets, or -1 for padding."""
+class Source(NamedTuple):
+    """The graph that a batch was sampled from: its shape, and its nodes of each type."""
 
-    block: Block
-    targets: Tensor
+    shape: GraphShape
+    node_counts: Mapping[str, int]
 
-    def to(self, device: torch.device | str) -> "Hop":
-        return Hop(self.block.to(device), self.targets.to(device))
+    @classmethod
+    def of(cls, graph: Graph) -> "Source":
+        return cls(GraphShape.of(graph), {name: len(nodes) for name, nodes in graph.nodes.items()})
+
+
+class _Relabelled(NamedTuple):
+    """The outermost hop's blocks from only the nodes that they use, and the int32 ids of those of each type."""
+
+    blocks: Mapping[EdgeType, Block]
+    sources: Mapping[str, Tensor]
 
 
 class Batch:
     """What a model needs to compute its output for `seeds`.
 
     Attributes:
-        seeds: int64. The graph's ids of the nodes that get an output, in order.
+        seeds: int64. The rows of `graph.y` that get an output, in order. Unless labels have times, they are node ids.
         blocks: One block for each layer, outermost first. Each one's targets are the next one's sources.
         n_id: int64. The graph's ids of `blocks[0]`'s sources. Every block's sources and targets are a
             prefix of it, and so are the seeds.
         fullness: Its seeds as a share of a full batch's, so below 1 only for an epoch's short last batch.
 
-    `blocks` and `n_id` are made on first use. `GraphSAGE` needs neither. It reads `hops`, whose outermost block
-    still has the whole graph as its sources, or `padded_hops`, which are those as a GPU sampled them.
+    With several types, `blocks_dict` and `n_id_dict` have these by type. All four are made on first use.
+    Our models need none of them. They read `hops`, whose outermost blocks still have
+    the whole graph as their sources, or `padded_hops`, which are those as a GPU sampled them.
     """
 
     def __init__(
-        self, seeds: Tensor, hops: Sequence[Hop], fullness: Fullness = 1.0, row_order: RowOrder | None = None
+        self,
+        seeds: Tensor,
+        hops: Sequence[Hop],
+        fullness: Fullness = 1.0,
+        row_order: RowOrder | None = None,
+        source: Source | None = None,
     ) -> None:
+        self.source = source
         self.seeds = seeds
         self.padded_hops = tuple(hops)
         self._fullness = fullness
@@ -60,32 +73,54 @@ class Batch:
     @cached_property
     def hops(self) -> tuple[Hop, ...]:
         """`padded_hops` with no padding, outermost first."""
-        if self.padded_hops[0].block.capacity is None:
+        if not self.padded_hops[0].is_padded:
             return self.padded_hops
-        return _without_padding(self.padded_hops)
+        return without_padding(self.padded_hops)
+
+    @cached_property
+    def blocks_dict(self) -> tuple[Mapping[EdgeType, Block], ...]:
+        by_layer = (self._relabelled.blocks, *(hop.blocks for hop in self.hops[1:]))
+        for blocks in (*by_layer, self.hops[0].blocks):  # the last too, as they share their `indptr` with the first
+            for block in blocks.values():
+                block.hand_out()
+        return by_layer
+
+    @cached_property
+    def n_id_dict(self) -> dict[str, Tensor]:
+        return {name: sources.long() for name, sources in self._relabelled.sources.items()}
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        outermost, _ = self._relabelled
-        outermost.hand_out()
-        for hop in self.hops:  # the first too, as it shares its `indptr` with `outermost`
-            hop.block.hand_out()
-        inner = [hop.block for hop in self.hops[1:]]
-        return (outermost, *inner)
+        self._require_one_type("blocks")
+        return tuple(block for blocks in self.blocks_dict for block in blocks.values())
 
     @cached_property
     def n_id(self) -> Tensor:
-        _, sources = self._relabelled
-        self._row_order.n_id = sources
-        return sources.long()
+        self._require_one_type("n_id")
+        (self._row_order.n_id,) = self._relabelled.sources.values()
+        (n_id,) = self.n_id_dict.values()
+        return n_id
 
     @property
     def n_id_was_read(self) -> bool:
-        return "n_id" in self.__dict__  # where `cached_property` keeps it
+        return "n_id_dict" in self.__dict__  # where `cached_property` keeps it
 
     @cached_property
-    def _relabelled(self) -> tuple[Block, Tensor]:
-        return relabel(self.hops[0])
+    def _relabelled(self) -> _Relabelled:
+        hop = self.hops[0]
+        blocks = dict(hop.blocks)
+        sources = dict(hop.targets)
+        for name in dict.fromkeys(edge_type.src for edge_type in blocks):
+            leaving = [edge_type for edge_type in blocks if edge_type.src == name]
+            targets = sources.get(name, blocks[leaving[0]].indices[:0])
+            relabelled, sources[name] = relabel([blocks[edge_type] for edge_type in leaving], targets)
+            blocks.update(zip(leaving, relabelled, strict=True))
+        return _Relabelled(blocks, sources)
+
+    def _require_one_type(self, name: str) -> None:
+        edge_types = list(self.padded_hops[0].blocks)
+        if len(edge_types) != 1 or edge_types[0].src != edge_types[0].dst:
+            raise InputError(f"This batch has several types, so it has {name}_dict in place of {name}.")
 
     def check_table(self, x: Tensor | SparseRows) -> None:
         """Refuse an `x` that has a row for each node of the graph, but may have them in the order of `n_id`."""
@@ -98,66 +133,7 @@ class Batch:
         fullness = self.fullness
         if isinstance(fullness, Tensor):
             fullness = fullness.to(device)
-        return Batch(seeds, [hop.to(device) for hop in self.hops], fullness, self._row_order)
+        return Batch(seeds, [hop.to(device) for hop in self.hops], fullness, self._row_order, self.source)
 
     def __repr__(self) -> str:
         return f"Batch(seeds={len(self.seeds)}, hops={len(self.padded_hops)})"
-
-
-def sample_hops(
-    graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int, step: Key, capacities: Sequence[HopSize] | None
-) -> list[Hop]:
-    """A batch's hops, outermost first, with every target sampled afresh in each. The caller has checked the arguments.
-
-    With `capacities`, every hop is padded, and `seeds` may end with -1.
-    """
-    rules = [rule_for(fanout) for fanout in fanouts]
-    topology = GraphTopology(graph)
-    sample = sample_outward(topology, seeds.int(), rules, seed, step, relabel_last=False, capacities=capacities)
-    hops = []
-    for depth, sampled in enumerate(sample.hops):
-        capacity = capacities[depth].sources if capacities else None
-        hops.append(_as_hop(graph, sampled, rules[depth], capacity))
-    return hops[::-1]
-
-
-def sample_hop(graph: Graph, targets: Tensor, fanout: int = EVERY_EDGE) -> Hop:
-    """One hop into the int32 `targets`, whose sources are all the graph's nodes. Each call gives the same edges."""
-    rule = rule_for(fanout)
-    indptr, neighbours, _ = GraphTopology(graph).expand(targets, rule, key=0)
-    sampled = SampledHop(targets, indptr, neighbours, graph.num_nodes, positions=None)
-    return _as_hop(graph, sampled, rule, capacity=None)
-
-
-def relabel(hop: Hop) -> tuple[Block, Tensor]:
-    """The block with only the sources that it uses, targets first, and those sources' node ids."""
-    block, targets = hop
-    block.check()
-    sources, indices = kernels_for(targets).relabel(targets, block.indices, block.num_src, block.capacity)
-    return Block.trusted(block.indptr, indices, len(sources), block.fanout, block.capacity, block.origin), sources
-
-
-def _as_hop(graph: Graph, sampled: SampledHop[None], rule: Rule, capacity: int | None) -> Hop:
-    origin = None if rule.fanout == EVERY_EDGE else Origin(graph.indptr, sampled.targets)
-    block = Block.trusted(sampled.indptr, sampled.indices, sampled.num_src, rule.fanout, capacity, origin)
-    return Hop(block, sampled.targets)
-
-
-def _without_padding(padded_hops: Sequence[Hop]) -> tuple[Hop, ...]:
-    counts = []
-    for block, targets in padded_hops:
-        counts.append((targets >= 0).sum())
-        counts.append(block.indptr[-1])
-    sizes = torch.stack(counts).view(-1, 2).tolist()  # the host waits once, for all of them
-
-    hops = []
-    num_src = padded_hops[0].block.num_src
-    for (block, padded_targets), (num_dst, num_edges) in zip(padded_hops, sizes, strict=True):
-        # Copies, as nothing checks a padded block again if a user edits these.
-        indptr = block.indptr[: num_dst + 1].clone()
-        indices = block.indices[:num_edges].clone()
-        targets = padded_targets[:num_dst]
-        origin = None if block.origin is None else Origin(block.origin.indptr, targets)
-        hops.append(Hop(Block.trusted(indptr, indices, num_src, block.fanout, origin=origin), targets))
-        num_src = num_dst
-    return tuple(hops)

@@ -10,23 +10,7 @@ from sagehop.graph import checks, csr
 from sagehop.graph.edits import EditTracker, HashingEditTracker
 from sagehop.runtime.arguments import whole
 from sagehop.sampler.kernels import kernels_for
-
-
-class Origin(NamedTuple):
-    """What a block's edges are a sample of: the graph's `indptr`, and each target's node id, or -1 for padding."""
-
-    indptr: Tensor
-    targets: Tensor
-
-    def degrees(self) -> Tensor:
-        """Each target's edges in the whole graph. Padding gets those of node 0."""
-        nodes = self.targets.clamp(min=0)
-        return self.indptr[1:].index_select(0, nodes) - self.indptr.index_select(0, nodes)
-
-    def __reduce__(self) -> tuple[type, tuple[Tensor, Tensor]]:
-        """A saved or copied block takes its own targets' offsets with it, not the whole graph's."""
-        indptr = torch.nn.functional.pad(self.degrees().cumsum(0), (1, 0))
-        return Origin, (indptr, torch.arange(len(self.targets), device=indptr.device))
+from sagehop.sampler.origin import Origin, SeenDegrees
 
 
 class Block:
@@ -40,6 +24,8 @@ class Block:
         num_src: The number of sources.
         scale: float32 (num_dst,). Each target's degree in the graph over its edges here, which makes a sum over
             them an estimate of the sum over all. None unless a `BlockLoader` sampled the block with a fanout.
+        shares: float32 (num_edges,). In a weighted graph, each edge's share of its target's mean. Else None.
+        ages: float32 (num_edges, columns). In a timed graph, `ages.of_edges`, if there are any. Else None.
     """
 
     def __init__(self, indptr: ArrayLike | Tensor, indices: ArrayLike | Tensor, num_src: int) -> None:
@@ -64,7 +50,9 @@ class Block:
         num_src: int,
         fanout: int = -1,
         capacity: int | None = None,
-        origin: Origin | None = None,
+        origin: Origin | SeenDegrees | None = None,
+        shares: Tensor | None = None,
+        ages: Tensor | None = None,
     ) -> "Block":
         """From arrays that are right by construction, and so are not checked. These arguments become attributes:
 
@@ -76,10 +64,18 @@ class Block:
         """
         block: Block = cls.__new__(cls)
         block._adopt(indptr, indices, num_src, fanout, capacity, origin)
+        block.shares = shares
+        block.ages = ages
         return block
 
     def _adopt(
-        self, indptr: Tensor, indices: Tensor, num_src: int, fanout: int, capacity: int | None, origin: Origin | None
+        self,
+        indptr: Tensor,
+        indices: Tensor,
+        num_src: int,
+        fanout: int,
+        capacity: int | None,
+        origin: Origin | SeenDegrees | None,
     ) -> None:
         self._indptr = indptr
         self._indices = indices
@@ -87,6 +83,8 @@ class Block:
         self.fanout = fanout
         self.capacity = capacity
         self.origin = origin
+        self.shares: Tensor | None = None
+        self.ages: Tensor | None = None
         self._handed_out = False
         self._edits = EditTracker()
         self._edits.mark_checked(indptr, indices)
@@ -151,8 +149,25 @@ class Block:
         self.check()
         indptr = self.indptr.to(device)
         indices = self.indices.to(device)
-        moved = Block.trusted(indptr, indices, self.num_src, self.fanout, origin=self.origin)
+        shares = None if self.shares is None else self.shares.to(device)
+        ages = None if self.ages is None else self.ages.to(device)
+        moved = Block.trusted(indptr, indices, self.num_src, self.fanout, None, self.origin, shares, ages)
         return moved.hand_out() if self._handed_out else moved
+
+    def from_rows(self, indices: Tensor, num_src: int) -> "Block":
+        """The same edges, with their sources numbered otherwise. The caller vouches for the new numbers."""
+        return Block.trusted(
+            self.indptr, indices, num_src, self.fanout, self.capacity, self.origin, self.shares, self.ages
+        )
+
+    def cut(self, num_dst: int, num_edges: int, num_src: int) -> "Block":
+        """A padded block without its padding. It has copies, as nothing checks a padded one again after an edit."""
+        indptr = self.indptr[: num_dst + 1].clone()
+        indices = self.indices[:num_edges].clone()
+        origin = None if self.origin is None else self.origin.first(num_dst)
+        shares = None if self.shares is None else self.shares[:num_edges]
+        ages = None if self.ages is None else self.ages[:num_edges]
+        return Block.trusted(indptr, indices, num_src, self.fanout, None, origin, shares, ages)
 
     def transposed(self) -> "Block":
         """The block with every edge reversed. It is made once, and again if either of the two is edited."""
@@ -162,9 +177,11 @@ class Block:
         return self._transpose.block
 
     def _make_transpose(self) -> "_Transpose":
-        indptr, indices = kernels_for(self.indices).transpose(self.indptr, self.indices, self.num_src)
+        indptr, indices, shares = kernels_for(self.indices).transpose(
+            self.indptr, self.indices, self.num_src, self.shares
+        )
         capacity = None if self.capacity is None else self.num_dst
-        block = Block.trusted(indptr, indices, self.num_dst, capacity=capacity)
+        block = Block.trusted(indptr, indices, self.num_dst, capacity=capacity, shares=shares)
         if self._handed_out:
             block.hand_out()
         edits = HashingEditTracker() if self._handed_out and indices.is_cpu else EditTracker()

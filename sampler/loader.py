@@ -12,9 +12,11 @@ from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor, fresh_seed
 from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
-from sagehop.sampler.batch import Batch, Fullness, Hop, sample_hops
-from sagehop.sampler.capacity import HopSize, capacities_for
+from sagehop.sampler.batch import Batch, Fullness, Source
+from sagehop.sampler.capacity import Capacities, capacities_for
+from sagehop.sampler.hop import Hop, sample_hops
 from sagehop.sampler.row_order import RowOrder
+from sagehop.sampler.sampling import EdgeFanouts, Rules, Sampling
 
 
 class BlockLoader:
@@ -24,14 +26,20 @@ class BlockLoader:
     on (seed, step, hop, node) alone, where step is `epoch * len(loader)` plus the batch's number.
     Each pass over the loader is a new epoch.
 
+    Each edge type is sampled apart, and only if the seeds can depend on it. Past the fanout, weighted edges are drawn
+    with replacement in proportion to weight. Under time, every hop sees only what is strictly earlier than the seed.
+
     Args:
         graph: The graph to sample.
         fanouts: Neighbours for each hop, from the seeds outward; -1 takes them all.
-        nodes: The seed nodes, as ids or a boolean mask. By default every node. Ids may repeat.
+        nodes: The seed nodes, as ids or a boolean mask. By default every node of the labelled type. Ids may repeat.
+            Where labels have times of their own, these are rows of `graph.y`, as `graph.train` is.
         batch_size: Seed nodes in a batch.
         shuffle: Whether each epoch visits the seed nodes in a new order.
         drop_last: Whether to leave out a last batch that is short.
         seed: Fixes all the randomness. None draws it from torch's generator.
+        edge_fanouts: Other fanouts for some edge types, by their names or as (src, name, dst).
+        neighbours: Which of its earlier edges a target gets: the most "recent", or a "uniform" draw.
     """
 
     def __init__(
@@ -43,16 +51,22 @@ class BlockLoader:
         shuffle: bool = False,
         drop_last: bool = False,
         seed: int | None = None,
+        *,
+        edge_fanouts: EdgeFanouts | None = None,
+        neighbours: str = "recent",
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(f"BlockLoader needs a Graph, not {type(graph).__name__}. See Graph.from_pyg.")
         graph.check()
         self.graph = graph
         self.fanouts = fanout_list(fanouts)
+        self.edge_fanouts = edge_fanouts
+        self.neighbours = neighbours
+        self.rules()  # which checks those two
         if nodes is None:
-            self.nodes = torch.arange(graph.num_nodes, device=graph.device)
+            self.nodes = torch.arange(len(graph.y), device=graph.device)
         else:
-            self.nodes = checks.as_nodes(nodes, graph.num_nodes, "nodes").to(graph.device, copy=True)
+            self.nodes = checks.as_nodes(nodes, len(graph.y), "nodes").to(graph.device, copy=True)
         if len(self.nodes) == 0:
             raise InputError("nodes is empty: there are no seed nodes to sample from.")
         self.batch_size = whole(batch_size, "batch_size", 1)
@@ -60,6 +74,9 @@ class BlockLoader:
         self.drop_last = drop_last
         self.seed = fresh_seed() if seed is None else whole(seed, "seed")
         self.epoch = 0
+
+    def rules(self) -> Rules:
+        return Sampling(self.fanouts, self.edge_fanouts, self.neighbours).rules(self.graph)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, counted from 0."""
@@ -85,7 +102,7 @@ class BlockLoader:
         """The step and the seed nodes of each of an epoch's batches from its `first`, all counted from 0."""
         return self._schedule(self.nodes, epoch, first)
 
-    def sample(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None = None) -> Batch:
+    def sample(self, seeds: Tensor, step: Key, capacities: Capacities | None = None) -> Batch:
         """The batch of some or all of a step's seeds, as `schedule` gave them.
 
         With `capacities` every hop is padded to its own, `seeds` may end with -1, and `step` may be a tensor.
@@ -93,7 +110,7 @@ class BlockLoader:
         """
         self.graph.check()
         if capacities is None and backends.is_gpu(seeds.device) and len(seeds) > 0:
-            capacities = capacities_for(self.graph, len(seeds), self.fanouts, repeats=len(seeds) - 1)
+            capacities = capacities_for(self.graph, len(seeds), self.rules(), repeats=len(seeds) - 1)
         hops = self.sample_hops(seeds, step, capacities)
 
         fullness: Fullness
@@ -101,21 +118,21 @@ class BlockLoader:
             fullness = partial(_fullness, step, len(self), len(self.nodes), self.full_batch_size)
         else:
             fullness = _fullness(step, len(self), len(self.nodes), self.full_batch_size)
-        return Batch(seeds, hops, fullness, RowOrder(self.graph.x))
+        return Batch(seeds, hops, fullness, RowOrder(self.graph.x), Source.of(self.graph))
 
-    def sample_hops(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Sequence[Hop]:
+    def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
         """The hops of `sample`'s batch, outermost first. A loader with another sampler overrides it."""
-        return sample_hops(self.graph, seeds, self.fanouts, self.seed, step, capacities)
+        return sample_hops(self.graph, seeds, self.rules(), self.seed, step, capacities)
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         # A checked copy, as the user may edit `self.nodes`, in the middle of an epoch too.
-        nodes = checks.as_nodes(self.nodes, self.graph.num_nodes, "nodes").clone()
+        nodes = checks.as_nodes(self.nodes, len(self.graph.y), "nodes").clone()
         with Recycler() as recycler:
             for step, seeds in self._schedule(nodes, epoch, 0):
                 batch = self.sample(seeds.clone(), step)
                 yield batch
                 # A loop that reads `n_id` gathers features for a model of its own, whose temporaries are not pooled.
-                if seeds.is_cpu and batch.n_id_was_read and len(batch.n_id) >= LARGE_BATCH:
+                if seeds.is_cpu and batch.n_id_was_read and sum(map(len, batch.n_id_dict.values())) >= LARGE_BATCH:
                     recycler.start()
 
     def _schedule(self, nodes: Tensor, epoch: int, first: int) -> Iterator[tuple[int, Tensor]]:

@@ -10,10 +10,11 @@ from torch import Tensor
 from sagehop.graph import checks
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Key, Purpose, derive
-from sagehop.sampler.batch import Hop
-from sagehop.sampler.block import Block, Origin
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler.block import Block
+from sagehop.sampler.capacity import Capacities
+from sagehop.sampler.hop import Hop
 from sagehop.sampler.loader import BlockLoader
+from sagehop.sampler.origin import Origin
 
 MISSING = (
     "The sampler pyg-lib is not installed, or does not match torch {version}. Get it from conda-forge "
@@ -36,6 +37,8 @@ class PygLibLoader(BlockLoader):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if not self.graph.is_plain or self.graph.is_weighted:
+            raise InputError("--sampler pyg-lib serves a graph with no types, weights or times. Leave it out.")
         self._sampler = require_pyg_lib()
         dtype = torch.int32 if self.graph.num_edges < 2**31 else torch.int64  # it wants one type throughout
         checks.check_csr(self.graph.indptr, self.graph.indices, self.graph.num_nodes)
@@ -43,7 +46,7 @@ class PygLibLoader(BlockLoader):
         self._indptr = self.graph.indptr.to("cpu", dtype, copy=True)
         self._indices = self.graph.indices.to("cpu", dtype, copy=True)
 
-    def sample_hops(self, seeds: Tensor, step: Key, capacities: Sequence[HopSize] | None) -> Sequence[Hop]:
+    def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
         """pyg-lib gives one subgraph, with the nodes in order of their hops. Each block is a prefix of its rows."""
         if len(seeds) == 0:
             return super().sample_hops(seeds, step, capacities)
@@ -60,7 +63,7 @@ class PygLibLoader(BlockLoader):
                 num_src = self.graph.num_nodes
             targets = nodes[:num_dst]
             block = Block.trusted(indptr, indices, num_src, origin=Origin(self._indptr, targets))
-            hops.append(Hop(block, targets).to(seeds.device))
+            hops.append(Hop.plain(block, targets).to(seeds.device))
         return hops[::-1]
 
     def _subgraph(self, seeds: Tensor, step: Key) -> tuple[Tensor, Tensor, list[int]]:

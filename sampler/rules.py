@@ -1,8 +1,11 @@
 """Sampling rules: which edges a target gets in one hop, and how many at most."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
+import torch
 from torch import Tensor
 
 from sagehop.graph import checks
@@ -13,8 +16,8 @@ from sagehop.sampler.kernels import kernels_for
 EVERY_EDGE = -1  # as a fanout
 
 
-class Relation(Protocol):
-    """Edges in CSR form, as a `Graph` has them. Node t's sources are `indices[indptr[t] : indptr[t + 1]]`.
+class Edges(Protocol):
+    """In CSR form, as a `Relation` has them. Node t's sources are `indices[indptr[t] : indptr[t + 1]]`.
 
     An edge's *position* is its place in `indices`.
     """
@@ -26,72 +29,81 @@ class Relation(Protocol):
     def indices(self) -> Tensor: ...
 
 
-class Rule(Protocol):
-    """How one hop chooses each target's edges. A target's choice depends on `key` and its own node id alone."""
+class Rule(ABC):
+    """How one hop chooses each target's edges. A choice depends on `key`, the target's id and its own edges alone.
 
-    @property
-    def fanout(self) -> int:
-        """The most edges that any target gets, or `EVERY_EDGE`."""
+    Attributes:
+        fanout: The most edges that any target gets, or `EVERY_EDGE`.
+        repeats_edges: Whether a target may get one edge several times.
+    """
 
-    @property
-    def repeats_edges(self) -> bool:
-        """Whether a target may get one edge several times."""
+    fanout: int
+    repeats_edges: ClassVar[bool] = False
 
     def most_edges(self, degree: int) -> int:
         """The most edges that a target with up to `degree` of them gets. Padded buffers are sized by it."""
+        return degree if self.fanout == EVERY_EDGE else min(degree, self.fanout)
 
-    def pick(self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None) -> tuple[Tensor, Tensor]:
+    def pick(
+        self, edges: Edges, targets: Tensor, key: Key, capacity: int | None = None, spans: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(indptr, positions): a CSR row for each of the int32 `targets`, with its edges' int64 positions.
 
-        On a GPU, `capacity` pads the positions with -1 to that length.
+        `spans` has each target's first position and degree, if it may choose among only those edges. On a GPU,
+        `capacity` pads the positions with -1 to that length.
         """
+        return self._sample(edges.indptr, None, targets, key, capacity, spans)
 
     def pick_neighbours(
-        self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None
+        self, edges: Edges, targets: Tensor, key: Key, capacity: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """The rows of `pick`, with each edge's int32 source in place of its position. It saves a pass over them."""
+        return self._sample(edges.indptr, edges.indices, targets, key, capacity, None)
+
+    def drawn_by_weight(self, degrees: Tensor) -> Tensor | None:
+        """A mask of the targets whose edges were drawn in proportion to weight, and so now count alike."""
+        return None
+
+    @abstractmethod
+    def _sample(
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None,
+        spans: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """As the kernels' `sample`."""
 
 
 @dataclass(frozen=True)
-class Uniform:
+class Uniform(Rule):
     """min(degree, fanout) of a target's edges, without replacement. Every such subset is equally likely."""
 
     fanout: int
-    repeats_edges = False
 
-    def most_edges(self, degree: int) -> int:
-        return min(degree, self.fanout)
-
-    def pick(self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None) -> tuple[Tensor, Tensor]:
-        return kernels_for(targets).sample(relation.indptr, None, targets, self.fanout, key, capacity)
-
-    def pick_neighbours(
-        self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None
+    def _sample(
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None,
+        spans: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        return kernels_for(targets).sample(relation.indptr, relation.indices, targets, self.fanout, key, capacity)
+        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, spans=spans)
 
 
 @dataclass(frozen=True)
-class All:
+class All(Uniform):
     """Every edge of a target, in the relation's order."""
 
-    fanout = EVERY_EDGE
-    repeats_edges = False
-
-    def most_edges(self, degree: int) -> int:
-        return degree
-
-    def pick(self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None) -> tuple[Tensor, Tensor]:
-        return kernels_for(targets).sample(relation.indptr, None, targets, EVERY_EDGE, key, capacity)
-
-    def pick_neighbours(
-        self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return kernels_for(targets).sample(relation.indptr, relation.indices, targets, EVERY_EDGE, key, capacity)
+    fanout: int = EVERY_EDGE
 
 
 @dataclass(frozen=True)
-class UniformWithReplacement:
+class UniformWithReplacement(Rule):
     """`fanout` independent draws among a target's edges, if it has any. This is PyG's `replace`."""
 
     fanout: int
@@ -100,25 +112,77 @@ class UniformWithReplacement:
     def most_edges(self, degree: int) -> int:
         return self.fanout if degree > 0 else 0
 
-    def pick(self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None) -> tuple[Tensor, Tensor]:
-        return self._draw(relation.indptr, None, targets, key, capacity)
-
-    def pick_neighbours(
-        self, relation: Relation, targets: Tensor, key: Key, capacity: int | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self._draw(relation.indptr, relation.indices, targets, key, capacity)
-
-    def _draw(
-        self, indptr: Tensor, indices: Tensor | None, targets: Tensor, key: Key, capacity: int | None
+    def _sample(
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None,
+        spans: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         edges = self.fanout * len(targets)  # no degree bounds it, so a huge fanout could overflow the offsets
         if edges > checks.MAX_NODES:
             raise InputError(f"With replacement, a hop would have {edges:,} edges. Lower its fanout.")
-        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, replace=True)
+        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, True, spans=spans)
+
+
+@dataclass(frozen=True, eq=False)
+class ByWeight(Rule):
+    """Every edge, up to the fanout. Past it, `fanout` independent draws in proportion to weight.
+
+    The plain mean of such draws estimates the weighted mean with no bias, which draws without replacement would not.
+
+    Attributes:
+        cumulative: The relation's `cumulative_weights`, which is first called when an edge is drawn.
+    """
+
+    fanout: int
+    cumulative: Callable[[], Tensor]
+
+    def drawn_by_weight(self, degrees: Tensor) -> Tensor:
+        return degrees > self.fanout
+
+    def _sample(
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None,
+        spans: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        assert indices is None, "the weights are read by position"
+        kernels = kernels_for(targets)
+        return kernels.sample(
+            indptr, None, targets, self.fanout, key, capacity, spans=spans, cumulative=self.cumulative()
+        )
+
+
+@dataclass(frozen=True)
+class MostRecent(Rule):
+    """The last min(degree, fanout) of the edges that a target sees. A timed relation's rows are in order of time."""
+
+    fanout: int
+
+    def _sample(
+        self,
+        indptr: Tensor,
+        indices: Tensor | None,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None,
+        spans: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        assert spans is not None, "a timed relation has spans"
+        first, degree = spans.unbind(1)
+        kept = degree.clamp(max=self.fanout)
+        latest = torch.stack([first + degree - kept, kept], dim=1)
+        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, spans=latest)
 
 
 def rule_for(fanout: int, replace: bool = False) -> Rule:
-    """The rule that a user's checked fanout stands for."""
+    """The rule that a user's checked fanout stands for, among edges with no weights and no times."""
     if fanout == EVERY_EDGE:
         return All()
     if replace:

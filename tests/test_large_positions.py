@@ -11,7 +11,7 @@ from sagehop.model.kernels.cpu_activation import epilogue
 from sagehop.model.kernels.normalisation import Normalisation
 from sagehop.runtime.cpu import jit
 from sagehop.sampler import Block, BlockLoader
-from sagehop.sampler.batch import Hop
+from sagehop.sampler.hop import Hop
 from sagehop.sampler.kernels import cpu as sampling
 
 FAR = 2**31 + 6
@@ -80,7 +80,7 @@ def test_neighbours_vote_on_a_community(monkeypatch):
 
     def far_hop(graph, targets, fanout):
         indptr = graph.indptr[targets[0] : targets[-1] + 2] + FAR  # the targets are a run of ids
-        return Hop(Block.trusted(indptr, indices, graph.num_nodes), targets)
+        return Hop.plain(Block.trusted(indptr, indices, graph.num_nodes), targets)
 
     monkeypatch.setattr(cpu_order, "sample_hop", far_hop)
 

@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from sagehop.train.evaluation.result import Evaluation
     from sagehop.train.fitting import fit
     from sagehop.train.predicting import predict
+    from sagehop.train.row_adam import RowAdam
     from sagehop.train.runs.model_file import load_model
     from sagehop.train.runs.result import Result
     from sagehop.train.tuning.tuning import tune
 
-__all__ = ["Config", "Evaluation", "Result", "evaluate", "fit", "load_model", "predict", "tune"]
+__all__ = ["Config", "Evaluation", "Result", "RowAdam", "evaluate", "fit", "load_model", "predict", "tune"]
 _HOMES = {
     "evaluate": "evaluation.evaluating",
     "Evaluation": "evaluation.result",
@@ -22,6 +23,7 @@ _HOMES = {
     "Result": "runs.result",
     "load_model": "runs.model_file",
     "predict": "predicting",
+    "RowAdam": "row_adam",
     "tune": "tuning.tuning",
 }
 

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from sagehop.graph import Graph, load_dataset
 from sagehop.graph.encoding import difference, read_encoding
-from sagehop.model import GraphSAGE
+from sagehop.model.base import Model
 from sagehop.model.head import Head, Outputs
-from sagehop.model.inference import infer
 from sagehop.model.inference.storage import fits
 from sagehop.model.layers.building import MakeConv
 from sagehop.model.tables import Table
@@ -25,11 +24,12 @@ from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.process.precision import matmul_precision
+from sagehop.train.answering import Batching, answers
 from sagehop.train.config import Config
 from sagehop.train.health import self_test
 from sagehop.train.placement import Placement
 from sagehop.train.resident import Resident
-from sagehop.train.runs import model_file, run_folder
+from sagehop.train.runs import learned_ids, model_file, run_folder
 from sagehop.train.runs.result import Result
 from sagehop.train.tasks import NodeTask, OutputSpec, task_of
 from sagehop.train.threshold_rule import Threshold
@@ -47,10 +47,11 @@ class AppliedRun:
     """`encoding` is the run's."""
 
     folder: Path
-    model: GraphSAGE
+    model: Model
     task: NodeTask
     encoding: Json | None
     graph: Graph
+    batching: Batching | None
 
     @classmethod
     def open(
@@ -61,11 +62,14 @@ class AppliedRun:
         if conv is None and isinstance(run, Result):
             conv = run.conv
         _require_model(folder)
-        model, task = model_file.load(folder / model_file.FILE, conv)
+        model, task, batching, ids = model_file.load(folder / model_file.FILE, conv)
         graph = _graph_for(folder, graph, data_root)
         encoding = read_encoding(folder)
-        _check_fit_together(folder, encoding, model, graph)
-        return cls(folder, model, task, encoding, graph)
+        _check_encoding(folder, encoding, graph)
+        learned_ids.match_rows(model, ids, graph)
+        model.check_graph(graph)
+        model.check_widths(graph)
+        return cls(folder, model, task, encoding, graph, batching)
 
     @property
     def class_names(self) -> list[object]:
@@ -121,14 +125,21 @@ class AppliedRun:
         ranks: Ranks | None = None,
         scratch: PathLike | None = None,
     ) -> Answers:
-        """Exact, for these nodes or with None for all. By default what does not fit goes to the run's folder."""
+        """For these rows of `graph.y`, or with None for all. By default what does not fit goes to the run's folder."""
         resident = _place(self.graph, devices.choose(device, self.graph.device))
         features = resident.features()
         head = Head(self.model.to(resident.device).network(features))
         folder = as_path(scratch or self.folder)
         with torch.no_grad(), matmul_precision(tf32=False):
-            found = infer(
-                head.body, resident.graph, nodes, features, with_hidden=embeddings, ranks=ranks, scratch=folder
+            found = answers(
+                head.body,
+                resident.graph,
+                nodes,
+                features,
+                self.batching,
+                with_hidden=embeddings,
+                ranks=ranks,
+                scratch=folder,
             )
         return Answers(head.outputs(found.outputs), found.hidden)
 
@@ -157,21 +168,20 @@ def _graph_for(folder: Path, graph: Graph | PathLike | None, data_root: PathLike
     return found
 
 
-def _check_fit_together(folder: Path, encoding: Json | None, model: GraphSAGE, graph: Graph) -> None:
+def _check_encoding(folder: Path, encoding: Json | None, graph: Graph) -> None:
     reason = difference(encoding, graph.encoding)
     if reason:
-        fix = f" Import its tables with --like {folder}." if encoding and "features" in encoding else ""
+        fix = f" Import its tables with --like {folder}." if encoding and "dataset" not in encoding else ""
         raise InputError(f"This graph was not encoded as the run's was: {reason}.{fix}")
-    if graph.num_features != model.in_channels:
-        raise InputError(f"The graph has {graph.num_features} features, but the run's had {model.in_channels}.")
     graph.check()
 
 
 def _place(graph: Graph, device: torch.device) -> Resident:
     """On a GPU the topology comes first, and the features if there is still room."""
+    topology = sum(relation.nbytes for relation in graph.edges.values())
     placement = Placement(
-        features_in_host=not fits(graph.indices.nbytes + graph.x.nbytes, device),
-        topology_in_host=not fits(graph.indices.nbytes, device),
+        features_in_host=not fits(graph.nbytes, device),
+        topology_in_host=not fits(topology, device),
     )
     self_test.require_sound(device, in_host=placement.features_in_host)
     return Resident(graph, device, placement)

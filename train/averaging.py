@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from sagehop.model import GraphSAGE
+from sagehop.model.base import Model
 from sagehop.train.runs.checkpoints import State
 
 RECENCY = 9  # step t counts as t to the power of 8, so the average is on the whole a tenth of the run behind
@@ -41,7 +41,7 @@ class AveragedWeights(LatestWeights):
         measure_norms: Sets the model's batch statistics for its present weights. No step saw the average.
     """
 
-    def __init__(self, model: GraphSAGE, measure_norms: Callable[[], None]) -> None:
+    def __init__(self, model: Model, measure_norms: Callable[[], None]) -> None:
         self._model = model
         self._measure_norms = measure_norms
         self._weights = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad}

@@ -15,7 +15,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.errors import did_you_mean
-from sagehop.train import recipes, run_manifest, threshold_rule
+from sagehop.train import edge_fanouts, recipes, run_manifest, threshold_rule
 from sagehop.train.threshold_rule import ThresholdRule
 
 MAX_HIDDEN = 16384
@@ -23,7 +23,9 @@ OWN_CODE = "own_code"  # a key in the config.toml of a run that had layers or a 
 
 # What other libraries call our settings.
 SYNONYMS = {
-    "fanouts": ("num_neighbors", "num_neighbours", "neighbors", "neighbours", "sizes", "num_layers", "layers", "hops"),
+    "fanouts": ("num_neighbors", "num_neighbours", "sizes", "num_layers", "layers", "hops"),
+    "neighbours": ("neighbors", "temporal_strategy"),
+    "id_embeddings": ("embedding_dim", "node_embeddings"),
     "hidden": ("hidden_channels", "hidden_size", "hidden_dim", "n_hidden", "width"),
     "aggr": ("aggregator", "aggregator_type", "aggregation"),
     "epochs": ("num_epochs", "n_epochs", "max_epochs"),
@@ -74,6 +76,10 @@ class Config:
     )
 
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
+    edge_fanouts: str | None = _setting(None, "Other fanouts for some edge types, as in cites=10,5;writes=5,5.")
+    neighbours: str = _setting(
+        "recent", "Under time, which of its earlier edges a node gets.", choices=("recent", "uniform")
+    )
     hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)
     aggr: str = _setting(
         "mean",
@@ -83,6 +89,7 @@ class Config:
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
     degree: bool = _setting(False, "Give the first layer the logarithm of each node's degree.")
+    id_embeddings: int = _setting(0, "Width of a learned row for each node that has no features; 0 learns none.")
     dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
     scale_features: bool = _setting(False, "Compress the features that have a heavy tail, inside the model.")
     normalize_features: bool = _setting(False, "Divide each node's features by their L1 norm, inside the model.")
@@ -149,8 +156,9 @@ class Config:
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
         if self.aggr == "add":
             object.__setattr__(self, "aggr", "sum")
-        if self.hidden > MAX_HIDDEN:
-            raise InputError(f"hidden must be at most {MAX_HIDDEN}, not {self.hidden}.")
+        for name in ("hidden", "id_embeddings"):
+            if getattr(self, name) > MAX_HIDDEN:
+                raise InputError(f"{name} must be at most {MAX_HIDDEN}, not {getattr(self, name)}.")
         for name in ("dropout", "input_dropout"):
             if getattr(self, name) >= 1:
                 raise InputError(f"{name} must be below 1, not {getattr(self, name)}.")
@@ -245,6 +253,8 @@ def _checked(field: dataclasses.Field[Any], value: object) -> object:
     name, choices = field.name, field.metadata["choices"]
     if name == "fanouts":
         return fanout_list(_split(value) if isinstance(value, str) else value)
+    if name == "edge_fanouts":
+        return edge_fanouts.as_text(value)
     if name == "threshold":
         return ThresholdRule.parse(value).setting
     if field.type is int:

@@ -11,7 +11,6 @@ from sagehop.model.head import CELLS, Head
 from sagehop.model.inference.layout import lay_out
 from sagehop.model.inference.storage import working_bytes
 from sagehop.model.inference.targets import CPU_CHUNK
-from sagehop.model.tables import as_table
 from sagehop.model.tables.spilled import STRIP_COLUMNS
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
@@ -66,21 +65,27 @@ def _state(run: RunFolder) -> str:
 
 def _on_cpu(job: Job) -> _Estimate:
     graph = job.graph
-    features = as_table(graph.x)
+    features = job.features
     loaded = PROGRAM + graph.nbytes + memory.scaled_bytes(job)
 
-    training = loaded + memory.training_state_bytes(job) + SAVING_COPIES * memory.state_bytes(job)
+    training = (
+        loaded
+        + memory.cumulative_bytes(job)
+        + memory.training_state_bytes(job)
+        + SAVING_COPIES * memory.state_bytes(job)
+    )
     training += memory.step_bytes(job, memory.measured_sizes(job, job.config.batch_size), on_gpu=False)
-    converted = features.placed_bytes(dtype_of(job.config.precision))
-    if converted != features.nbytes:
+    converted = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in features.values())
+    if converted != sum(table.nbytes for table in features.values()):
         training += converted
 
     sizes = memory.scoring_sizes(job)
     tables = memory.scoring_tables(job, sizes)
     in_memory = lay_out(tables, budget=math.inf)
     on_disk = lay_out(tables, budget=0)
-    scored = sizes[-1].targets
-    scoring = loaded + SCORING_WEIGHT_COPIES * memory.weight_bytes(job) + memory.normalized_bytes(job)
+    scored = len(job.seeds("valid")) + len(job.seeds("test"))
+    scoring = loaded + memory.normalized_bytes(job)
+    scoring += SCORING_WEIGHT_COPIES * (memory.weight_bytes(job) + memory.learned_bytes(job))
     scoring += min(working_bytes(graph, CPU_CHUNK), 2 * in_memory.memory)
     scoring += scored * graph.y[0].nbytes  # a copy of the labels, of which a node may have very many
     if Head(job.model.network(features)).defers:
@@ -88,7 +93,8 @@ def _on_cpu(job: Job) -> _Estimate:
 
     peak = max(training, scoring + in_memory.memory)
     notes = ["Placement: everything in host memory, on the CPU", f"Memory needed: {gigabytes(peak)}"]
-    one_strip = STRIP_COLUMNS * sizes[0].targets * torch.float32.itemsize
+    most_targets = max((size.targets for hop in sizes for size in hop.values()), default=0)
+    one_strip = STRIP_COLUMNS * most_targets * torch.float32.itemsize
     least = max(training, scoring + on_disk.memory + one_strip)
     if least < WORTH_SAYING * peak:
         notes.append(f"It can do with {gigabytes(least)}, and up to {gigabytes(on_disk.disk)} of disk in --scratch")

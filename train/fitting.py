@@ -171,12 +171,14 @@ def _announce(running: _Running, plan: Plan) -> None:
         f"Training {parameters:,} parameters on {job.graph.num_nodes:,} nodes and {job.graph.num_edges:,} edges "
         f"({plan.device.type}, {job.config.precision}, {threads}) in {running.run.path}"
     )
+    for name, embedding in job.model.embeddings.items():
+        log.info(f"Each of {len(embedding.weight):,} nodes of the type {name} gets a learned row.")
     for note in plan.notes:
         log.info(note)
     if job.config.init is not None:
         log.info(f"The first weights are those of {job.config.init}")
-    if job.scaling is not None:
-        count = len(job.scaling.columns)
+    if job.scalings:
+        count = sum(len(scaling.columns) for scaling in job.scalings.values())
         log.info(f"{count:,} feature(s) have a heavy tail, which the model compresses; --no-scale-features does not.")
     job.task.log_choices()
 
@@ -184,7 +186,8 @@ def _announce(running: _Running, plan: Plan) -> None:
 def _score_and_finish(running: _Running, resident: Resident, trained: Trained) -> None:
     job, ranks, progress = running.job, running.ranks, trained.progress
     started = time.perf_counter()
-    log.info(f"Scoring the weights of epoch {progress.best_epoch} with every neighbour.")
+    how = "on each seed's own past" if job.graph.is_timed else "with every neighbour"
+    log.info(f"Scoring the weights of epoch {progress.best_epoch} {how}.")
     job.model.load_state_dict(trained.best_weights)
     scores = final_scores(job, resident, ranks, running.scratch)
     if not ranks.leads:

@@ -1,7 +1,7 @@
 """What follows from a graph and the settings, before anything is placed on a device or written."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -9,19 +9,22 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
+from sagehop.model.base import Model
 from sagehop.model.layers.building import MakeConv
 from sagehop.model.layers.traits import refuse_sampling, traits_of
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import FeatureTable, as_table, sparse_if_mostly_zero
+from sagehop.model.tables import FeatureTables, as_tables, sparse_if_mostly_zero
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
-from sagehop.runtime.process.generators import seeded
 from sagehop.train import own_code
+from sagehop.train.answering import Batching
 from sagehop.train.config import Config
 from sagehop.train.feature_scaling import fit_scaling
+from sagehop.train.new_model import new_model
 from sagehop.train.tasks import NodeTask, Task, task_for
 from sagehop.train.tasks.own_loss import LossFunction, OwnLoss
+from sagehop.train.training_period import nodes_in_training
 
 EXACT_VALIDATION_EDGES = 5_000_000
 
@@ -34,8 +37,8 @@ class Job:
 
     Attributes:
         config: With its metric and target scale chosen, and no threshold rule that the task has no use for.
-        model: It takes features that have been through `scaling`, so that no step repeats that work.
-        scaling: None unless it is asked for and some feature needs it.
+        model: It takes features that have been through `scalings`, so that no step repeats that work.
+        scalings: By node type, if they are asked for and some feature needs one.
         loss: The task's, or the user's.
         conv: The user's function that made the layers, if any.
         own_code: A description of the user's `layers` and `loss`, for those that were given.
@@ -45,8 +48,8 @@ class Job:
     graph: Graph
     config: Config
     task: Task
-    model: GraphSAGE
-    scaling: FeatureScaling | None
+    model: Model
+    scalings: Mapping[str, FeatureScaling]
     loss: Loss
     conv: MakeConv | None
     own_code: Json
@@ -54,6 +57,8 @@ class Job:
 
     @property
     def validates_exactly(self) -> bool:
+        if self.graph.is_timed:
+            return False
         if self.config.validation == "auto":
             return self.graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in self.config.fanouts
         return self.config.validation == "exact"
@@ -61,17 +66,26 @@ class Job:
     def seeds(self, split: str) -> Tensor:
         return self.task.seeds(self.graph, split)
 
-    def features_for(self, device: torch.device) -> FeatureTable:
+    @property
+    def batching(self) -> Batching:
+        return Batching.of(self.config)
+
+    @property
+    def features(self) -> FeatureTables:
+        """The graph's, as they are."""
+        return as_tables(self.graph.x_dict)
+
+    def features_for(self, device: torch.device) -> FeatureTables:
         """The graph's, as the model takes them.
 
         Input dropout copies a batch's rows. On the CPU, an epoch on a bag of words is 2.3x as fast if those are sparse.
         """
-        features = as_table(self.graph.x)
-        if self.scaling is not None:
-            features = features.scaled(self.scaling)
+        features = dict(self.features)
+        for name, scaling in self.scalings.items():
+            features[name] = features[name].scaled(scaling)
         multiplies_first = self.conv is None and self.config.aggr in ("mean", "sum")
         if self.config.input_dropout > 0 and multiplies_first and not backends.is_gpu(device):
-            return sparse_if_mostly_zero(features)
+            return {name: sparse_if_mostly_zero(table) for name, table in features.items()}
         return features
 
     def with_task(self, task: NodeTask) -> "Job":
@@ -82,7 +96,7 @@ class Job:
 
 def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
     """A graph that cannot be trained on is refused."""
-    _check(graph)
+    _check(graph, config)
     task = task_for(graph, config.target_scale, config.threshold)
     config = dataclasses.replace(
         config,
@@ -90,23 +104,28 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
         target_scale="linear" if task.spec.log_offset is None else "log",
         threshold=task.spec.threshold_rule or Config.threshold,
     )
-    model = _new_model(graph, config, task, conv)
-    scaling = fit_scaling(as_table(graph.x), graph.train) if config.scale_features else None
+    sampling = Batching.of(config).sampling
+    sampling.rules(graph)  # which refuses an unknown edge type
+    model = new_model(graph, config, sampling, task.num_outputs, conv)
+    scalings = _scalings(graph, model) if config.scale_features else {}
     described: Json = {}
     if conv is not None:
+        assert isinstance(model, GraphSAGE)
         _check_own_layers(model, config)
         described["layers"] = own_code.describe_layers(model)
     if loss is None:
-        return Job(graph, config, task, model, scaling, task.loss, conv, described)
+        return Job(graph, config, task, model, scalings, task.loss, conv, described)
     own_loss = OwnLoss(task, loss)
     described["loss"] = own_code.describe_loss(own_loss, devices.choose(config.device, graph.device))
-    return Job(graph, config, task, model, scaling, own_loss, conv, described)
+    return Job(graph, config, task, model, scalings, own_loss, conv, described)
 
 
-def _check(graph: Graph) -> None:
+def _check(graph: Graph, config: Config) -> None:
     graph.check(afresh=True)
-    if graph.num_features == 0:
-        raise InputError("The graph has no features (x), and training needs them.")
+    if graph.is_timed and config.validation == "exact":
+        raise InputError(
+            "Under time each seed has its own past, so validation is sampled. Leave out --validation exact."
+        )
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
             raise InputError(f"The {name} split is empty, and training needs it.")
@@ -123,21 +142,17 @@ def _check_own_layers(model: GraphSAGE, config: Config) -> None:
             raise refuse_sampling(conv)
 
 
-def _new_model(graph: Graph, config: Config, task: Task, conv: MakeConv | None) -> GraphSAGE:
-    if conv is not None and config.aggr != Config.aggr:
-        raise InputError(f"aggr is '{config.aggr}', but conv makes the layers. Give them their aggregator in there.")
-    with seeded(config.seed):
-        return GraphSAGE(
-            graph.num_features,
-            config.hidden,
-            len(config.fanouts),
-            task.num_outputs,
-            config.dropout,
-            normalize_features=config.normalize_features,
-            input_dropout=config.input_dropout,
-            norm=None if config.norm == "none" else config.norm,
-            residual=config.residual,
-            degree=config.degree,
-            conv=conv,
-            **(config.aggregator() if conv is None else {}),
-        )
+def _scalings(graph: Graph, model: Model) -> dict[str, FeatureScaling]:
+    """Under time, not even which columns are scaled may depend on later nodes."""
+    scalings = {}
+    for name, features in as_tables(graph.x_dict).items():
+        nodes = nodes_in_training(graph, name)
+        if features.width == 0 or len(nodes) == 0 or name in model.embeddings:
+            continue
+        if graph.is_timed:
+            features = features.take(nodes.int())
+            nodes = torch.arange(len(nodes), device=nodes.device)
+        scaling = fit_scaling(features, nodes)
+        if scaling is not None:
+            scalings[name] = scaling
+    return scalings

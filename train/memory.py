@@ -9,15 +9,16 @@ from sagehop.model.head import Head
 from sagehop.model.inference.layout import TableBytes
 from sagehop.model.inference.planning import plan_layers
 from sagehop.model.inference.targets import hop_sizes, needed_nodes
+from sagehop.model.layers.neighbourhood import size_of
 from sagehop.model.network import Dropout
-from sagehop.model.tables import as_table
-from sagehop.sampler import BlockLoader
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler import Block, capacity
+from sagehop.sampler.capacity import Capacities, HopSize, HopSizes, seeds_in, sources_in
 from sagehop.train.job import Job
 from sagehop.train.precision import dtype_of
 
 EDGE_BYTES = 16  # an edge's ids, before and after relabelling, and reversed
 GPU_EDGE_BYTES = 40  # with the temporaries of the sorts that do that
+DETAILED_EDGE_BYTES = 32  # more, for an edge's position, and its share or its age
 GPU_TARGET_BYTES = 32  # a target's id and offsets, which on the CPU are lost among the rest
 LOSS_BYTES = 8  # for each output of a batch: its log-probability, and that one's gradient
 GPU_MARGIN = 1.3  # a GPU must never run out, so there the estimate becomes a bound
@@ -27,66 +28,93 @@ def weight_bytes(job: Job) -> int:
     return sum(parameter.nbytes for parameter in job.model.parameters())
 
 
+def learned_bytes(job: Job) -> int:
+    return sum(embedding.weight.nbytes for embedding in job.model.embeddings.values())
+
+
 def state_bytes(job: Job) -> int:
-    """A checkpoint's: the weights, Adam's two moments, the best weights and any average."""
-    return (5 if job.config.average_weights else 4) * weight_bytes(job)
+    """A checkpoint's: the weights, Adam's two moments, the best weights and any average, which learned ids lack."""
+    return (5 if job.config.average_weights else 4) * weight_bytes(job) + 4 * learned_bytes(job)
 
 
 def training_state_bytes(job: Job) -> int:
     """With the gradients, and for a moment one more copy: the ranks' message, or the weights during validation."""
-    return state_bytes(job) + 2 * weight_bytes(job)
+    return state_bytes(job) + 2 * weight_bytes(job) + learned_bytes(job)
 
 
 def scaled_bytes(job: Job) -> int:
     """The scaled copy of the features, which lies where the graph's do."""
-    return 0 if job.scaling is None else as_table(job.graph.x).tensors[-1].nbytes
+    return sum(job.features[name].tensors[-1].nbytes for name in job.scalings)
 
 
-def step_bytes(job: Job, sizes: Sequence[HopSize], *, on_gpu: bool) -> int:
+def cumulative_bytes(job: Job) -> int:
+    """The running sums of the edges' weights, by which they are drawn."""
+    return sum(torch.float64.itemsize * each.num_edges for each in job.graph.edges.values() if each.weight is not None)
+
+
+def step_bytes(job: Job, sizes: Capacities, *, on_gpu: bool) -> int:
     """The buffers of one training step whose hops, from the seeds outward, have these sizes."""
-    features = as_table(job.graph.x)
+    features = job.features
     dtype = dtype_of(job.config.precision)
     dropout = Dropout(job.config.dropout, job.config.input_dropout)
     model = job.model.network(features).footprint(features, sizes[::-1], dtype, dropout, on_gpu)
-    total = model.kept + model.transient + LOSS_BYTES * sizes[0].targets * job.task.num_outputs
+    total = model.kept + model.transient + LOSS_BYTES * seeds_in(sizes) * job.task.num_outputs
+    blocks = [size for hop in sizes for size in hop.values()]
+    if job.graph.is_timed or job.graph.is_weighted:
+        total += sum(DETAILED_EDGE_BYTES * size.edges for size in blocks)
     if not on_gpu:
-        return total + sum(EDGE_BYTES * size.edges for size in sizes)
-    sampling = sum(GPU_EDGE_BYTES * size.edges + GPU_TARGET_BYTES * size.targets for size in sizes)
-    copied_from_host = features.placed_bytes(dtype) * sizes[-1].sources // len(features)
+        return total + sum(EDGE_BYTES * size.edges for size in blocks)
+    sampling = sum(GPU_EDGE_BYTES * size.edges + GPU_TARGET_BYTES * size.targets for size in blocks)
+    copied_from_host = sum(
+        table.placed_bytes(dtype) * sources_in(sizes[-1], name) // max(1, len(table))
+        for name, table in features.items()
+    )
     return int(GPU_MARGIN * total) + sampling + copied_from_host
 
 
-def measured_sizes(job: Job, batch_size: int, growth: float = 1) -> list[HopSize]:
+def measured_sizes(job: Job, batch_size: int, growth: float = 1) -> Capacities:
     """Those of one batch's hops from the seeds outward, times `growth`."""
-    graph, config = job.graph, job.config
-    loader = BlockLoader(graph, config.fanouts, job.seeds("train"), batch_size, shuffle=True, seed=config.seed)
+    graph = job.graph
+    loader = job.batching._replace(batch_size=batch_size).loader(graph, job.seeds("train"), shuffle=True)
+    largest = capacity.hop_sizes(graph, loader.full_batch_size, loader.rules(), 0, graph.max_degrees)
 
-    def grown(count: int, limit: int) -> int:
-        return min(math.ceil(growth * count), limit)
+    def grown(block: Block, limit: HopSize) -> HopSize:
+        return HopSize(
+            *(min(math.ceil(growth * count), most) for count, most in zip(size_of(block), limit, strict=True))
+        )
 
     return [
-        HopSize(
-            targets=grown(block.num_dst, graph.num_nodes),
-            edges=grown(block.num_edges, graph.num_edges),
-            sources=grown(block.num_src, graph.num_nodes),
-        )
-        for block in reversed(next(iter(loader)).blocks)
+        {edge_type: grown(block, limits[edge_type]) for edge_type, block in blocks.items()}
+        for blocks, limits in zip(reversed(next(iter(loader)).blocks_dict), largest, strict=True)
     ]
 
 
-def scoring_sizes(job: Job) -> list[HopSize]:
-    """Each layer's work for the final scores."""
+def whole_graph_sizes(job: Job) -> list[HopSizes]:
+    """A bound on `scoring_sizes` that takes no time to find."""
+    edges = job.graph.edges
+    every_node = {
+        each: HopSize(relation.num_dst, relation.num_edges, relation.num_src) for each, relation in edges.items()
+    }
+    return [] if job.graph.is_timed else [every_node] * job.model.num_layers
+
+
+def scoring_sizes(job: Job) -> list[HopSizes]:
+    """Each layer's work for the final scores. Under time there is none: they go in batches, as training does."""
+    if job.graph.is_timed:
+        return []
     nodes = torch.cat([job.seeds("valid"), job.seeds("test")])
     return hop_sizes(job.graph, needed_nodes(job.graph, nodes, job.model.num_layers))
 
 
-def scoring_tables(job: Job, sizes: Sequence[HopSize]) -> list[TableBytes]:
-    features = as_table(job.graph.x)
-    body = Head(job.model.network(features)).body
+def scoring_tables(job: Job, sizes: Sequence[HopSizes]) -> list[TableBytes]:
+    if not sizes:
+        outputs = (len(job.seeds("valid")) + len(job.seeds("test"))) * job.task.num_outputs * torch.float32.itemsize
+        return [TableBytes(messages=0, aggregates=0, outputs=(outputs,))]
+    body = Head(job.model.network(job.features)).body
     with torch.no_grad():
-        return [plan.table_bytes for plan in plan_layers(body, features, sizes)]
+        return [plan.table_bytes for plan in plan_layers(body, job.features, sizes)]
 
 
 def normalized_bytes(job: Job) -> int:
     """The copy of the features that exact inference makes, if it makes one."""
-    return job.graph.x.nbytes if job.config.normalize_features else 0
+    return sum(table.nbytes for table in job.features.values()) if job.config.normalize_features else 0

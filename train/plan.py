@@ -11,11 +11,11 @@ import torch
 from sagehop.model.inference.layout import held_at_once
 from sagehop.model.inference.storage import working_bytes
 from sagehop.model.inference.targets import SMALLEST_GPU_CHUNK
-from sagehop.model.tables import as_table
 from sagehop.runtime import InputError, backends, limits
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.sampler.capacity import HopSize, capacities_for
+from sagehop.sampler.capacity import Capacities, HopSizes, capacities_for
+from sagehop.sampler.sampling import Sampling
 from sagehop.train import memory
 from sagehop.train.job import Job
 from sagehop.train.placement import ON_DEVICE, Needs, Placement, place
@@ -29,8 +29,8 @@ GROWTH = 1.5  # of the largest batch over the one that was measured
 class Replays(NamedTuple):
     """The capacities of the hops of a replayed training step and validation step, or why there are none."""
 
-    training: list[HopSize] | None = None
-    validation: list[HopSize] | None = None
+    training: Capacities | None = None
+    validation: Capacities | None = None
     obstacle: str | None = None
 
 
@@ -59,9 +59,10 @@ def make_plan(job: Job, ranks: Ranks) -> Plan:
     gc.collect()  # an earlier job may be dead and yet hold memory
     gpu_free = devices.free_memory(device)
     host_free = limits.free_memory() // ranks.neighbours
-    every_node = [HopSize(graph.num_nodes, graph.num_edges, graph.num_nodes)] * job.model.num_layers
     try:
-        placement = place(gpu_needs(job, device, work, every_node), gpu_free, host_free, config.placement)
+        placement = place(
+            gpu_needs(job, device, work, memory.whole_graph_sizes(job)), gpu_free, host_free, config.placement
+        )
     except InputError:  # the final scores may depend on far fewer nodes than all, but counting them takes time
         needs = gpu_needs(job, device, work, memory.scoring_sizes(job))
         placement = place(needs, gpu_free, host_free, config.placement)
@@ -76,7 +77,7 @@ def plan_replays(job: Job, ranks: Ranks) -> Replays:
     obstacle = _obstacle(job)
     if obstacle is not None:
         return Replays(obstacle=obstacle)
-    training = capacities_for(job.graph, _largest_share(job, "train", ranks), config.fanouts)
+    training = _capacities(job, "train", ranks)
     if training is None:
         fanouts = ",".join(map(str, config.fanouts))
         return Replays(obstacle=f"batches of this graph vary too much in size with the fanouts {fanouts}")
@@ -87,24 +88,26 @@ def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
     """What is on the GPU whatever the placement."""
     graph = job.graph
     seeds = _largest_share(job, "train", ranks)
-    hops = replays.training or capacities_for(graph, seeds, job.config.fanouts)
+    hops = replays.training or _capacities(job, "train", ranks)
     step = memory.step_bytes(job, hops or memory.measured_sizes(job, seeds, GROWTH), on_gpu=True)
     # A replayed validation keeps its buffers too, but has no gradients.
     validation = memory.step_bytes(job, replays.validation, on_gpu=True) // 2 if replays.validation else 0
-    labels = sum(tensor.nbytes for tensor in (graph.y, graph.train, graph.valid, graph.test))
-    weights = memory.training_state_bytes(job)
+    labels = (
+        graph.nbytes - _topology_bytes(job) - sum(table.nbytes for table in job.features.values())
+    )  # and nodes' times
+    weights = memory.training_state_bytes(job) + memory.cumulative_bytes(job)
     return LIBRARIES + labels + weights + step + validation + working_bytes(graph, SMALLEST_GPU_CHUNK)
 
 
-def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence[HopSize]) -> Needs:
+def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence[HopSizes]) -> Needs:
     """A table that is on the GPU already needs no more room there."""
     graph = job.graph
-    features = as_table(graph.x)
+    feature_bytes = sum(table.nbytes for table in job.features.values())
     is_there = graph.device.type == "cuda" and graph.device == device
-    topology = 0 if is_there else graph.indptr.nbytes + graph.indices.nbytes
-    for_scoring = 0 if is_there and job.scaling is None else features.nbytes
-    for_training = features.placed_bytes(dtype_of(job.config.precision))
-    if for_training == features.nbytes:  # it is the same table
+    topology = 0 if is_there else _topology_bytes(job)
+    for_scoring = 0 if is_there and not job.scalings else feature_bytes
+    for_training = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in job.features.values())
+    if for_training == feature_bytes:  # they are the same tables
         for_training = for_scoring
     tables = held_at_once(memory.scoring_tables(job, scoring_sizes))
     return Needs(work, topology, for_training, (for_scoring, memory.normalized_bytes(job), *tables))
@@ -112,28 +115,36 @@ def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence
 
 def _obstacle(job: Job) -> str | None:
     """Why the step cannot be captured, whatever its size."""
-    features = as_table(job.graph.x)
+    features = job.features
     if not job.config.capture:
         return "capture is off"
     if job.config.sampler == "pyg-lib":
         return "pyg-lib samples on the CPU"
     if job.own_code:
         return f"it runs your own {' and '.join(job.own_code)}"
-    if features.is_sparse:
+    if any(table.is_sparse for table in features.values()):
         return "the features are sparse"
     if not job.model.network(features).takes_padding:
         return f"the aggregator {job.config.aggr} needs exactly sized blocks"
     return None
 
 
-def _validation_capacities(job: Job, ranks: Ranks) -> list[HopSize] | None:
+def _validation_capacities(job: Job, ranks: Ranks) -> Capacities | None:
     if not job.validates_exactly:
-        return capacities_for(job.graph, _largest_share(job, "valid", ranks), job.config.fanouts)
+        return _capacities(job, "valid", ranks)
     seeds = math.ceil(len(job.seeds("valid")) / ranks.size)
-    capacities = capacities_for(job.graph, seeds, [-1] * job.model.num_layers)
+    capacities = capacities_for(job.graph, seeds, Sampling([-1] * job.model.num_layers).rules(job.graph))
     if capacities is None or memory.step_bytes(job, capacities, on_gpu=True) > WHOLE_VALIDATION:
         return None
     return capacities
+
+
+def _capacities(job: Job, split: str, ranks: Ranks) -> Capacities | None:
+    return capacities_for(job.graph, _largest_share(job, split, ranks), job.batching.sampling.rules(job.graph))
+
+
+def _topology_bytes(job: Job) -> int:
+    return sum(relation.nbytes for relation in job.graph.edges.values())
 
 
 def _largest_share(job: Job, split: str, ranks: Ranks) -> int:

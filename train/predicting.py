@@ -1,5 +1,6 @@
 """`predict`: a trained model's answer for each node, by the user's own ids and label values."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.runtime.memory import pool
 from sagehop.train import arguments, prediction_files
 from sagehop.train.applying import AppliedRun
+from sagehop.train.as_of import as_of
 from sagehop.train.config import Config
 from sagehop.train.prediction_rows import PredictionRows, probability_columns
 from sagehop.train.runs import model_file
@@ -28,6 +30,7 @@ def predict(
     out: PathLike | None = None,
     *,
     nodes: object = None,
+    at: object = None,
     embeddings: bool = False,
     probabilities: bool = False,
     threshold: Threshold | None = None,
@@ -37,7 +40,9 @@ def predict(
     scratch: PathLike | None = None,
     distributed: bool = False,
 ) -> pa.Table | None:
-    """Exact predictions, with the columns id, prediction, probability, split and label, and more on request.
+    """Predictions, with the columns id, prediction, probability, split and label, and more on request.
+
+    They are exact, unless the graph has times: then each node's past is sampled as in training, with a fixed key.
 
     Args:
         run: A run's folder, or the `Result` of `fit`.
@@ -45,6 +50,8 @@ def predict(
             one that the run trained on, which is refused if its path or name now gives another.
         out: A .parquet or .csv file, which replaces only earlier predictions. With none, the table is returned.
         nodes: The ids wanted, in order: a list, a data frame or a file. By default every node.
+        at: For a timed graph, a date or a number: each node sees only what is earlier. By default it sees everything,
+            unless its label is as of its own time. The column `time` says which, and later nodes are left out.
         embeddings: Whether to add the last hidden layer's output.
         probabilities: Whether to add a column `probability_<name>` for each class or label.
         threshold: A rule in place of the run's: 0.3, "macro-f1", "precision=0.9" or "recall=0.8". All but a number
@@ -64,18 +71,20 @@ def predict(
     if embeddings and applied.model.num_layers == 1:
         raise InputError("A model of one layer has no hidden layer to take embeddings from.")
     columns = probability_columns(applied) if probabilities else []
-    ids = pa.chunked_array([np.arange(graph.num_nodes)]) if graph.ids is None else graph.ids
+    ids = pa.chunked_array([np.arange(len(graph.nodes[graph.labelled]))]) if graph.ids is None else graph.ids
     rows = None if nodes is None else _rows_of(nodes, ids, graph.encoding)
+    graph, rows = as_of(graph, at, rows)
 
     settings = Config(device=device)
     try:
         with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
             _require_same_request(ranks, applied.folder, graph, rows, embeddings, threshold)
             applied = applied.settled(threshold, settings.device, ranks=ranks, scratch=scratch)
+            applied = dataclasses.replace(applied, graph=graph)
             answers = applied.answers(rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch)
         pool.release()
         if rows is None:
-            batches = PredictionRows(applied, np.arange(graph.num_nodes), ids, answers, columns).batches()
+            batches = PredictionRows(applied, np.arange(len(ids)), ids, answers, columns).batches()
         else:
             batches = PredictionRows(applied, rows, ids.take(rows), answers, columns).batches()
         if out is None:

@@ -55,7 +55,8 @@ def _are_of_predictions(columns: list[str] | None) -> bool:
     if columns == [] or columns in earlier:
         return True
     adds_one_probability = len(columns) - len(others) == 1  # we write one for each class, and so several
-    return others in ([*start, *KNOWN] for start in earlier) and not adds_one_probability
+    layouts = ([*start, *time, *KNOWN] for start in earlier for time in ([], ["time"]))
+    return others in layouts and not adds_one_probability
 
 
 def _columns(path: Path) -> list[str] | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.graph.store_layout import SPLITS
+from sagehop.graph.tables.times import times_as_arrow
 from sagehop.model.head import largest
 from sagehop.runtime import InputError
 from sagehop.runtime.process.precision import matmul_precision
@@ -74,6 +75,9 @@ class PredictionRows:
             if embeddings is not None:
                 values = embeddings.run(rows.start, rows.stop).dense().cpu().numpy()
                 columns["embedding"] = pa.FixedSizeListArray.from_arrays(values.reshape(-1), embeddings.width)
+            times = graph.seeds(torch.tensor(self.nodes[rows], device=graph.device)).times
+            if times is not None:
+                columns["time"] = times_as_arrow(times.numpy(force=True), graph.dated)
             columns["split"] = splits[rows]
             if task.can_read_labels_of(graph):
                 columns["label"] = task.known_labels(graph.y[torch.tensor(self.nodes[rows])], classes)
@@ -106,7 +110,7 @@ class PredictionRows:
 
 def _splits_of(graph: Graph, nodes: np.ndarray) -> pa.Array:
     """The name of each node's split, or null."""
-    places = np.full(graph.num_nodes, len(SPLITS), np.int8)
+    places = np.full(len(graph.y), len(SPLITS), np.int8)
     for place, split in enumerate(SPLITS):
         places[getattr(graph, split).numpy(force=True)] = place
     return pa.array([*SPLITS, None]).take(places[nodes])

@@ -61,6 +61,10 @@ _FOR_LARGE: Json = {
     "epochs": 200,
     "patience": 10,
 }
+# With several types, two hops lead from a table to its neighbours' tables, and each edge type has its own fanout.
+_TYPED: Json = _TABLES | {"fanouts": (25, 20), "epochs": 200, "patience": 20}
+# Batch norm would let one seed's training see the statistics of later seeds' events.
+_TIMED: Json = _TYPED | {"fanouts": (16, 8), "hidden": 64, "norm": "layer", "batch_size": 512, "patience": 10}
 
 RECIPES: dict[str, Json] = {
     PLAIN_RECIPE: {},
@@ -68,6 +72,8 @@ RECIPES: dict[str, Json] = {
     "words": _TABLES | _FOR_WORDS,
     "large-tables": _TABLES | _FOR_LARGE,
     "large-words": _TABLES | _FOR_WORDS | _FOR_LARGE,
+    "typed": _TYPED,
+    "timed": _TIMED,
     **OF_DATASETS,
 }
 

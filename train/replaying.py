@@ -1,6 +1,6 @@
 """Work on a batch as one CUDA graph."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import torch
@@ -8,13 +8,13 @@ from torch import Tensor
 
 from sagehop.runtime.cuda.replay import replayed
 from sagehop.runtime.hashing import Key
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler.capacity import Capacities, seeds_in
 
 BatchWork = Callable[[Tensor, Key], Tensor]  # from a batch's seed nodes and its step
 
 
 @contextmanager
-def replaying(work: BatchWork, capacities: Sequence[HopSize] | None, device: torch.device) -> Iterator[BatchWork]:
+def replaying(work: BatchWork, capacities: Capacities | None, device: torch.device) -> Iterator[BatchWork]:
     """`work` replayed, for which it must pad its batch to `capacities`; or with none, `work` as it is.
 
     The CUDA graph is freed at the end, as NCCL cannot shut down while one holds its kernels.
@@ -23,7 +23,7 @@ def replaying(work: BatchWork, capacities: Sequence[HopSize] | None, device: tor
         yield work
         return
     # A replay reads the same memory each time.
-    padded_seeds = torch.empty(capacities[0].targets, dtype=torch.int64, device=device)
+    padded_seeds = torch.empty(seeds_in(capacities), dtype=torch.int64, device=device)
     current_step = torch.empty(1, dtype=torch.int64, device=device)
 
     with closing(replayed(lambda: work(padded_seeds, current_step), device)) as replays:

@@ -6,7 +6,7 @@ import torch
 
 from sagehop.graph import Graph, NodeSet, Relation, checks
 from sagehop.model.inference.storage import fits
-from sagehop.model.tables import FeatureTable, as_table
+from sagehop.model.tables import FeatureTable, FeatureTables, as_tables
 from sagehop.model.tables.dense import moved
 from sagehop.runtime import backends, limits
 from sagehop.runtime.memory import huge_pages, pool
@@ -20,16 +20,16 @@ class Resident:
         features: To use in place of the graph's.
 
     Attributes:
-        graph: The topology, labels and split, with no features.
+        graph: The topology, times, labels and split, with no features.
     """
 
     def __init__(
-        self, graph: Graph, device: torch.device, placement: Placement, features: FeatureTable | None = None
+        self, graph: Graph, device: torch.device, placement: Placement, features: FeatureTables | None = None
     ) -> None:
         self.device = device
         self._placement = placement
-        self._source = as_table(graph.x) if features is None else features
-        self._features: FeatureTable | None = None
+        self._sources = as_tables(graph.x_dict) if features is None else features
+        self._features: FeatureTables = {}
         in_host = placement.topology_in_host
         self.graph = dataclasses.replace(
             graph,
@@ -37,21 +37,21 @@ class Resident:
             edges={each: _placed(relation, device, in_host=in_host) for each, relation in graph.edges.items()},
         ).to(device)
 
-    def features(self, dtype: torch.dtype = torch.float32) -> FeatureTable:
+    def features(self, dtype: torch.dtype = torch.float32) -> FeatureTables:
         """In `dtype` if they can be. Those in another type are let go first."""
-        if self._features is not None and self._features.dtype == dtype:
+        if self._features and all(table.dtype == dtype for table in self._features.values()):
             return self._features
         in_host = self._placement.features_in_host
-        if self._features is not None:  # the placement was chosen for the other type
-            self._features = None
-            is_on_a_gpu_already = self._source.device.type == "cuda"
-            in_host = not is_on_a_gpu_already and (in_host or not fits(self._source.nbytes, self.device))
-        self._features = self._source.placed(self.device, in_host=in_host, dtype=dtype)
-        if self._features.dtype != self._source.dtype:
-            checks.check_finite(self._features.dense())
+        if self._features:  # the placement was chosen for the other type
+            self._features = {}
+            sources = self._sources.values()
+            is_on_a_gpu_already = all(table.device.type == "cuda" for table in sources)
+            has_room = not in_host and fits(sum(table.nbytes for table in sources), self.device)
+            in_host = not (is_on_a_gpu_already or has_room)
+        self._features = {name: self._place(table, dtype, in_host=in_host) for name, table in self._sources.items()}
         return self._features
 
-    def graph_for_sampling(self, features: FeatureTable, *, shared: bool) -> Graph:
+    def graph_for_sampling(self, features: FeatureTables, *, shared: bool) -> Graph:
         """On the CPU, the graph after its mapped tables and `features` have got huge pages, if all fit in memory.
 
         Where the system cannot do that, edges that are not `shared` are copied, if that leaves the features room.
@@ -59,12 +59,21 @@ class Resident:
         graph = self.graph
         if backends.is_gpu(self.device):
             return graph
-        mapped = [each for each in (graph.indices, graph.indptr, *features.tensors) if limits.mapped_bytes(each)]
+        of_edges = [tensor for relation in graph.edges.values() for tensor in reversed(relation.tensors().values())]
+        of_nodes = [tensor for table in features.values() for tensor in table.tensors]
+        mapped = [each for each in (*of_edges, *of_nodes) if limits.mapped_bytes(each)]
         free = limits.free_memory()
         has_huge_pages = sum(tensor.nbytes for tensor in mapped) < free and all(map(huge_pages.collapse, mapped))
-        if has_huge_pages or shared or not 0 < limits.mapped_bytes(graph.indices) < free / 4:
+        mapped_edges = sum(limits.mapped_bytes(relation.indices) for relation in graph.edges.values())
+        if has_huge_pages or shared or not 0 < mapped_edges < free / 4:
             return graph
         return dataclasses.replace(graph, edges={each: _copied(relation) for each, relation in graph.edges.items()})
+
+    def _place(self, source: FeatureTable, dtype: torch.dtype, *, in_host: bool) -> FeatureTable:
+        table = source.placed(self.device, in_host=in_host and source.nbytes > 0, dtype=dtype)
+        if table.dtype != source.dtype:
+            checks.check_finite(table.dense())
+        return table
 
 
 def _without_features(nodes: NodeSet) -> NodeSet:

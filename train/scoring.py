@@ -1,7 +1,7 @@
 """A model's scores: on the validation nodes after each epoch, and exactly on those and the test nodes at the end."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,13 @@ from torch import Tensor
 from sagehop.graph import Graph
 from sagehop.model import neighbourhoods
 from sagehop.model.head import Head, Outputs
-from sagehop.model.inference import infer
-from sagehop.model.tables import FeatureTable
+from sagehop.model.inference.sampled import FIXED_STEP
+from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import BlockLoader
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler.capacity import Capacities
+from sagehop.train.answering import answers
 from sagehop.train.divergence import diverged
 from sagehop.train.job import Job
 from sagehop.train.precision import Precision
@@ -56,7 +57,7 @@ class Scorer:
 
     job: Job
     graph: Graph
-    features: FeatureTable
+    features: FeatureTables
     precision: Precision
     ranks: Ranks
     scratch: Path | None
@@ -98,7 +99,10 @@ class Scorer:
         return self._exact(head, seeds)
 
     def _exact(self, head: Head, nodes: Tensor) -> Tensor:
-        return infer(head.body, self.graph, nodes, self.features, ranks=self.ranks, scratch=self.scratch).outputs
+        batching = self.job.batching
+        return answers(
+            head.body, self.graph, nodes, self.features, batching, ranks=self.ranks, scratch=self.scratch
+        ).outputs
 
     def _outputs(self, head: Head, held: Tensor) -> Outputs:
         outputs = head.outputs(held)
@@ -124,20 +128,20 @@ class BatchScorer(Scorer):
         held = torch.zeros(len(seeds), head.body.out_channels, device=self.graph.device)
         for (step, batch_seeds), rows in zip(self.loader.schedule(0), held.split(self.loader.batch_size), strict=True):
             own_seeds = batch_seeds[self.ranks.part].contiguous()
-            rows[self.ranks.part] = self.work(own_seeds, step)[: len(own_seeds)]
+            rows[self.ranks.part] = self.work(own_seeds, FIXED_STEP if self.graph.is_timed else step)[: len(own_seeds)]
             if (step + 1) % self.stride == 0:
                 self.ranks.meet()
         return self.ranks.add_up(held)
 
 
 def final_scores(job: Job, resident: Resident, ranks: Ranks, scratch: Path | None = None) -> Scores:
-    """With every neighbour, and in float32 whatever the precision of training."""
+    """With every neighbour unless there is time, and in float32 whatever the precision of training."""
     precision = Precision("fp32", resident.device)
     return Scorer(job, resident.graph, resident.features(), precision, ranks, scratch).exact_scores()
 
 
 @contextmanager
-def in_batches(scorer: Scorer, sampled: Graph, capacities: Sequence[HopSize] | None, stride: int) -> Iterator[Scorer]:
+def in_batches(scorer: Scorer, sampled: Graph, capacities: Capacities | None, stride: int) -> Iterator[Scorer]:
     """`scorer`, but validating in batches from the graph `sampled`, which are replayed if there are `capacities`.
 
     For exact validation that is one batch with every neighbour.
@@ -148,7 +152,7 @@ def in_batches(scorer: Scorer, sampled: Graph, capacities: Sequence[HopSize] | N
     if job.validates_exactly:
         loader = BlockLoader(sampled, [-1] * job.model.num_layers, seeds, len(seeds), seed=config.seed)
     else:
-        loader = BlockLoader(sampled, config.fanouts, seeds, config.batch_size, seed=config.seed)
+        loader = job.batching.loader(sampled, seeds)
 
     def held_for(batch_seeds: Tensor, step: Key) -> Tensor:
         body = Head(job.model.network(features)).body

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -11,14 +10,15 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.model.norms.statistics import batch_norms_in, tracking_at
-from sagehop.model.tables import FeatureTable
+from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.runtime.process.generators import seeded
 from sagehop.sampler import BlockLoader
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler.capacity import Capacities
 from sagehop.train.job import Job
 from sagehop.train.precision import Precision
+from sagehop.train.row_adam import RowAdam
 
 MEASURED_SEEDS = 1024  # for the statistics of batch norms
 
@@ -29,17 +29,19 @@ class TrainingStep:
 
     Attributes:
         graph, features: The job's, as they have been placed for its device.
+        row_optimizer: That of the learned ids, if there are any.
         capacities: If given, every batch is padded to these sizes, so that the step can be replayed.
     """
 
     job: Job
     graph: Graph
-    features: FeatureTable
+    features: FeatureTables
     loader: BlockLoader
     optimizer: torch.optim.Optimizer
+    row_optimizer: RowAdam
     precision: Precision
     ranks: Ranks
-    capacities: Sequence[HopSize] | None
+    capacities: Capacities | None
 
     def __call__(self, seeds: Tensor, step: Key) -> Tensor:
         """Learn from this rank's share of a batch, and return the whole batch's loss.
@@ -57,6 +59,7 @@ class TrainingStep:
             loss.backward()
         loss = self._add_up_over_ranks(loss.detach())
         self.optimizer.step()
+        self.row_optimizer.step(step)
         return loss
 
     def measure_norms(self) -> None:

@@ -22,6 +22,7 @@ from sagehop.train.plan import Plan, make_plan
 from sagehop.train.precision import Precision, dtype_of
 from sagehop.train.replaying import replaying
 from sagehop.train.resident import Resident
+from sagehop.train.row_adam import RowAdam
 from sagehop.train.runs.checkpoints import State
 from sagehop.train.step import TrainingStep
 
@@ -69,12 +70,16 @@ class Trainer:
         self.model = job.model.to(device)
         self._agree_on_own_layers([*self.model.parameters(), *self.model.buffers()])
         self.optimizer = new_optimizer(self.model, config, device, replayed=replays.training is not None)
+        self._row_optimizer = RowAdam(
+            self.model.embeddings, config.lr, ranks, rows_repeat=graph.is_timed, is_padded=replays.training is not None
+        )
         seeds = job.task.seeds(graph, "train")
-        loader = LOADERS[config.sampler]
-        self.loader = loader(sampled, config.fanouts, seeds, config.batch_size, shuffle=True, seed=config.seed)
+        self.loader = job.batching.loader(sampled, seeds, shuffle=True, kind=LOADERS[config.sampler])
 
         precision = Precision(config.precision, device)
-        self.step = TrainingStep(job, graph, features, self.loader, self.optimizer, precision, ranks, replays.training)
+        self.step = TrainingStep(
+            job, graph, features, self.loader, self.optimizer, self._row_optimizer, precision, ranks, replays.training
+        )
         self._kept = LatestWeights()
         if config.average_weights:
             self._kept = AveragedWeights(self.model, self.step.measure_norms)
@@ -118,12 +123,18 @@ class Trainer:
             return {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
 
     def state(self) -> State:
-        return {"model": self.model.state_dict(), "adam": moments_of(self.optimizer, self.model), **self._kept.state()}
+        return {
+            "model": self.model.state_dict(),
+            "adam": moments_of(self.optimizer, self.model),
+            **self._row_optimizer.state(),
+            **self._kept.state(),
+        }
 
     def restore(self, state: State) -> None:
         """Before the first step, as a captured one would keep the optimizer's old tensors."""
         self.model.load_state_dict(state["model"])
         restore_moments(self.optimizer, self.model, state["adam"])
+        self._row_optimizer.restore(state)
         self._kept.restore(state)
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 
 from sagehop.graph import Graph
+from sagehop.model import TypedGraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.runtime import InputError
 from sagehop.train import run_manifest
@@ -22,6 +23,7 @@ MODEL_SETTINGS = (
     "norm",
     "residual",
     "degree",
+    "id_embeddings",
     "scale_features",
     "normalize_features",
     "target_scale",
@@ -29,7 +31,7 @@ MODEL_SETTINGS = (
 
 
 def job_for(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
-    """As `prepare`. With `init`, it has that run's weights, and its scaling of the features and of amounts."""
+    """As `prepare`. With `init`, it has that run's weights, and its scaling of the features, ages and amounts."""
     if config.init is None:
         return prepare(graph, config, conv, loss)
     earlier = AppliedRun.open(config.init, graph, conv, config.data_root)
@@ -40,11 +42,13 @@ def job_for(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
 
     weights = earlier.model.state_dict()
     job.model.load_state_dict(weights)
+    if isinstance(job.model, TypedGraphSAGE) and isinstance(earlier.model, TypedGraphSAGE):
+        job.model.time_unit = earlier.model.time_unit
     units = earlier.task.spec
     spec = job.task.spec._replace(mean=units.mean, scale=units.scale, log_offset=units.log_offset)
     job = job.with_task(task_of(spec, job.task.num_outputs))
     scored = f"{len(unseen.valid)} {len(unseen.test)}"  # a resume must leave out the same nodes
-    return dataclasses.replace(job, scaling=earlier.model.scaling, initial_weights=checksum(scored, weights))
+    return dataclasses.replace(job, scalings=earlier.model.scalings, initial_weights=checksum(scored, weights))
 
 
 def _require_same_label(graph: Graph, earlier: AppliedRun) -> None:

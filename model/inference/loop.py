@@ -11,8 +11,9 @@ from sagehop.model.inference.passes import passes_over
 from sagehop.model.inference.planning import plan_layers
 from sagehop.model.inference.storage import Storage
 from sagehop.model.inference.targets import hop_sizes, needed_nodes
-from sagehop.model.network import Network
-from sagehop.model.tables import DenseTable, FeatureTable, Table
+from sagehop.model.network import Input, Network
+from sagehop.model.tables import DenseTable, FeatureTable, FeatureTables, Table
+from sagehop.runtime import InputError
 from sagehop.runtime.distributed.ranks import Ranks
 
 
@@ -27,7 +28,7 @@ def infer(
     network: Network,
     graph: Graph,
     nodes: ArrayLike | Tensor | None,
-    features: FeatureTable,
+    features: FeatureTables,
     *,
     with_hidden: bool = False,
     ranks: Ranks | None = None,
@@ -38,31 +39,32 @@ def infer(
     The caller has turned off gradients, and made the network in evaluation mode.
     """
     graph.check()
-    network.stages[0].layer.check(features)
-    wanted = None if nodes is None else checks.as_nodes(nodes, graph.num_nodes, "nodes")
+    if graph.is_timed:
+        raise InputError("Under time each seed has its own past, so there is no exact inference. Use predict.")
+    tables = network.tables(features)
+    wanted = None if nodes is None else checks.as_nodes(nodes, len(graph.y), "nodes")
     needed = needed_nodes(graph, wanted, len(network.stages))
-    plans = plan_layers(network, features, hop_sizes(graph, needed), with_hidden=with_hidden)
-    storage = Storage([plan.table_bytes for plan in plans], graph, features, ranks or Ranks(), scratch)
+    plans = plan_layers(network, tables, hop_sizes(graph, needed), with_hidden=with_hidden)
+    storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch)
 
-    layer_input = [_first_input(network, features, storage)]  # one table, unless the plan passes on messages
+    # One table for each type, unless the plan passes on messages.
+    layer_input = {name: [_first_input(network.inputs[name], table, storage)] for name, table in tables.items()}
     hidden = None
-    for layer in passes_over(graph, needed, plans, storage):
-        if with_hidden and layer.plan.stage.is_last:
-            hidden = layer.own_rows(layer_input[0])
-        messages = layer.messages(layer_input)
-        layer_input = layer.update(messages)
-        del messages  # before the next layer's are made
-    (outputs,) = layer_input
+    for passes in passes_over(graph, needed, plans, storage):
+        if with_hidden and passes[graph.labelled].stage.is_last:
+            hidden = passes[graph.labelled].own_rows(layer_input[graph.labelled][0])
+        layer_input = {name: each.run(layer_input) for name, each in passes.items()}
+    (outputs,) = layer_input[graph.labelled]
     return Inferred(outputs.dense(), hidden)
 
 
-def _first_input(network: Network, features: FeatureTable, storage: Storage) -> Table:
+def _first_input(how: Input, features: FeatureTable, storage: Storage) -> Table:
     if features.is_sparse:  # it is small, and must stay sparse
-        return network.transformed(features)
-    if network.transforms_features:
+        return how.transformed(features)
+    if how.transforms:
 
         def transformed(rows: Table) -> Tensor:
-            return network.transformed(DenseTable(rows.dense())).dense()
+            return how.transformed(DenseTable(rows.dense())).dense()
 
         return storage.rowwise(transformed, features, on_disk=False)
     return DenseTable(features.dense().contiguous())

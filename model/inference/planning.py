@@ -1,14 +1,15 @@
 """How each layer of exact inference will be computed, and how large its tables will be."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sagehop.model import ops
 from sagehop.model.inference.layout import TableBytes
 from sagehop.model.layers.layer import Layer
-from sagehop.model.network import Network, Stage
-from sagehop.model.tables import Table
-from sagehop.sampler.capacity import HopSize
+from sagehop.model.network import Network
+from sagehop.model.stage import Stage
+from sagehop.model.tables import FeatureTables
+from sagehop.sampler.capacity import HopSizes, targets_in
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,14 @@ class LayerPlan:
     """One layer's part.
 
     Attributes:
+        table_bytes: Of all its types together, which go to disk together too.
         next_layer: If given, this layer's output is not kept, but only the narrower messages that the next makes of it.
         gets_messages: Whether its input comes in that form.
         read_in_order: Whether the caller will read its output from start to end.
     """
 
-    stage: Stage
-    hop: HopSize
+    stages: Mapping[str, Stage]
+    hop: HopSizes
     table_bytes: TableBytes
     next_layer: Layer | None
     gets_messages: bool
@@ -30,27 +32,37 @@ class LayerPlan:
 
 
 def plan_layers(
-    network: Network, features: Table, hop_sizes: Sequence[HopSize], *, with_hidden: bool = False
+    network: Network, features: FeatureTables, hop_sizes: Sequence[HopSizes], *, with_hidden: bool = False
 ) -> list[LayerPlan]:
-    itemsize = ops.compute_dtype(features.dtype, features.device).itemsize
+    table = features[network.last.node_type]
+    itemsize = ops.compute_dtype(table.dtype, table.device).itemsize
     last = len(network.stages) - 1
-    narrowed = None if with_hidden or last == 0 else network.stages[last].layer.narrowed()
+    narrowed = None if with_hidden or last == 0 else network.last.join.narrowed(network.last.layers)
 
     plans = []
-    for depth, (stage, size) in enumerate(zip(network.stages, hop_sizes, strict=True)):
-        layer = stage.layer.fastest_for(size)
-        gets_messages = False
+    for depth, (stages, sizes) in enumerate(zip(network.stages, hop_sizes, strict=True)):
+        gets_messages = depth == last and narrowed is not None
         if depth == last and narrowed is not None:
-            layer = narrowed
-            gets_messages = True
+            stages = {name: stage.with_layers(dict.fromkeys(stage.layers, narrowed)) for name, stage in stages.items()}
+        else:
+            stages = {name: stage.fastest_for(sizes) for name, stage in stages.items()}
         next_layer = narrowed if depth == last - 1 else None
-        output_widths = [layer.out_channels] if next_layer is None else [next_layer.out_channels] * 2
-        made_width = 0 if gets_messages or layer.message_width is None else layer.message_width
-        table_bytes = TableBytes(
-            messages=itemsize * size.sources * made_width,
-            aggregates=itemsize * size.targets * (layer.message_width or layer.in_channels),
-            outputs=tuple(itemsize * size.targets * width for width in output_widths),
-        )
+        table_bytes = _table_bytes(stages, sizes, itemsize, next_layer, gets_messages)
         read_in_order = with_hidden and depth == last - 1
-        plans.append(LayerPlan(stage.with_layer(layer), size, table_bytes, next_layer, gets_messages, read_in_order))
+        plans.append(LayerPlan(stages, sizes, table_bytes, next_layer, gets_messages, read_in_order))
     return plans
+
+
+def _table_bytes(
+    stages: Mapping[str, Stage], sizes: HopSizes, itemsize: int, next_layer: Layer | None, gets_messages: bool
+) -> TableBytes:
+    messages = 0
+    aggregates = 0
+    outputs = 0
+    for name, stage in stages.items():
+        outputs += targets_in(sizes, name) * (stage.out_channels if next_layer is None else next_layer.out_channels)
+        for edge_type, layer in stage.layers.items():
+            messages += 0 if gets_messages else sizes[edge_type].sources * (layer.message_width or 0)
+            aggregates += sizes[edge_type].targets * (layer.message_width or layer.in_channels)
+    output_tables = 1 if next_layer is None else 2
+    return TableBytes(itemsize * messages, itemsize * aggregates, (itemsize * outputs,) * output_tables)

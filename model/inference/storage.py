@@ -13,7 +13,7 @@ from torch import Tensor
 from sagehop.graph import Graph
 from sagehop.model.inference import targets
 from sagehop.model.inference.layout import Layout, TableBytes, lay_out
-from sagehop.model.tables import DenseTable, PinnedTable, SpilledTable, Table
+from sagehop.model.tables import DenseTable, FeatureTables, PinnedTable, SpilledTable, Table
 from sagehop.runtime import InputError, backends, limits
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.files import writing
@@ -50,12 +50,13 @@ class Storage:
     """
 
     def __init__(
-        self, layers: Sequence[TableBytes], graph: Graph, features: Table, ranks: Ranks, scratch: Path | None
+        self, layers: Sequence[TableBytes], graph: Graph, features: FeatureTables, ranks: Ranks, scratch: Path | None
     ) -> None:
+        device = next(iter(features.values())).device
         self.ranks = ranks
-        self.chunk_elements = min(ranks.gather(targets.chunk_elements(features.device)))
+        self.chunk_elements = min(ranks.gather(targets.chunk_elements(device)))
         self.layout = lay_out(layers, math.inf)
-        self._on_gpu = backends.is_gpu(features.device)
+        self._on_gpu = backends.is_gpu(device)
         self._scratch = scratch
         self._budget = 0
         if not self._on_gpu and self.layout.memory > ALWAYS_FITS:
@@ -90,12 +91,12 @@ class Storage:
     def _folder(self) -> Path:
         return self._scratch or Path(tempfile.gettempdir())
 
-    def _fit_into_memory(self, layers: Sequence[TableBytes], graph: Graph, features: Table) -> Layout:
+    def _fit_into_memory(self, layers: Sequence[TableBytes], graph: Graph, features: FeatureTables) -> Layout:
         pool.release()
         neighbours = self.ranks.neighbours
         # A mapped table's pages count as free, but must stay.
-        mapped_edges = limits.mapped_bytes(graph.indices)
-        mapped_features = limits.mapped_bytes(features.tensors[-1]) // neighbours
+        mapped_edges = sum(limits.mapped_bytes(relation.indices) for relation in graph.edges.values())
+        mapped_features = sum(limits.mapped_bytes(table.tensors[-1]) for table in features.values()) // neighbours
         own_share = (USABLE * limits.free_memory() - mapped_edges) / neighbours
         budget = int(own_share) - working_bytes(graph, self.chunk_elements)
         self._budget, mapped_features = min(self.ranks.gather((budget, mapped_features)))
@@ -107,7 +108,7 @@ class Storage:
 
     def _new_table(self, count: int, like: Tensor, on_disk: bool) -> DenseTable | SpilledTable:
         width = like.size(1)
-        if on_disk:
+        if on_disk and count > 0:
             return SpilledTable(self._folder, (count, width), like.dtype, int(STRIP_SHARE * self._budget))
         if fits(count * width * like.itemsize, like.device, self.chunk_elements):
             return DenseTable(pool.table(count, width, dtype=like.dtype, device=like.device))

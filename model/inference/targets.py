@@ -1,6 +1,6 @@
 """Which nodes each layer of exact inference computes, and how many of them at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -8,8 +8,8 @@ from torch import Tensor
 from sagehop.graph import Graph
 from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
-from sagehop.sampler.batch import sample_hop
-from sagehop.sampler.capacity import HopSize
+from sagehop.sampler.capacity import HopSize, HopSizes
+from sagehop.sampler.hop import sample_block
 
 # Elements in the largest temporary of one chunk.
 CPU_CHUNK = 1 << 23  # so that the pool can keep a chunk's buffers
@@ -19,27 +19,36 @@ BYTES_IN_FLIGHT = 16  # for each of those elements, with the chunk's other tempo
 GPU_SHARE = 4  # a chunk takes at most this part of the free memory
 
 
-def needed_nodes(graph: Graph, nodes: Tensor | None, num_layers: int) -> list[Tensor]:
-    """For each layer, the int32 targets that the last layer's output for `nodes` depends on. None means all."""
+Needed = Mapping[str, Tensor]  # one layer's int32 targets, by type
+
+
+def needed_nodes(graph: Graph, nodes: Tensor | None, num_layers: int) -> list[Needed]:
+    """For each layer, the targets that the last layer's output for `nodes` depends on. None means all."""
     if nodes is None:
-        return [torch.arange(graph.num_nodes, dtype=torch.int32, device=graph.device)] * num_layers
-    needed = [nodes.to(graph.device, torch.int32)]
+        reached = graph.types.reached(num_layers - 1)
+        every = {
+            name: torch.arange(len(graph.nodes[name]), dtype=torch.int32, device=graph.device) for name in reached[-1]
+        }
+        return [{name: every[name] for name in names} for names in reversed(reached)]
+    needed: list[Needed] = [{graph.labelled: nodes.to(graph.device, torch.int32)}]
     while len(needed) < num_layers:
         needed.insert(0, _with_neighbours(graph, needed[0]))
     return needed
 
 
-def hop_sizes(graph: Graph, needed: Sequence[Tensor]) -> list[HopSize]:
+def hop_sizes(graph: Graph, needed: Sequence[Needed]) -> list[HopSizes]:
     """The size of each layer's work."""
-    sources = [graph.num_nodes, *map(len, needed[:-1])]
-    return [
-        HopSize(targets=len(targets), edges=int(degrees(graph, targets).sum()), sources=count)
-        for targets, count in zip(needed, sources, strict=True)
-    ]
-
-
-def degrees(graph: Graph, nodes: Tensor) -> Tensor:
-    return graph.indptr[1:].index_select(0, nodes) - graph.indptr.index_select(0, nodes)
+    sizes: list[HopSizes] = []
+    sources = {name: len(nodes) for name, nodes in graph.nodes.items()}
+    for targets in needed:
+        by_type = {}
+        for edge_type, relation in graph.edges.items():
+            if edge_type.dst in targets:
+                nodes = targets[edge_type.dst]
+                by_type[edge_type] = HopSize(len(nodes), int(relation.degrees(nodes).sum()), sources[edge_type.src])
+        sizes.append(by_type)
+        sources = {name: len(nodes) for name, nodes in targets.items()}
+    return sizes
 
 
 def chunk_elements(device: torch.device) -> int:
@@ -58,11 +67,16 @@ def chunks(items: Tensor, sizes: Tensor, elements: int) -> Sequence[Tensor]:
     return items.split(lengths.tolist() or [0])
 
 
-def _with_neighbours(graph: Graph, nodes: Tensor) -> Tensor:
-    """`nodes` and the sources of their edges, in rising order."""
-    reached = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.device)
-    reached[nodes] = True
-    sizes = 2 * degrees(graph, nodes) + 8  # an edge's id in two types, and a node's offsets
-    for chunk in chunks(nodes, sizes, chunk_elements(graph.device)):
-        reached.index_fill_(0, sample_hop(graph, chunk).block.indices.long(), True)
-    return reached.nonzero()[:, 0].int()
+def _with_neighbours(graph: Graph, targets: Needed) -> Needed:
+    """`targets` and the sources of their edges, in rising order."""
+    edges = {edge_type: relation for edge_type, relation in graph.edges.items() if edge_type.dst in targets}
+    names = [name for name in graph.nodes if name in targets or any(edge_type.src == name for edge_type in edges)]
+    reached = {name: torch.zeros(len(graph.nodes[name]), dtype=torch.bool, device=graph.device) for name in names}
+    for name, nodes in targets.items():
+        reached[name][nodes] = True
+    for edge_type, relation in edges.items():
+        nodes = targets[edge_type.dst]
+        sizes = 2 * relation.degrees(nodes) + 8  # an edge's id in two types, and a node's offsets
+        for chunk in chunks(nodes, sizes, chunk_elements(graph.device)):
+            reached[edge_type.src].index_fill_(0, sample_block(relation, chunk).indices.long(), True)
+    return {name: mask.nonzero()[:, 0].int() for name, mask in reached.items()}

@@ -1,4 +1,4 @@
-"""The model's kernels. They know nothing of autograd, and write only to memory that they allocate.
+"""The model's kernels. They know nothing of autograd, and write only to memory that it has not seen.
 
 Matrices are contiguous, offsets int64 and ids int32. Callers have checked every index and shape.
 Half precision accumulates in float32. On a GPU a block may be padded, and a row number of -1 reads zeros.
@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from sagehop.model.kernels import cpu, plain
+from sagehop.model.kernels.adam import AdamTables
+from sagehop.model.kernels.columns import Columns
 from sagehop.model.kernels.dropout import Activation
 from sagehop.model.kernels.normalisation import Normalisation, Normalised, NormGradients
 from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
 from sagehop.sampler import Block
 
-__all__ = ["Activation", "Kernels", "kernels_for"]
+__all__ = ["Activation", "Columns", "Kernels", "kernels_for"]
 
 
 class Kernels(Protocol):
@@ -29,20 +31,32 @@ class Kernels(Protocol):
         rows: Tensor | None,
         dtype: torch.dtype,
         for_backward: bool,
+        into: Columns | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """`[reduce(x_src over each target's edges) | x_dst[rows]]` in `dtype`, and max's winners.
 
         With no `rows`, target t takes row t. A target with no edges aggregates to zero, and a sum is multiplied
         by `block.scale`. The winners, made only `for_backward`, name each output's first maximal source, or -1.
+        A mean is weighted by `block.shares`. The result is a new matrix, or else that of `into`.
         """
 
     def aggregate_backward(
-        self, grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+        self,
+        grad: Tensor,
+        block: Block,
+        reduce: str,
+        winners: Tensor | None,
+        width: int,
+        with_root: bool,
+        first: int = 0,
     ) -> Tensor:
-        """The gradient of `x_src`, from the first `width` columns of `grad`.
+        """The gradient of `x_src`, from `width` columns of `grad` that start at `first`.
 
         `with_root` says that the targets were the first sources, and adds the other columns to them.
         """
+
+    def adam_rows(self, tables: AdamTables, rows: Tensor, grad: Tensor, rate: Tensor) -> None:
+        """Update these distinct rows in place, from their float32 gradient. `rate` has the bias correction in it."""
 
     def take(self, x: Tensor, rows: Tensor) -> Tensor:
         """`x[rows]`."""

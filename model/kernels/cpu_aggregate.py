@@ -12,6 +12,7 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
+from sagehop.model.kernels.columns import Columns
 from sagehop.runtime.cpu import simd
 from sagehop.runtime.cpu.intrinsics import fetch, per_line, prefetch
 from sagehop.runtime.cpu.jit import Kernel
@@ -45,10 +46,11 @@ def aggregate(
     rows: Tensor | None,
     dtype: torch.dtype,
     for_backward: bool,
+    into: Columns | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     width = x_src.size(1)
     root = x_src[:, :0].contiguous() if x_dst is None else x_dst
-    out = pool.empty(block.num_dst, width + root.size(1), dtype=dtype)
+    out, first_column = into or Columns(pool.empty(block.num_dst, width + root.size(1), dtype=dtype))
     winners = None
     if for_backward and reduce == "max":
         winners = pool.empty(block.num_dst, width, dtype=torch.int32)
@@ -61,9 +63,11 @@ def aggregate(
         block.indices,
         root,
         NO_ROWS if rows is None else rows,
-        MODES[reduce],
+        MODES[reduce] if block.shares is None else SUM,
+        NO_SCALES if block.shares is None else block.shares,
         block.scale if is_scaled else NO_SCALES,
         out,
+        first_column,
         _as_float_bits(winners),
         _lanes(block, width),
     )
@@ -71,7 +75,7 @@ def aggregate(
 
 
 def aggregate_backward(
-    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool, first: int = 0
 ) -> Tensor:
     reverse = block.transposed()
     out = pool.empty(block.num_src, width, dtype=grad.dtype)
@@ -79,9 +83,11 @@ def aggregate_backward(
         block.num_src,
         _chunk_targets(reverse, width),
         grad,
+        first,
         reverse.indptr,
         reverse.indices,
-        _shares(block, reduce),
+        _shares(block, reduce) if reverse.shares is None else NO_SCALES,
+        NO_SCALES if reverse.shares is None else reverse.shares,
         _as_float_bits(winners),
         block.num_dst if with_root else 0,
         out,
@@ -117,9 +123,9 @@ def _chunk_targets(block: Block, width: int) -> int:
 
 
 @register_jitable(_nrt=False)
-def _fetch(table: ndarray, row: int, width: int, lines: int) -> None:
-    """Start loading the first `width` columns of a row, but at most `lines` cache lines."""
-    first = row * table.shape[1]
+def _fetch(table: ndarray, row: int, width: int, lines: int, first_column: int = 0) -> None:
+    """Start loading `width` columns of a row, but at most `lines` cache lines."""
+    first = row * table.shape[1] + first_column
     fetch(table, first, first + min(width, (lines - 1) * per_line(table) + 1))
 
 
@@ -133,8 +139,10 @@ def _reduce(
     root: ndarray,
     rows: ndarray,
     mode: int,
+    edge_shares: ndarray,
     scales: ndarray,
     out: ndarray,
+    first_column: int,
     winners: ndarray,
     lanes: ndarray,
 ) -> None:
@@ -158,7 +166,8 @@ def _reduce(
         if len(scales):
             scale = scales[target]
         _fetch(root, rows[min(target + 3, len(rows) - 1)] if len(rows) else target + 3, root_width, LINES)
-        _fetch(out, target + 2, pitch, LINES - 1)
+        at = target * pitch + first_column
+        _fetch(out, target + 2, width + root_width, LINES - 1, first_column)
         for low in range(first, max(end, first + 1), GROUP):
             high = min(low + GROUP, end)  # the group is the edges from `low` to `high`
             for edge in range(low, high):
@@ -189,6 +198,12 @@ def _reduce(
                     if len(winners) and high == end:
                         simd.store_some(winners, target * width + left, left_winner, width)
                         simd.store_some(winners, target * width + right, right_winner, width)
+                elif len(edge_shares):
+                    for edge in range(low, high):
+                        row = indices[np.uint64(edge)] * width
+                        share = edge_shares[np.uint64(edge)]
+                        left_total = simd.add_scaled(left_total, share, simd.load_some(x, row + left, lanes, width))
+                        right_total = simd.add_scaled(right_total, share, simd.load_some(x, row + right, lanes, width))
                 else:
                     for edge in range(low, high):
                         row = indices[np.uint64(edge)] * width
@@ -198,8 +213,8 @@ def _reduce(
                     simd.store(held, 2 * slot, left_total)
                     simd.store(held, 2 * slot + strip, right_total)
                 else:
-                    simd.store_some(out, target * pitch + left, simd.add_scaled(zero, scale, left_total), width)
-                    simd.store_some(out, target * pitch + right, simd.add_scaled(zero, scale, right_total), width)
+                    simd.store_some(out, at + left, simd.add_scaled(zero, scale, left_total), width)
+                    simd.store_some(out, at + right, simd.add_scaled(zero, scale, right_total), width)
 
         # Copy the target's own features beside its aggregate.
         row = rows[target] if len(rows) else target
@@ -207,7 +222,7 @@ def _reduce(
             left = max(0, min(slot, root_width - strip))
             simd.store_some(
                 out,
-                target * pitch + width + left,
+                at + width + left,
                 simd.load_some(root, row * root_width + left, lanes, root_width),
                 root_width,
             )
@@ -218,9 +233,11 @@ def _pull_back(
     start: int,
     stop: int,
     grad: ndarray,
+    first_column: int,
     indptr: ndarray,
     targets: ndarray,
     shares: ndarray,
+    edge_shares: ndarray,
     winners: ndarray,
     roots: int,
     out: ndarray,
@@ -230,7 +247,7 @@ def _pull_back(
 
     Each source gathers from its targets, so no two threads write one row and sums keep their order. The first `roots`
     sources are targets too, and start from the root's columns of `grad`. Groups, strips and `held` are as in
-    `_reduce`, with one strip at a time.
+    `_reduce`, with one strip at a time. A gradient is multiplied by its edge's share, or with none by its target's.
     """
     width = out.shape[1]
     pitch = grad.shape[1]
@@ -248,7 +265,7 @@ def _pull_back(
                 coming = targets[np.uint64(min(edge + AHEAD, last_edge))]
                 prefetch(shares, coming)
                 # More lines than elsewhere: half of each row is read, which the hardware does not expect.
-                _fetch(grad, coming, width, max(8, LINES))
+                _fetch(grad, coming, width, max(8, LINES), first_column)
                 _fetch(winners, coming, winners.shape[1], LINES)
             for slot in range(0, width, strip):
                 left = max(0, min(slot, width - strip))
@@ -256,17 +273,18 @@ def _pull_back(
                 if low > first:
                     total = simd.load(held, slot, lanes)
                 elif source < roots:
-                    total = simd.load_some(grad, source * pitch + width + left, lanes, width)
+                    total = simd.load_some(grad, source * pitch + first_column + width + left, lanes, width)
                 for edge in range(low, high):
                     target = targets[np.uint64(edge)]
-                    value = simd.load_some(grad, target * pitch + left, lanes, width)
+                    value = simd.load_some(grad, target * pitch + first_column + left, lanes, width)
                     if len(winners):
                         if edge > first and targets[np.uint64(edge - 1)] == target:  # a repeated edge wins only once
                             continue
                         value = simd.where_same(
                             simd.load_some(winners, target * width + left, lanes, width), source_bits, value
                         )
-                    total = simd.add_scaled(total, shares[np.uint32(target)], value)
+                    share = edge_shares[np.uint64(edge)] if len(edge_shares) else shares[np.uint32(target)]
+                    total = simd.add_scaled(total, share, value)
                 if high < end:
                     simd.store(held, slot, total)
                 else:

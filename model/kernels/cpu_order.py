@@ -14,7 +14,7 @@ from torch import Tensor
 from sagehop.graph import Graph
 from sagehop.runtime.cpu.intrinsics import prefetch
 from sagehop.runtime.cpu.jit import Kernel
-from sagehop.sampler.batch import sample_hop
+from sagehop.sampler.hop import sample_block
 
 VOTERS = 16  # neighbours of each node; with 8 it takes three times the rounds
 ROUNDS = 2
@@ -29,7 +29,7 @@ def community_labels(graph: Graph) -> Tensor:
     labels = nodes.clone()
     for _ in range(ROUNDS):
         for stage in nodes.chunk(STAGES):
-            block = sample_hop(graph, stage, VOTERS).block
+            block = sample_block(graph.relation, stage, VOTERS)
             chosen = labels[stage]
             _vote(len(stage), CHUNK, block.indptr, block.indices, labels, chosen)
             labels[stage] = chosen

@@ -1,12 +1,14 @@
 """The model's kernels in Triton. Its norms are torch's, with our activation."""
 
 from sagehop.model.kernels import torch_norm
+from sagehop.model.kernels.gpu_adam import adam_rows
 from sagehop.model.kernels.gpu_aggregate import aggregate, aggregate_backward
 from sagehop.model.kernels.gpu_rows import activate, activate_backward, linear, linear_backward, take
 
 __all__ = [
     "activate",
     "activate_backward",
+    "adam_rows",
     "aggregate",
     "aggregate_backward",
     "column_moments",

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from sagehop.model.kernels.columns import Columns
 from sagehop.runtime.cuda import triton_jit
 from sagehop.runtime.cuda.triton_jit import Kernel, columns, count_at_most, empty, items, tiling
 from sagehop.sampler import Block
@@ -47,12 +48,13 @@ def aggregate(
     rows: Tensor | None,
     dtype: torch.dtype,
     for_backward: bool,
+    into: Columns | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     width = x_src.size(1)
     root_width = 0 if x_dst is None else x_dst.size(1)
     mode = MAX.value if reduce == "max" else ADD.value
     scales = block.scale if reduce == "sum" else None
-    out = empty(x_src, block.num_dst, width + root_width, dtype=dtype)
+    out, first_column = into or Columns(empty(x_src, block.num_dst, width + root_width, dtype=dtype))
     winners = None
     if for_backward and reduce == "max":
         winners = empty(block.indices, block.num_dst, width)
@@ -61,10 +63,11 @@ def aggregate(
     grid, tile = _plan(block, max(width, root_width))
     _forward(
         grid,
-        out,
+        _from_column(out, first_column),
         x_src,
         block.indptr,
         block.indices,
+        block.shares,
         partials.totals,
         partials.winners,
         x_dst,
@@ -72,7 +75,8 @@ def aggregate(
         winners,
         scales,
         block.num_dst,
-        mean=reduce == "mean",
+        mean=reduce == "mean" and block.shares is None,
+        out_stride=out.size(1),
         root_width=root_width,
         mode=mode,
         width=width,
@@ -83,22 +87,25 @@ def aggregate(
 
 
 def aggregate_backward(
-    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool, first: int = 0
 ) -> Tensor:
     reverse = block.transposed()
     mode = ADD.value if winners is None else ROUTE.value
-    mean_indptr = block.indptr if reduce == "mean" else None
+    mean_indptr = block.indptr if reduce == "mean" and block.shares is None else None
     scales = block.scale if reduce == "sum" else None
     out = empty(grad, block.num_src, width)
 
-    partials = _reduce_hubs(grad, reverse, mode, width, mean_indptr=mean_indptr, scales=scales, winners=winners)
+    partials = _reduce_hubs(
+        grad, reverse, mode, width, first=first, mean_indptr=mean_indptr, scales=scales, winners=winners
+    )
     grid, tile = _plan(reverse, width)
     _backward(
         grid,
         out,
-        grad,
+        _from_column(grad, first),
         reverse.indptr,
         reverse.indices,
+        reverse.shares,
         partials.totals,
         mean_indptr,
         scales,
@@ -111,6 +118,11 @@ def aggregate_backward(
         **tile,
     )
     return out
+
+
+def _from_column(matrix: Tensor, first: int) -> Tensor:
+    """Its memory from one column of its first row on, so that a kernel's column 0 is that one."""
+    return matrix.view(-1)[first:] if first else matrix
 
 
 def _has_short_rows(block: Block) -> bool:
@@ -142,13 +154,14 @@ def _reduce_hubs(
     mode: int,
     width: int,
     *,
+    first: int = 0,
     mean_indptr: Tensor | None = None,
     scales: Tensor | None = None,
     winners: Tensor | None = None,
 ) -> Partials:
-    """Reduce the first `width` columns of `table` over each segment. Only those within one row are written.
+    """Reduce `width` columns of `table` from `first` over each segment. Only those within one row are written.
 
-    The keywords serve the backward pass, and are described at `_walk`.
+    The other keywords serve the backward pass, and are described at `_walk`.
     """
     segments = block.num_edges // SEGMENT.value
     if _has_short_rows(block) or segments == 0:
@@ -160,9 +173,10 @@ def _reduce_hubs(
         grid,
         totals,
         partial_winners,
-        table,
+        _from_column(table, first),
         block.indptr,
         block.indices,
+        block.shares,
         mean_indptr,
         scales,
         winners,
@@ -181,6 +195,7 @@ def _forward(
     x: tl.tensor,
     indptr: tl.tensor,
     indices: tl.tensor,
+    shares: tl.tensor,
     partials: tl.tensor,
     partial_winners: tl.tensor,
     root: tl.tensor,
@@ -189,6 +204,7 @@ def _forward(
     scales: tl.tensor,
     count: tl.int64,
     mean: tl.constexpr,
+    out_stride: tl.constexpr,
     root_width: tl.constexpr,
     mode: tl.constexpr,
     width: tl.constexpr,
@@ -201,7 +217,7 @@ def _forward(
     target = items(height)
     column = columns(breadth)
     inside = (target < count)[:, None]
-    at = target[:, None] * (width + root_width) + column
+    at = target[:, None] * out_stride + column
     if root is not None:
         row = target[:, None] if rows is None else tl.load(rows + target[:, None], mask=inside, other=-1).to(tl.int64)
         own = tl.load(root + row * root_width + column, mask=inside & (row >= 0) & (column < root_width), other=0)
@@ -209,6 +225,7 @@ def _forward(
         x,
         indptr,
         indices,
+        shares,
         partials,
         partial_winners,
         None,
@@ -239,6 +256,7 @@ def _backward(
     grad: tl.tensor,
     indptr: tl.tensor,
     targets: tl.tensor,
+    shares: tl.tensor,
     partials: tl.tensor,
     mean_indptr: tl.tensor,
     scales: tl.tensor,
@@ -258,7 +276,7 @@ def _backward(
     row = source[:, None]
     own = tl.load(grad + row * stride + width + column, mask=(row < roots) & (column < width), other=0)
     total, _, _ = _reduce_rows(
-        grad, indptr, targets, partials, None, mean_indptr, scales, winners,
+        grad, indptr, targets, shares, partials, None, mean_indptr, scales, winners,
         source, count, column, mode, width, stride, unroll,
     )  # fmt: skip
     tl.store(out + row * width + column, total + own.to(tl.float32), mask=(row < count) & (column < width))
@@ -271,6 +289,7 @@ def _segments(
     table: tl.tensor,
     indptr: tl.tensor,
     indices: tl.tensor,
+    shares: tl.tensor,
     mean_indptr: tl.tensor,
     scales: tl.tensor,
     winners: tl.tensor,
@@ -291,7 +310,7 @@ def _segments(
     place = (row, tl.load(indptr + row), column)
     state = _walk(
         _empty_state(row, column), place, first, tl.where(whole, SEGMENT, 0),
-        table, indices, mean_indptr, scales, winners, mode, width, stride, unroll,
+        table, indices, shares, mean_indptr, scales, winners, mode, width, stride, unroll,
     )  # fmt: skip
     at = segment[:, None] * width + column
     mask = whole[:, None] & (column < width)
@@ -305,6 +324,7 @@ def _reduce_rows(
     table: tl.tensor,
     indptr: tl.tensor,
     indices: tl.tensor,
+    shares: tl.tensor,
     partials: tl.tensor,
     partial_winners: tl.tensor,
     mean_indptr: tl.tensor,
@@ -327,16 +347,31 @@ def _reduce_rows(
     low = (start + SEGMENT - 1) // SEGMENT
     high = end // SEGMENT
     head = end - start if partials is None else tl.where(high > low, low * SEGMENT, end) - start
-    state = _walk(state, place, start, head, table, indices, mean_indptr, scales, winners, mode, width, stride, unroll)
+    state = _walk(
+        state, place, start, head, table, indices, shares, mean_indptr, scales, winners, mode, width, stride, unroll
+    )
     if partials is not None:
         merge: tl.constexpr = MAX if mode == MAX else ADD
         state = _walk(
-            state, place, low, high - low, partials, None, None, None, partial_winners, merge, width, width, unroll
+            state,
+            place,
+            low,
+            high - low,
+            partials,
+            None,
+            None,
+            None,
+            None,
+            partial_winners,
+            merge,
+            width,
+            width,
+            unroll,
         )
         rest = high * SEGMENT
         tail = tl.where(high > low, end - rest, 0)
         state = _walk(
-            state, place, rest, tail, table, indices, mean_indptr, scales, winners, mode, width, stride, unroll
+            state, place, rest, tail, table, indices, shares, mean_indptr, scales, winners, mode, width, stride, unroll
         )
     return state[0], state[1], end - start
 
@@ -356,6 +391,7 @@ def _walk(
     length: tl.tensor,
     table: tl.tensor,
     indices: tl.tensor,
+    shares: tl.tensor,
     mean_indptr: tl.tensor,
     scales: tl.tensor,
     winners: tl.tensor,
@@ -369,6 +405,7 @@ def _walk(
     `place` is (each row's number, its first edge, the columns). With no `indices`, edge e leads to row e of `table`.
     For a mean's gradient, `mean_indptr` is the forward block's offsets, and a value is divided by the degree that they
     give. For a sum's gradient, it is multiplied by `scales`. Those and `winners` have a row for each of `table`'s.
+    In a weighted mean, a value is multiplied by its edge's `shares`.
     """
     total, winner = state
     row, start, column = place
@@ -399,6 +436,8 @@ def _walk(
                     value *= 1.0 / degree.to(tl.int32).to(tl.float32)
                 if scales is not None:
                     value *= tl.load(scales + other, mask=present, other=0)
+                if shares is not None:
+                    value *= tl.load(shares + edge, mask=present, other=0)
                 total += value
         done += unroll
     return total, winner

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from sagehop.model.kernels import torch_norm
+from sagehop.model.kernels import adam, torch_norm
+from sagehop.model.kernels.columns import Columns
 from sagehop.model.kernels.dropout import LANES, Activation
 from sagehop.runtime.hashing import draw_tensor
 from sagehop.runtime.memory import pool
@@ -22,12 +23,13 @@ def aggregate(
     rows: Tensor | None,
     dtype: torch.dtype,
     for_backward: bool,
+    into: Columns | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     width = x_src.size(1)
     degree = block.indptr.diff()[:, None]
     out = x_src.new_full((block.num_dst, width), -torch.inf if reduce == "max" else 0, dtype=_wide(dtype))
-    for _, sources, targets in _edge_slices(block, width):
-        messages = x_src[sources].to(out.dtype)
+    for positions, sources, targets in _edge_slices(block, width):
+        messages = _weighted(x_src[sources].to(out.dtype), block, positions)
         if reduce == "max":
             out.scatter_reduce_(0, targets[:, None].expand_as(messages), messages, "amax")
         else:
@@ -35,33 +37,45 @@ def aggregate(
     winners = _first_maxima(x_src, block, out) if reduce == "max" and for_backward else None
     if reduce == "sum" and block.scale is not None:
         out *= block.scale[:, None]
-    if reduce == "mean":
+    if reduce == "mean" and block.shares is None:
         out /= degree.clamp(min=1)
     out = out.masked_fill_(degree == 0, 0).to(dtype)
     if x_dst is not None:
         roots = x_dst[: block.num_dst] if rows is None else x_dst[rows]
         out = torch.cat([out, roots.to(dtype)], 1)
-    return out, winners
+    if into is None:
+        return out, winners
+    into.matrix[:, into.first : into.first + out.size(1)] = out
+    return into.matrix, winners
 
 
 def aggregate_backward(
-    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool
+    grad: Tensor, block: Block, reduce: str, winners: Tensor | None, width: int, with_root: bool, first: int = 0
 ) -> Tensor:
+    grad = grad[:, first:]
     out = grad.new_zeros(block.num_src, width, dtype=_wide(grad.dtype))
     share = grad[:, :width].to(out.dtype)
     if winners is not None:
         target, channel = (winners >= 0).nonzero(as_tuple=True)
         out.index_put_((winners[target, channel].long(), channel), share[target, channel], accumulate=True)
     else:
-        if reduce == "mean":
+        if reduce == "mean" and block.shares is None:
             share = share / block.indptr.diff().clamp(min=1)[:, None]
-        elif block.scale is not None:
+        elif reduce == "sum" and block.scale is not None:
             share = share * block.scale[:, None]
-        for _, sources, targets in _edge_slices(block, width):
-            out.index_put_((sources,), share[targets], accumulate=True)
+        for positions, sources, targets in _edge_slices(block, width):
+            out.index_put_((sources,), _weighted(share[targets], block, positions), accumulate=True)
     if with_root:
         out[: block.num_dst] += grad[:, width:]
     return out.to(grad.dtype)
+
+
+def adam_rows(tables: adam.AdamTables, rows: Tensor, grad: Tensor, rate: Tensor) -> None:
+    mean = tables.mean[rows].lerp(grad, 1 - adam.MEAN_DECAY)
+    square = tables.square[rows].lerp(grad * grad, 1 - adam.SQUARE_DECAY)
+    tables.mean[rows] = mean
+    tables.square[rows] = square
+    tables.weight[rows] -= rate * mean / (square.sqrt() + adam.EPSILON)
 
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
@@ -102,6 +116,10 @@ column_moments = torch_norm.column_moments
 normalise = _norms.normalise
 norm_parameter_gradients = _norms.norm_parameter_gradients
 normalise_backward = _norms.normalise_backward
+
+
+def _weighted(of_edges: Tensor, block: Block, positions: Tensor) -> Tensor:
+    return of_edges if block.shares is None else of_edges * block.shares[positions, None]
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:

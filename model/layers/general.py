@@ -8,20 +8,25 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from sagehop.model import ops
-from sagehop.model.layers.layer import Cut, Finished, Footprint, Layer, Messages, Output
+from sagehop.model.layers.layer import IGNORES_WEIGHTS, Cut, Finished, Footprint, Layer, Messages, Output
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sums import scaling_sums
 from sagehop.model.layers.traits import bytes_of_each, refuse_sampling, traits_of
 from sagehop.model.modes import evaluating
 from sagehop.model.tables import DenseTable, Table
+from sagehop.runtime import InputError
 from sagehop.sampler.capacity import HopSize
 
 
 class OnDenseRows(Layer):
     """Each update copies out the rows that it uses, so no whole table is ever made dense or read from disk."""
 
+    uses_weights = False
+
     def update(self, messages: Messages, neighbourhood: Neighbourhood) -> Output:
         table = messages.sources
+        if neighbourhood.block.shares is not None and not self.uses_weights:
+            raise InputError(IGNORES_WEIGHTS)
         if neighbourhood.rows is not None:
             neighbourhood, used_rows = neighbourhood.compacted()
             table = table.take(used_rows)
@@ -39,6 +44,7 @@ class Densified(OnDenseRows):
 
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
+        self.uses_weights = True
         self.in_channels = layer.in_channels
         self.out_channels = layer.out_channels
 

@@ -11,6 +11,11 @@ from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.tables import Table
 from sagehop.sampler.capacity import HopSize
 
+IGNORES_WEIGHTS = (
+    "These edges have weights, which this layer would ignore. Only SAGEConv's fused mean uses them: no other "
+    "aggregator or layer, and none with hooks."
+)
+
 
 class Messages(NamedTuple):
     """For each row of a layer's input: what it sends along its edges, and what it brings as a target."""

@@ -95,13 +95,7 @@ class FusedSAGE(Layer):
         return table.readable_in_place and self.weights.projection is None
 
     def fastest_for(self, size: HopSize) -> Layer:
-        narrow, wide = self.out_channels, self.in_channels
-        cost_of_a_column = size.edges * GATHER_COST + size.targets * narrow  # to aggregate it, and then multiply it
-        aggregating_first = cost_of_a_column * wide
-        multiplying_first = cost_of_a_column * narrow + size.sources * wide * (narrow + GATHER_COST)
-        if torch.is_grad_enabled():
-            multiplying_first *= 2  # only this order has a gradient for each source's message
-        if self.weights.commutes and multiplying_first < aggregating_first:
+        if self.weights.commutes and multiplying_first_pays(size, self.in_channels, self.out_channels):
             return MultiplyFirst(self.weights)
         return self
 
@@ -125,9 +119,7 @@ class FusedSAGE(Layer):
         return Footprint(kept)
 
     def edge_elements(self, on_gpu: bool) -> int:
-        ids = 2  # the source's, and its row
-        partial_sums = self.in_channels // 64 if on_gpu else 0
-        return ids + partial_sums
+        return edge_elements(self.in_channels, on_gpu)
 
     def _operands(self, messages: Messages, neighbourhood: Neighbourhood) -> Tensor:
         """`[aggregate | root]` for each target, or the aggregate alone if there is no root weight."""
@@ -228,6 +220,23 @@ class _OperandsOnly(FusedSAGE):
 
     def fastest_for(self, size: HopSize) -> Layer:
         return self
+
+
+def multiplying_first_pays(size: HopSize, wide: int, narrow: int) -> bool:
+    """Whether a weight from `wide` to `narrow` channels is cheaper to apply to the sources than to the aggregates."""
+    cost_of_a_column = size.edges * GATHER_COST + size.targets * narrow  # to aggregate it, and then multiply it
+    aggregating_first = cost_of_a_column * wide
+    multiplying_first = cost_of_a_column * narrow + size.sources * wide * (narrow + GATHER_COST)
+    if torch.is_grad_enabled():
+        multiplying_first *= 2  # only this order has a gradient for each source's message
+    return multiplying_first < aggregating_first
+
+
+def edge_elements(channels: int, on_gpu: bool) -> int:
+    """The numbers that the kernels hold at once for each edge."""
+    ids = 2  # the source's, and its row
+    partial_sums = channels // 64 if on_gpu else 0
+    return ids + partial_sums
 
 
 def _check_input(weight: Tensor, x: Table, name: str) -> None:

@@ -1,10 +1,13 @@
 """Tables of rows: a graph's features, a layer's messages or its outputs."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
 from sagehop.graph import SparseRows
 from sagehop.graph.sparse import DENSITY, LARGE
+from sagehop.graph.types import NODE
 from sagehop.model.tables.dense import DenseTable, PinnedTable
 from sagehop.model.tables.sparse import SparseTable
 from sagehop.model.tables.spilled import SpilledTable
@@ -14,16 +17,21 @@ from sagehop.runtime import InputError
 __all__ = [
     "DenseTable",
     "FeatureTable",
+    "FeatureTables",
     "Features",
+    "FeaturesByType",
     "PinnedTable",
     "SparseTable",
     "SpilledTable",
     "Table",
     "as_table",
+    "as_tables",
     "sparse_if_mostly_zero",
 ]
 
 Features = Tensor | SparseRows | FeatureTable
+FeaturesByType = Features | Mapping[str, Features]
+FeatureTables = Mapping[str, FeatureTable]  # by node type
 
 
 def as_table(x: Features) -> FeatureTable:
@@ -36,6 +44,11 @@ def as_table(x: Features) -> FeatureTable:
     if x.dim() != 2:
         raise InputError(f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's nodes.")
     return DenseTable(x)
+
+
+def as_tables(x: FeaturesByType) -> FeatureTables:
+    """Features that name no type are a plain graph's."""
+    return {name: as_table(each) for name, each in x.items()} if isinstance(x, Mapping) else {NODE: as_table(x)}
 
 
 def sparse_if_mostly_zero(features: FeatureTable) -> FeatureTable:

@@ -43,6 +43,11 @@ def tiling(count: int, width: int, elements: int) -> tuple[tuple[int, int], dict
     return grid, {"height": height, "breadth": breadth}
 
 
+def scattered() -> int:
+    """The tile of a kernel that waits on dependent loads: two items for each thread, for many programs."""
+    return TILE // 4
+
+
 def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
     """Uninitialised memory on the device of `like`."""
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
@@ -73,3 +78,20 @@ def count_at_most(rising: tl.tensor, length: tl.tensor, values: tl.tensor) -> tl
         low = tl.where(tl.load(rising + low + half) <= values, low + half, low)
         length -= half
     return low + (tl.load(rising + low) <= values).to(tl.int64)
+
+
+@triton.jit
+def count_in_rows(
+    rising: tl.tensor, first: tl.tensor, length: tl.tensor, bounds: tl.tensor, strictly: tl.constexpr
+) -> tl.tensor:
+    """How many of each row `rising[first : first + length]` are at most its bound, or `strictly` below it."""
+    low = tl.full(first.shape, 0, tl.int64)
+    high = length
+    while tl.max(high - low) > 0:
+        middle = (low + high) // 2
+        is_open = low < high
+        value = tl.load(rising + first + middle, mask=is_open, other=0)
+        counts = value < bounds if strictly else value <= bounds
+        low = tl.where(is_open & counts, middle + 1, low)
+        high = tl.where(is_open & ~counts, middle, high)
+    return low

@@ -119,6 +119,15 @@ class Ranks:
                 dist.all_reduce(tensor, group=self._data)
         return tensor
 
+    def join_in_step(self, tensor: Tensor) -> Tensor:
+        """Every rank's rows, in the ranks' order. All give one shape. Like `add_up_in_step`, it holds no meeting."""
+        if self.alone:
+            return tensor
+        parts = tensor.new_empty(self.size, *tensor.shape)
+        with self._connected():
+            dist.all_gather(list(parts), tensor.contiguous(), self._data)
+        return parts.flatten(0, 1)
+
     def share(
         self, work: Callable[[Tensor], tuple[Tensor, ...]], chunks: Sequence[Tensor]
     ) -> Iterator[tuple[Tensor, ...]]:

@@ -28,16 +28,37 @@ class Kernels(Protocol):
         key: Key,
         capacity: int | None = None,
         replace: bool = False,
+        *,
+        spans: Tensor | None = None,
+        cumulative: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
 
         A row depends on `key` and its node alone. A fanout of -1 takes every edge, in order. With no
         `indices`, the rows hold the edges' int64 positions. With `replace`, a node that has any edge
-        gets `fanout` independent draws.
+        gets `fanout` independent draws. `spans` stand in for the targets' whole rows. With `cumulative`, the running
+        sums of each row's weights, a row that is longer than `fanout` gets independent draws in proportion to weight.
         """
 
+    def spans(
+        self, indptr: Tensor, indices: Tensor, targets: Tensor, edge_times: Tensor | None, times: Tensor | None
+    ) -> Tensor:
+        """int64 (targets, 2): a row's first position, and its edges; of timed ones, those before the target's time."""
+
+    def shares(self, weight: Tensor, indptr: Tensor, positions: Tensor, drawn: Tensor | None) -> Tensor:
+        """float32: each picked edge's weight over its row's, or 0. In a `drawn` row, positive weights count as 1."""
+
+    def ages(self, edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor) -> Tensor:
+        """float32: each picked edge's target's time, less its own."""
+
+    def rows_of(self, indptr: Tensor, num_edges: int) -> Tensor:
+        """The row of each edge, as integers. Padding gets the last row."""
+
+    def first_places(self, keys: Tensor) -> Tensor:
+        """int32: for each of the int64 `keys`, the first place that holds the same."""
+
     def look_up(self, table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
-        """`table[positions]` in `dtype`, for a table of integers."""
+        """`table[positions]` in `dtype`, for a table of integers. The position -1 gives -1."""
 
     def pairs(
         self, indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0
@@ -53,8 +74,10 @@ class Kernels(Protocol):
         from a repeated target points at its first copy.
         """
 
-    def transpose(self, indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
-        """CSR rows that list each source's targets, in rising order. A repeated edge stays repeated."""
+    def transpose(
+        self, indptr: Tensor, indices: Tensor, num_src: int, values: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """CSR rows that list each source's targets in rising order, and their edges' `values`. Repeats stay."""
 
 
 def kernels_for(tensor: Tensor) -> Kernels:

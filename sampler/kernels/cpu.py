@@ -15,6 +15,10 @@ from sagehop.runtime.cpu.intrinsics import prefetch
 from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.memory import pool
+from sagehop.sampler.kernels.cpu_time import ages, first_places, keep_earlier
+from sagehop.sampler.kernels.cpu_weights import draw_by_weight, shares
+
+__all__ = ["ages", "first_places", "look_up", "pairs", "relabel", "rows_of", "sample", "shares", "spans", "transpose"]
 
 CHUNK = 2048  # targets; about 100 microseconds of work
 AHEAD = 32  # loads kept in flight, to hide the latency of memory
@@ -31,24 +35,41 @@ def sample(
     key: Key,
     capacity: int | None = None,
     replace: bool = False,
+    *,
+    spans: Tensor | None = None,
+    cumulative: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     assert capacity is None
     nodes = targets.numpy()
     replace = replace and fanout >= 0
 
-    spans = pool.array(len(nodes), 2, dtype=np.int64)
-    _find_rows(len(nodes), 4 * CHUNK, indptr, nodes, spans)
-
+    rows = _whole_rows(indptr, nodes) if spans is None else spans.numpy()
     offsets = pool.array(len(nodes) + 1, dtype=np.int64)
     num_edges = int(indptr[-1]) if indices is None else len(indices)
-    count = _lay_out(spans, num_edges, fanout, replace, offsets)
+    count = _lay_out(rows, num_edges, fanout, replace, offsets)
     if count < 0 and indices is not None:  # only a `Graph`'s rows are a user's to edit
         checks.refuse_edited(indptr, indices, len(indptr) - 1)
 
     table = NO_INDICES if indices is None else indices
     out = pool.array(count, dtype=np.int64 if indices is None else np.int32)
-    _pick(len(nodes), CHUNK, table, nodes, spans, offsets, np.uint64(key), replace, out)
+    if cumulative is None:
+        _pick(len(nodes), CHUNK, table, nodes, rows, offsets, np.uint64(key), replace, out)
+    else:
+        draw_by_weight(len(nodes), CHUNK // 4, cumulative, nodes, rows, offsets, np.uint64(key), out)
     return torch.from_numpy(offsets), torch.from_numpy(out)
+
+
+def spans(indptr: Tensor, indices: Tensor, targets: Tensor, edge_times: Tensor | None, times: Tensor | None) -> Tensor:
+    rows = _whole_rows(indptr, targets.numpy())
+    if _lay_out(rows, len(indices), 0, False, pool.array(len(rows) + 1, dtype=np.int64)) < 0:
+        checks.refuse_edited(indptr, indices, checks.MAX_NODES)
+    if edge_times is not None:
+        keep_earlier(len(rows), CHUNK, edge_times, times, rows)
+    return torch.from_numpy(rows)
+
+
+def rows_of(indptr: Tensor, num_edges: int) -> Tensor:
+    return torch.from_numpy(np.repeat(np.arange(len(indptr) - 1), np.diff(indptr.numpy())))
 
 
 def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
@@ -81,7 +102,9 @@ def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int |
     return torch.from_numpy(sources[:count]), torch.from_numpy(local)
 
 
-def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
+def transpose(
+    indptr: Tensor, indices: Tensor, num_src: int, values: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
     """SciPy's conversion from CSR to CSC, which is a stable counting sort and keeps repeated edges."""
     from scipy.sparse import csr_array  # here, as nothing else at start-up imports it
 
@@ -89,11 +112,19 @@ def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Te
     # SciPy gives offsets and ids the wider of their two types. With int32 offsets it reads the ids in place.
     offset_type = np.int32 if len(sources) <= MOST_INT32_EDGES else np.int64
     offsets = indptr.numpy().astype(offset_type, copy=False)
-    values = np.zeros(len(sources), np.int8)  # SciPy needs one for each edge, and these are the smallest
-    by_source = csr_array((values, sources, offsets), shape=(len(offsets) - 1, num_src)).tocsc()
+    data = np.zeros(len(sources), np.int8) if values is None else values.numpy()  # SciPy needs one for each edge
+    by_source = csr_array((data, sources, offsets), shape=(len(offsets) - 1, num_src)).tocsc()
     source_offsets = by_source.indptr.astype(np.int64, copy=False)
     targets = by_source.indices.astype(np.int32, copy=False)
-    return torch.from_numpy(source_offsets), torch.from_numpy(targets)
+    moved = None if values is None else torch.from_numpy(by_source.data)
+    return torch.from_numpy(source_offsets), torch.from_numpy(targets), moved
+
+
+def _whole_rows(indptr: Tensor, targets: ndarray) -> ndarray:
+    """Each target's first position and degree, not yet checked."""
+    rows = pool.array(len(targets), 2, dtype=np.int64)
+    _find_rows(len(targets), 4 * CHUNK, indptr, targets, rows)
+    return rows
 
 
 @Kernel

@@ -5,10 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime.cuda import triton_jit
 from sagehop.runtime.cuda.triton_hashing import draw, on_device
-from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items
+from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items, scattered
 from sagehop.runtime.hashing import Key
+from sagehop.sampler.kernels.gpu_time import ages, first_places, spans, whole_row
+from sagehop.sampler.kernels.gpu_weights import rank_by_weight, shares
+
+__all__ = ["ages", "first_places", "look_up", "pairs", "relabel", "rows_of", "sample", "shares", "spans", "transpose"]
 
 LAST_ID = 2**31 - 1  # above every node id
 NEVER = tl.constexpr(2**62)  # later than any place in a list of nodes
@@ -22,26 +25,40 @@ def sample(
     key: Key,
     capacity: int | None = None,
     replace: bool = False,
+    *,
+    spans: Tensor | None = None,
+    cumulative: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     count = len(targets)
     replace = replace and fanout >= 0
-    tile = _scattered()
+    tile = scattered()
 
-    spans = empty(indptr, count, 2)
+    offsets_to_read = indptr if spans is None else None
+    spans = empty(indptr, count, 2) if spans is None else spans
     sizes = empty(indptr, count + 1)
-    _find_rows.over(count + 1, targets, indptr, spans, sizes, count, fanout, replace=replace, tile=tile)
+    _find_rows.over(count + 1, targets, offsets_to_read, spans, sizes, count, fanout, replace=replace, tile=tile)
     offsets = sizes.cumsum(0)
 
     if capacity is None:
         capacity = int(offsets[-1])  # the host waits here
     out = empty(indptr if indices is None else indices, capacity)  # int64 positions, or int32 node ids
     key = on_device(key, out)
-    _pick.over(capacity, targets, indices, spans, offsets, key, out, count, capacity, replace=replace, tile=tile)
+    _pick.over(
+        capacity, targets, indices, cumulative, spans, offsets, key, out, count, capacity, replace=replace, tile=tile
+    )
     return offsets, out
 
 
 def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
-    return table.index_select(0, positions).to(dtype)
+    out = empty(positions, len(positions), dtype=dtype)
+    _look_up.over(len(out), out, table, positions, len(out), tile=scattered())
+    return out
+
+
+def rows_of(indptr: Tensor, num_edges: int) -> Tensor:
+    rows = empty(indptr, num_edges)
+    _rows_of.over(num_edges, rows, indptr, len(indptr) - 1, num_edges, tile=scattered())
+    return rows
 
 
 def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
@@ -57,7 +74,7 @@ def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int |
     """Find each node's first appearance among the targets and neighbours, and number those in order."""
     nodes = torch.cat([targets, neighbours])
     count = len(nodes)
-    tile = _scattered()
+    tile = scattered()
 
     # `earliest` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
     earliest = empty(nodes, num_nodes, dtype=torch.int64)
@@ -75,21 +92,18 @@ def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int |
     return sources, local
 
 
-def transpose(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor]:
+def transpose(
+    indptr: Tensor, indices: Tensor, num_src: int, values: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
     edges = len(indices)
     if edges == 0:
-        return indptr.new_zeros(num_src + 1), empty(indices, 0)
+        return indptr.new_zeros(num_src + 1), empty(indices, 0), values
     sources, order = (indices & LAST_ID).sort(stable=True)  # the padding's -1 becomes LAST_ID, and so goes last
     offsets = empty(indptr, num_src + 1)
     targets = empty(indices, edges)
     count = max(len(offsets), edges)
-    _reverse.over(count, indptr, sources, order, offsets, targets, len(indptr), len(offsets), edges, tile=_scattered())
-    return offsets, targets
-
-
-def _scattered() -> int:
-    """The tile of a kernel that waits on dependent loads: two items for each thread, for many programs."""
-    return triton_jit.TILE // 4
+    _reverse.over(count, indptr, sources, order, offsets, targets, len(indptr), len(offsets), edges, tile=scattered())
+    return offsets, targets, None if values is None else values[order]
 
 
 @Kernel
@@ -103,14 +117,18 @@ def _find_rows(
     replace: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Note each target's first edge and degree. `sizes` starts with a zero, so its running sum is the offsets."""
+    """Note each target's first edge and degree in `spans`, or with no `indptr` take them from there.
+
+    `sizes` starts with a zero, so its running sum is the offsets.
+    """
     row = items(tile) - 1
     inside = (row >= 0) & (row < count)
-    node = tl.load(targets + row, mask=inside, other=-1).to(tl.int64)
-    first = tl.load(indptr + node, mask=node >= 0, other=0)
-    degree = tl.load(indptr + node + 1, mask=node >= 0, other=0) - first
-    tl.store(spans + 2 * row, first, mask=inside)
-    tl.store(spans + 2 * row + 1, degree, mask=inside)
+    if indptr is None:
+        degree = tl.load(spans + 2 * row + 1, mask=inside, other=0)
+    else:
+        first, degree = whole_row(indptr, targets, row, inside)
+        tl.store(spans + 2 * row, first, mask=inside)
+        tl.store(spans + 2 * row + 1, degree, mask=inside)
     size = tl.where(fanout < 0, degree, tl.minimum(degree, fanout))
     if replace:
         size = tl.where(degree > 0, fanout, 0)
@@ -121,6 +139,7 @@ def _find_rows(
 def _pick(
     targets: tl.tensor,
     indices: tl.tensor,
+    cumulative: tl.tensor,
     spans: tl.tensor,
     offsets: tl.tensor,
     key: tl.tensor,
@@ -137,13 +156,18 @@ def _pick(
     start = tl.load(offsets + row)
     degree = tl.load(spans + 2 * row + 1)
     stream = draw(tl.load(key), tl.load(targets + row))
+    first = tl.load(spans + 2 * row)
     if replace:
         rank = _below(draw(stream, edge - start), degree)
     else:
         spare = degree - (tl.load(offsets + row + 1) - start)  # the row's edges that are left out
         drawn = real & (spare > 0)
-        rank = tl.where(drawn, _floyd(stream, edge - start, spare, drawn), edge - start)
-    position = tl.load(spans + 2 * row) + rank
+        if cumulative is None:
+            chosen = _floyd(stream, edge - start, spare, drawn)
+        else:
+            chosen = rank_by_weight(draw(stream, edge - start), cumulative, first, tl.where(drawn, degree, 0))
+        rank = tl.where(drawn, chosen, edge - start)
+    position = first + rank
     found = tl.where(real, position, -1) if indices is None else tl.load(indices + position, mask=real, other=-1)
     tl.store(out + edge, found, mask=edge < capacity)
 
@@ -184,6 +208,19 @@ def _below(bits: tl.tensor, bound: tl.tensor) -> tl.tensor:
     high = (bits >> 32) * bound
     low = (bits & 0xFFFFFFFF) * bound
     return ((high + (low >> 32)) >> 32).to(tl.int64)
+
+
+@Kernel
+def _look_up(out: tl.tensor, table: tl.tensor, positions: tl.tensor, count: tl.int64, tile: tl.constexpr) -> None:
+    at = items(tile)
+    position = tl.load(positions + at, mask=at < count, other=-1)
+    tl.store(out + at, tl.load(table + position, mask=position >= 0, other=-1), mask=at < count)
+
+
+@Kernel
+def _rows_of(out: tl.tensor, indptr: tl.tensor, rows: tl.int64, edges: tl.int64, tile: tl.constexpr) -> None:
+    edge = items(tile)
+    tl.store(out + edge, count_at_most(indptr, rows, edge) - 1, mask=edge < edges)
 
 
 @Kernel

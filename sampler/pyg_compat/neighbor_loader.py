@@ -14,7 +14,6 @@ from torch_geometric.data import Data
 from sagehop.graph import checks
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import fresh_seed
-from sagehop.sampler.hops import sample_outward
 from sagehop.sampler.pyg_compat.arguments import as_fanouts, as_seeds
 from sagehop.sampler.pyg_compat.data_loader import InProcessLoader
 from sagehop.sampler.pyg_compat.slicing import sliced_attributes
@@ -128,7 +127,7 @@ class NeighborLoader(InProcessLoader):
 
     def _subgraph(self, seeds: Tensor) -> Subgraph:
         rules = [rule_for(fanout, self.replace) for fanout in self.num_neighbors]
-        sample = sample_outward(self._topology, seeds, rules, fresh_seed(self.generator), frontier_only=True)
+        sample = self._topology.sample(seeds, rules, fresh_seed(self.generator), frontier_only=True)
         return SUBGRAPH_TYPES[self.subgraph_type](self._topology, sample)
 
     def __repr__(self) -> str:

@@ -15,12 +15,11 @@ from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.hashing import fresh_seed
 from sagehop.sampler.adjacency import is_sparse
-from sagehop.sampler.hops import SampledHop, sample_outward
 from sagehop.sampler.kernels import kernels_for
 from sagehop.sampler.pyg_compat.arguments import as_fanouts, as_seeds
 from sagehop.sampler.pyg_compat.data_loader import InProcessLoader
 from sagehop.sampler.pyg_compat.sparse import sorted_edges, sparse_like, sparse_values
-from sagehop.sampler.pyg_compat.topology import CopiedTopology
+from sagehop.sampler.pyg_compat.topology import CopiedTopology, PlainHop
 from sagehop.sampler.rules import rule_for
 
 
@@ -79,14 +78,14 @@ class NeighborSampler(InProcessLoader):
         """The batch for these seed nodes. A subclass may override it."""
         seeds = as_seeds(batch, self._topology.num_nodes, "batch").int()
         rules = [rule_for(fanout) for fanout in as_fanouts(self.sizes, "sizes")]  # the user may have changed them
-        sample = sample_outward(self._topology, seeds, rules, fresh_seed(self.generator))
+        sample = self._topology.sample(seeds, rules, fresh_seed(self.generator))
         self.nodes_reached = len(sample.nodes)
 
         adjs = [self._adj(hop) for hop in reversed(sample.hops)]
         parts = (len(seeds), sample.nodes.long(), adjs[0] if len(adjs) == 1 else adjs)
         return parts if self.transform is None else self.transform(*parts)
 
-    def _adj(self, hop: SampledHop[Tensor]) -> Adj | EdgeIndex:
+    def _adj(self, hop: PlainHop) -> Adj | EdgeIndex:
         edge_index = kernels_for(hop.indices).pairs(hop.indptr, hop.indices)
         size = (hop.num_src, len(hop.targets))
         if not self.is_sparse_tensor:

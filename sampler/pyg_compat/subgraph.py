@@ -8,9 +8,8 @@ from torch import Tensor
 from torch_geometric.sampler.utils import to_bidirectional
 
 from sagehop.runtime.memory import pool
-from sagehop.sampler.hops import Sample
 from sagehop.sampler.kernels import kernels_for
-from sagehop.sampler.pyg_compat.topology import CopiedTopology
+from sagehop.sampler.pyg_compat.topology import CopiedTopology, PlainSample
 from sagehop.sampler.rules import All
 
 INDUCED_NODES = 1 << 16  # nodes whose edges are all held at once, while those that leave the subgraph are dropped
@@ -26,7 +25,7 @@ class Subgraph(NamedTuple):
     edges_by_hop: list[int] | None = None
 
 
-def directional(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
+def directional(topology: CopiedTopology, sample: PlainSample) -> Subgraph:
     """The sampled edges. The sample must have expanded each node once, so that its hops' targets follow one another."""
     hops, nodes = sample
     kernels = kernels_for(nodes)
@@ -48,7 +47,7 @@ def directional(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
     return Subgraph(nodes.long(), edge_index, topology.edge_ids(positions), nodes_by_hop, edges_by_hop)
 
 
-def bidirectional(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
+def bidirectional(topology: CopiedTopology, sample: PlainSample) -> Subgraph:
     """The sampled edges and their reverses, each pair of nodes once in each direction."""
     one_way = directional(topology, sample)
     sources, targets = one_way.edge_index
@@ -56,14 +55,14 @@ def bidirectional(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
     return Subgraph(one_way.n_id, torch.stack([sources, targets]), e_id)
 
 
-def induced(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
+def induced(topology: CopiedTopology, sample: PlainSample) -> Subgraph:
     """Every edge among the sampled nodes."""
     nodes = sample.nodes
     kernels = kernels_for(nodes)
     edge_parts = []
     position_parts = []
     for first in range(0, max(1, len(nodes)), INDUCED_NODES):  # at least once, so that there is a part to join
-        indptr, neighbours, positions = topology.expand(nodes[first : first + INDUCED_NODES], All(), key=0)
+        indptr, neighbours, positions = topology.pick(nodes[first : first + INDUCED_NODES], All(), key=0)
         _, sources = kernels.relabel(nodes, neighbours, topology.num_nodes)
         inside = (sources < len(nodes)).nonzero()[:, 0]  # a neighbour that was not sampled is numbered after them
         rows = torch.searchsorted(indptr, inside, right=True) - 1
@@ -72,7 +71,7 @@ def induced(topology: CopiedTopology, sample: Sample[Tensor]) -> Subgraph:
     return Subgraph(nodes.long(), torch.cat(edge_parts, 1), topology.edge_ids(torch.cat(position_parts)))
 
 
-SUBGRAPH_TYPES: dict[str, Callable[[CopiedTopology, Sample[Tensor]], Subgraph]] = {
+SUBGRAPH_TYPES: dict[str, Callable[[CopiedTopology, PlainSample], Subgraph]] = {
     "directional": directional,
     "bidirectional": bidirectional,
     "induced": induced,

@@ -1,15 +1,39 @@
 """The edges that a PyG-compatible loader samples from."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from sagehop.graph import csr
+from sagehop.graph import EdgeType, csr
+from sagehop.graph.types import EDGE, NODE
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.adjacency import is_sparse, sparse_rows
+from sagehop.sampler.frontier import Frontier
+from sagehop.sampler.hops import sample_outward
 from sagehop.sampler.kernels import kernels_for
 from sagehop.sampler.rules import Rule
+from sagehop.sampler.topology import Picked
+
+
+class PlainHop(NamedTuple):
+    """A `SampledHop` of one type. `indices` are places in the sample's nodes, and `positions` are those in `rows`."""
+
+    targets: Tensor
+    indptr: Tensor
+    indices: Tensor
+    num_src: int
+    positions: Tensor
+
+
+class PlainSample(NamedTuple):
+    """A `Sample` of one type."""
+
+    hops: list[PlainHop]
+    nodes: Tensor
 
 
 class CopiedTopology:
@@ -29,11 +53,27 @@ class CopiedTopology:
         self.num_nodes = num_nodes
         self.device = self.rows.indptr.device
 
+    def sample(self, seeds: Tensor, rules: Sequence[Rule], seed: int, *, frontier_only: bool = False) -> PlainSample:
+        """The hop loop's sample around the int32 `seeds`."""
+        by_type = [{EDGE: rule} for rule in rules]
+        sample = sample_outward(self, {NODE: Frontier(seeds)}, by_type, seed, frontier_only=frontier_only)
+        hops = []
+        for hop in sample.hops:
+            indptr, sources, positions, *_ = hop.edges[EDGE]
+            assert positions is not None
+            hops.append(PlainHop(hop.targets[NODE].nodes, indptr, sources, hop.num_src[NODE], positions))
+        return PlainSample(hops, sample.nodes[NODE].nodes)
+
+    def count(self, node_type: str) -> int:
+        return self.num_nodes
+
     def expand(
-        self, targets: Tensor, rule: Rule, key: Key, capacity: int | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, edge_type: EdgeType, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None
+    ) -> Picked:
+        return Picked(*self.pick(targets.nodes, rule, key))
+
+    def pick(self, targets: Tensor, rule: Rule, key: Key) -> tuple[Tensor, Tensor, Tensor]:
         """(indptr, neighbours, positions in `rows`) of the edges that `rule` gives the int32 `targets`."""
-        assert capacity is None, "the look-up cannot read the position -1"
         indptr, positions = rule.pick(self.rows, targets, key)
         neighbours = kernels_for(targets).look_up(self.rows.indices, positions, torch.int32)
         return indptr, neighbours, positions

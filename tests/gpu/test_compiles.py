@@ -13,9 +13,11 @@ import torch
 
 import sagehop
 from sagehop.graph import Graph
-from sagehop.model import GraphSAGE
+from sagehop.model import GraphSAGE, TypedGraphSAGE
 from sagehop.runtime import hashing
 from sagehop.sampler import BlockLoader, NeighborLoader
+from sagehop.train import RowAdam
+from tests.typed_graphs import shop_graph
 
 REAL_TILE = 1024
 CAPABILITIES = ("80", "90")  # A100 and H100
@@ -58,6 +60,10 @@ def launch_every_kernel():
                 model.inference(graph, x=x)
     for replace in (False, True):
         next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
+    timed = shop_graph(timed=True, weighted=True)
+    typed = TypedGraphSAGE(timed, 8, 2, 3, id_embeddings={"shop": (5, 4)})
+    typed(timed.x_dict, BlockLoader(timed, [2, 2], neighbours="uniform").sample(torch.arange(3), 0)).sum().backward()
+    RowAdam(typed.embeddings, lr=0.1).step(0)
     hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
 
 
@@ -73,7 +79,7 @@ def one_for_each_compilation(launches):
 def tensor_types_of_model_kernels(launches):
     types = defaultdict(set)
     for launch in launches:
-        if launch.module.startswith("sagehop.model."):
+        if launch.module.startswith("sagehop.model.") and launch.name != "_adam_rows":  # weights are float32
             types[launch.name].update(each["tensor"] for each in launch.arguments if isinstance(each, dict))
     return types
 

@@ -7,6 +7,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
+from sagehop.graph.types import NODE
 from sagehop.model import GraphSAGE, SAGEConv
 from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
@@ -56,7 +57,7 @@ def test_a_hook_sees_no_padding(gpu, awkward):
     model(graph.x, batch)
 
     assert rows_seen == [batch.blocks[0].num_dst]
-    assert rows_seen[0] < batch.padded_hops[0].block.num_dst
+    assert rows_seen[0] < len(batch.padded_hops[0].targets[NODE])
 
 
 def test_an_edited_block_is_checked_and_never_reaches_the_padded_one(gpu, awkward):

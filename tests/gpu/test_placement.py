@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from sagehop.graph.types import NODE
 from sagehop.model import GraphSAGE
 from sagehop.model.inference import targets
 from sagehop.model.tables import as_table
@@ -63,11 +64,11 @@ def test_each_placement_trains_alike_and_is_logged(gpu, awkward, caplog, precisi
 
     for name, placement in PLACEMENTS.items():
         step = trainer_for(awkward, dataclasses.replace(config, placement=name)).step
-        features_are_pinned = step.features.dense().data_ptr() in gpu.pinned
+        features_are_pinned = step.features[NODE].dense().data_ptr() in gpu.pinned
         edges_are_pinned = step.graph.indices.data_ptr() in gpu.pinned
         assert features_are_pinned == (name != "device")
         assert edges_are_pinned == (name == "host")
-        assert step.features.dtype == dtype
+        assert step.features[NODE].dtype == dtype
 
         with caplog.at_level(logging.INFO, "sagehop"):
             run = fit(awkward, config, placement=name, out=name)

@@ -44,7 +44,7 @@ def test_each_kernel_equals_its_twin_with_and_without_padding(gpu, degrees, coun
     targets = torch.randint(nodes, (count,), dtype=torch.int32)
     offsets, neighbours = cpu.sample(indptr, indices, targets, fanout, key)
     sources, local = cpu.relabel(targets, neighbours, nodes)
-    source_offsets, edge_targets = cpu.transpose(offsets, local, len(sources))
+    source_offsets, edge_targets, _ = cpu.transpose(offsets, local, len(sources))
 
     indptr, indices, targets = (tensor.to(gpu.device) for tensor in (indptr, indices, targets))
     kernels = kernels_for(targets)
@@ -53,7 +53,7 @@ def test_each_kernel_equals_its_twin_with_and_without_padding(gpu, degrees, coun
     def one_hop(targets, edge_capacity=None, source_capacity=None):
         offsets, neighbours = kernels.sample(indptr, indices, targets, fanout, key, edge_capacity)
         sources, local = kernels.relabel(targets, neighbours, nodes, source_capacity)
-        return (offsets, neighbours), (sources, local), kernels.transpose(offsets, local, len(sources))
+        return (offsets, neighbours), (sources, local), kernels.transpose(offsets, local, len(sources))[:2]
 
     sampled, relabelled, transposed = one_hop(targets)
     assert_equal(sampled, (offsets, neighbours))
@@ -154,7 +154,7 @@ def test_a_loader_gives_the_cpus_batches(gpu, awkward, monkeypatch, fanouts, is_
 
     assert epoch_contents(batches) == expected
     assert epoch_contents(batch.to("cpu") for batch in batches) == expected
-    assert (batches[0].padded_hops[0].block.capacity is not None) == is_padded
+    assert batches[0].padded_hops[0].is_padded == is_padded
 
 
 def test_padded_seeds_and_a_step_on_the_device_give_the_cpus_batch(gpu, awkward):
@@ -165,7 +165,7 @@ def test_padded_seeds_and_a_step_on_the_device_give_the_cpus_batch(gpu, awkward)
     loader = BlockLoader(awkward.to(gpu.device), [3, 2], batch_size=8, seed=1)
     step = torch.tensor([7], device=gpu.device)
 
-    batch = loader.sample(padded(seeds, 8).to(gpu.device), step, capacities_for(loader.graph, 8, [3, 2]))
+    batch = loader.sample(padded(seeds, 8).to(gpu.device), step, capacities_for(loader.graph, 8, loader.rules()))
 
     assert contents(batch)["blocks"] == expected["blocks"]
     assert contents(batch)["n_id"] == expected["n_id"]

@@ -4,8 +4,11 @@ import pytest
 import torch
 
 from sagehop.graph import Graph
-from sagehop.sampler.hops import GraphTopology, sample_outward
+from sagehop.graph.types import EDGE, NODE
+from sagehop.sampler.frontier import Frontier
+from sagehop.sampler.hops import sample_outward
 from sagehop.sampler.rules import All
+from sagehop.sampler.topology import GraphTopology
 
 
 @pytest.fixture
@@ -15,12 +18,16 @@ def topology():
 
 
 def two_hops_from_node_0(topology, **options):
-    return sample_outward(topology, torch.tensor([0]).int(), [All(), All()], seed=0, **options)
+    hops, nodes = sample_outward(
+        topology, {NODE: Frontier(torch.tensor([0]).int())}, [{EDGE: All()}] * 2, seed=0, **options
+    )
+    return hops, nodes[NODE].nodes
 
 
 def described(hop):
     """(targets, indptr, indices, num_src)"""
-    return hop.targets.tolist(), hop.indptr.tolist(), hop.indices.tolist(), hop.num_src
+    edges = hop.edges[EDGE]
+    return hop.targets[NODE].nodes.tolist(), edges.indptr.tolist(), edges.sources.tolist(), hop.num_src[NODE]
 
 
 def test_by_default_every_node_reached_is_expanded_again(topology):

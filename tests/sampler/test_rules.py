@@ -3,9 +3,12 @@
 import pytest
 import torch
 
+from sagehop.graph.types import EDGE, NODE
 from sagehop.sampler.capacity import hop_sizes
-from sagehop.sampler.hops import GraphTopology, sample_outward
+from sagehop.sampler.frontier import Frontier
+from sagehop.sampler.hops import sample_outward
 from sagehop.sampler.rules import All, Uniform, UniformWithReplacement, rule_for
+from sagehop.sampler.topology import GraphTopology
 
 EACH_RULE = pytest.mark.parametrize(
     "rule", [All(), Uniform(0), Uniform(3), Uniform(40), UniformWithReplacement(3), UniformWithReplacement(40)], ids=str
@@ -38,16 +41,16 @@ def test_the_neighbours_are_the_sources_of_the_picked_edges(awkward, rule):
 @EACH_RULE
 @pytest.mark.parametrize("seeds", [[0], [0] * 30, list(range(60))], ids=["a hub", "repeats", "every node"])
 def test_no_hop_outgrows_its_capacity(awkward, rule, seeds):
-    rules = [rule, rule]
+    rules = [{EDGE: rule}] * 2
     repeats = len(seeds) - len(set(seeds))
-    capacities = hop_sizes(awkward, len(seeds), rules, repeats, awkward.max_degree)
+    capacities = hop_sizes(awkward, len(seeds), rules, repeats, awkward.max_degrees)
 
-    sample = sample_outward(GraphTopology(awkward), torch.tensor(seeds).int(), rules, seed=0)
+    sample = sample_outward(GraphTopology(awkward), {NODE: Frontier(torch.tensor(seeds).int())}, rules, seed=0)
 
     for hop, capacity in zip(sample.hops, capacities, strict=True):
-        assert len(hop.targets) <= capacity.targets
-        assert len(hop.indices) <= capacity.edges
-        assert hop.num_src <= capacity.sources
+        assert len(hop.targets[NODE].nodes) <= capacity[EDGE].targets
+        assert len(hop.edges[EDGE].sources) <= capacity[EDGE].edges
+        assert hop.num_src[NODE] <= capacity[EDGE].sources
 
 
 def test_a_fanout_of_minus_one_takes_every_edge_once_even_with_replacement():

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from sagehop.model import GraphSAGE
+from sagehop.graph.types import NODE
+from sagehop.model import GraphSAGE, TypedGraphSAGE
+from sagehop.model.base import Model
 from sagehop.model.layers.building import MakeConv
 from sagehop.model.scaling import FeatureScaling
 from sagehop.runtime import InputError
@@ -19,15 +21,17 @@ from sagehop.runtime.disk.files import PathLike, atomic
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.process.generators import seeded
 from sagehop.train import own_code
+from sagehop.train.answering import Batching
 from sagehop.train.job import Job
-from sagehop.train.runs import migrations, summary
+from sagehop.train.runs import learned_ids, migrations, summary, typed_models
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum, read_tensors
+from sagehop.train.runs.learned_ids import PackedIds
 from sagehop.train.tasks import NodeTask, OutputSpec, task_of
 
 log = logging.getLogger(__name__)
 
 FILE = summary.MODEL
-VERSION = 2
+VERSION = 3
 RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
 
 
@@ -43,21 +47,31 @@ class Contents(NamedTuple):
 
 
 class SavedModel(NamedTuple):
-    model: GraphSAGE
+    """`batching` is None for a `GraphSAGE`. `ids` are those of the learned rows' nodes."""
+
+    model: Model
     task: NodeTask
+    batching: Batching | None
+    ids: PackedIds
 
 
 def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
+    model = job.model
     metadata = {
         "format": "pt",
         "sagehop_format": str(VERSION),
         "epoch": str(epoch),
-        "arguments": json.dumps(_pyg_arguments(job)),
         "normalize_features": json.dumps(job.config.normalize_features),  # in PyG, a transform of the data
         "outputs": json.dumps(job.task.spec._asdict()),
     }
-    if job.scaling is not None:
-        metadata["scaling"] = json.dumps(job.scaling.to_json())
+    if isinstance(model, TypedGraphSAGE):
+        metadata.update(typed_models.described(model, job))
+        weights = {**weights, **learned_ids.packed(model, job.graph)}
+    else:
+        assert isinstance(model, GraphSAGE)
+        metadata["arguments"] = json.dumps(_pyg_arguments(model, job))
+        if job.scalings:
+            metadata["scaling"] = json.dumps(job.scalings[NODE].to_json())
     if job.conv is None:
         metadata["aggr"] = job.config.aggregator()["aggr"]
     else:
@@ -69,7 +83,7 @@ def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
 
 
-def load_model(path: PathLike, *, conv: MakeConv | None = None) -> GraphSAGE:
+def load_model(path: PathLike, *, conv: MakeConv | None = None) -> Model:
     """The trained model of a run folder or a `model.safetensors`, on the CPU and in evaluation mode.
 
     Our files hold no code, so a model with layers of your own needs the `conv` that `fit` was given.
@@ -92,11 +106,17 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
         if layers is not None and not own_code.is_description({"layers": layers}):
             raise ValueError("layers")
         task = task_of(OutputSpec(**json.loads(metadata["outputs"])), arguments["out_channels"])
+    ids = {name: weights.pop(name) for name in list(weights) if name.startswith(learned_ids.PREFIX)}
+    batching = None
+    model: Model
     if layers is None:
         if conv is not None:
             raise InputError(f"{file} has sagehop's own layers, so it takes no conv.")
         with _described_rightly(file), seeded(seed):
-            model = GraphSAGE(**{**arguments, "aggr": metadata["aggr"]})
+            if typed_models.SHAPE in metadata:
+                model, batching = typed_models.rebuilt(metadata, arguments)
+            else:
+                model = GraphSAGE(**{**arguments, "aggr": metadata["aggr"]})
     else:
         with seeded(seed):
             model = _with_own_layers(file, arguments, layers, conv)
@@ -104,7 +124,7 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
         model.load_state_dict(weights)
     if "warning" in metadata:
         log.warning(f"{file} {metadata['warning']}")
-    return SavedModel(model.eval(), task)
+    return SavedModel(model.eval(), task, batching, ids)
 
 
 def read(file: Path) -> Contents:
@@ -129,9 +149,9 @@ def read(file: Path) -> Contents:
         return Contents(migrations.upgraded_metadata(metadata), weights)
 
 
-def _pyg_arguments(job: Job) -> Json:
+def _pyg_arguments(model: GraphSAGE, job: Job) -> Json:
     """Those of `torch_geometric.nn.GraphSAGE`, which ours takes too."""
-    model, config = job.model, job.config
+    config = job.config
     arguments: Json = {
         "in_channels": model.in_channels,
         "hidden_channels": model.hidden_channels,

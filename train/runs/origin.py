@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,6 +15,9 @@ from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.config import Config
 from sagehop.train.runs import history, migrations, model_file, run_folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 log = logging.getLogger(__name__)
 
@@ -92,16 +96,31 @@ def unseen_by(run: PathLike, graph: Graph, data_root: PathLike | None) -> Graph:
     return dataclasses.replace(graph, valid=valid, test=test)
 
 
-def among_ids_of(graph: Graph, other: Graph, nodes: Tensor) -> Tensor | None:
-    """A mask of `graph`'s nodes whose ids are those of these nodes of `other`, or None unless both have ids."""
+def among_ids_of(graph: Graph, other: Graph, rows: Tensor) -> Tensor | None:
+    """A mask of `graph.y`'s rows whose ids are those of these rows of `other`, or None unless both have ids.
+
+    Where labels have times of their own, the times must be the same too.
+    """
     if other.ids is None or graph.ids is None:
         return None
-    import pyarrow as pa  # training need not load it
+    import pyarrow.compute as pc  # training need not load it
+
+    is_among = pc.is_in(_keys(graph), _keys(other).take(rows.numpy(force=True)).combine_chunks())
+    return torch.tensor(is_among.to_numpy())
+
+
+def _keys(graph: Graph) -> "pa.ChunkedArray":
+    """Text that names each row of `graph.y`."""
+    import pyarrow as pa
     import pyarrow.compute as pc
 
-    wanted = other.ids.take(nodes.numpy(force=True))
-    is_among = pc.is_in(graph.ids.cast(pa.large_string()), wanted.cast(pa.large_string()).combine_chunks())
-    return torch.tensor(is_among.to_numpy())
+    assert graph.ids is not None
+    ids = graph.ids.cast(pa.large_string())
+    if graph.label_rows is None or graph.label_rows.times is None:
+        return ids
+    times = pa.array(graph.label_rows.times.numpy(force=True)).cast(pa.large_string())
+    separator = pa.scalar(" ", pa.large_string())
+    return pc.binary_join_element_wise(ids.take(graph.label_rows.nodes.numpy(force=True)), times, separator)
 
 
 def _history(folder: Path) -> list[Json]:

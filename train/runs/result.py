@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sagehop.graph.printing import ShownAsPrinted
-from sagehop.model import GraphSAGE
+from sagehop.model.base import Model
 from sagehop.model.layers.building import MakeConv
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.runs import model_file
@@ -46,6 +46,6 @@ class Result(ShownAsPrinted):
         return {**vars(self), "conv": None}  # a lambda cannot be pickled
 
     @cached_property
-    def model(self) -> GraphSAGE:
+    def model(self) -> Model:
         """The best epoch's model, on the CPU and in evaluation mode."""
         return model_file.load_model(self.folder, conv=self.conv)

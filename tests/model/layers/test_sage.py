@@ -5,12 +5,13 @@ import torch
 from torch.testing import assert_close
 
 from sagehop.graph import SparseRows
+from sagehop.graph.types import EDGE
 from sagehop.model.layers.general import Densified
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sage import FusedSAGE, MultiplyFirst, Premultiplied, SparseSAGE
 from sagehop.model.tables import as_table
 from sagehop.sampler import Block
-from sagehop.sampler.batch import sample_hop
+from sagehop.sampler.hop import sample_block
 from tests.model.comparing import SEEDS, gradients, twin_convs
 
 IN_CHANNELS = 9
@@ -35,9 +36,9 @@ def x(awkward):
 def neighbourhood(request, awkward):
     """All the edges into some targets: those that are the input's first rows, or those that name their rows."""
     if request.param == "whole graph":
-        return Neighbourhood(Block(awkward.indptr, awkward.indices, awkward.num_nodes))
+        return Neighbourhood({EDGE: Block(awkward.indptr, awkward.indices, awkward.num_nodes)})
     seeds = torch.tensor(SEEDS, dtype=torch.int32)
-    return Neighbourhood(sample_hop(awkward, seeds).block, rows=seeds, nodes=seeds)
+    return Neighbourhood({EDGE: sample_block(awkward.relation, seeds)}, rows=seeds, nodes=seeds)
 
 
 def output_of(layer, features, neighbourhood):

@@ -1,0 +1,87 @@
+"""What a typed layer knows of a target beside features: its degrees, and how long ago things happened."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import EdgeType
+from sagehop.graph.shape import GraphShape
+from sagehop.model import ops
+from sagehop.model.layers.neighbourhood import Neighbourhood
+from sagehop.sampler import Block
+
+AGE_GAIN = 0.25  # an age of 50 units becomes about 1, as large as a standardised feature
+
+
+class ContextLayout(NamedTuple):
+    """The columns for one type of target in one layer, in their order.
+
+    An age that may be missing has two: its logarithm or 0, and whether it is missing.
+
+    Attributes:
+        degrees: The edge types whose degrees are among them.
+        target_ages: The targets' own.
+        edge_ages: For each edge type with ages: whether its first is the edge's own, and its sources' dates. Their
+            means are columns, which is what a mean makes of an age that is a feature of each message.
+    """
+
+    degrees: Sequence[EdgeType]
+    target_ages: int
+    edge_ages: Sequence[tuple[EdgeType, bool, int]]
+
+    @classmethod
+    def of(cls, shape: GraphShape, node_type: str, *, first_layer: bool, degree: bool) -> "ContextLayout":
+        """Every node that a batch reaches, but for the farthest, is a target of the first layer."""
+        into = shape.types.into(node_type)
+        edge_ages = [
+            (edge_type, edge_type in shape.timed_edges, shape.nodes[edge_type.src].dates if first_layer else 0)
+            for edge_type in into
+            if shape.edge_ages(edge_type, outermost=first_layer)
+        ]
+        if not first_layer:
+            return cls([], 0, edge_ages)
+        return cls(into if degree else [], shape.target_ages(node_type), edge_ages)
+
+    @property
+    def width(self) -> int:
+        of_edges = sum(is_timed + 2 * dates for _, is_timed, dates in self.edge_ages)
+        return len(self.degrees) + 2 * self.target_ages + of_edges
+
+
+class Context(NamedTuple):
+    """`weight` is the one for its columns. Ages below `time_unit` count as alike."""
+
+    layout: ContextLayout
+    weight: Tensor
+    time_unit: float
+
+    def columns(self, neighbourhood: Neighbourhood) -> Tensor:
+        """float32 (targets, width)."""
+        columns = []
+        if self.layout.degrees:
+            degrees = torch.stack([neighbourhood.degrees(edge_type) for edge_type in self.layout.degrees], dim=1)
+            columns.append(degrees.to(self.weight.device).log1p())
+        if self.layout.target_ages:
+            assert neighbourhood.ages is not None
+            columns.append(self._perhaps_missing(neighbourhood.ages))
+        for edge_type, is_timed, dates in self.layout.edge_ages:
+            block = neighbourhood.blocks[edge_type]
+            assert block.ages is not None
+            if is_timed:
+                columns.append(_means(self._logarithm(block.ages[:, :1]), block))
+            if dates:
+                columns.append(_means(self._perhaps_missing(block.ages[:, -dates:]), block))
+        return torch.cat(columns, dim=1)
+
+    def _logarithm(self, ages: Tensor) -> Tensor:
+        return (ages / self.time_unit).log1p_().mul_(AGE_GAIN)
+
+    def _perhaps_missing(self, ages: Tensor) -> Tensor:
+        return torch.cat([self._logarithm(ages).nan_to_num_(), ages.isnan()], dim=1)
+
+
+def _means(of_edges: Tensor, block: Block) -> Tensor:
+    edges = torch.arange(block.num_edges, dtype=torch.int32, device=of_edges.device)
+    return ops.aggregate(of_edges, block.from_rows(edges, block.num_edges), "mean", None, None, torch.float32)

@@ -1,0 +1,92 @@
+"""The edges that a loader samples from, and what one hop picks of them."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from sagehop.graph import EdgeType, Graph, Relation, checks
+from sagehop.runtime import backends
+from sagehop.runtime.hashing import Key
+from sagehop.sampler.frontier import Frontier
+from sagehop.sampler.kernels import kernels_for
+from sagehop.sampler.rules import Rule
+
+
+class Picked(NamedTuple):
+    """Edges of one type, as a CSR row for each target.
+
+    Attributes:
+        indptr: int64. Where each target's edges start.
+        sources: int32. Each edge's source.
+        positions: int64. Where each edge lies in the graph, if the topology keeps that.
+        spans: int64 (targets, 2). Where the edges have times, the first position and the number of those that each
+            target sees.
+        shares: float32. Where the edges have weights, each one's share of its row. A row of no weight has zeros.
+    """
+
+    indptr: Tensor
+    sources: Tensor
+    positions: Tensor | None = None
+    spans: Tensor | None = None
+    shares: Tensor | None = None
+
+
+class Topology(Protocol):
+    def count(self, node_type: str) -> int:
+        """The nodes of this type."""
+
+    def expand(
+        self, edge_type: EdgeType, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None
+    ) -> Picked:
+        """The edges that `rule` gives the targets. Their sources are valid node ids."""
+
+
+class GraphTopology:
+    """A `Graph`'s edges, read in place."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def count(self, node_type: str) -> int:
+        return len(self.graph.nodes[node_type])
+
+    def expand(
+        self, edge_type: EdgeType, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None
+    ) -> Picked:
+        return pick(self.graph.edges[edge_type], targets, rule, key, capacity)
+
+
+def pick(relation: Relation, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None) -> Picked:
+    """Of bare edges, the sources come straight from the kernel, and no positions are kept.
+
+    Targets that have no times see every edge.
+    """
+    edge_times = None if targets.moments is None else relation.time
+    if edge_times is None and relation.weight is None:
+        picked = Picked(*rule.pick_neighbours(relation, targets.nodes, key, capacity))
+    else:
+        picked = _pick_by_position(relation, edge_times, targets, rule, key, capacity)
+    if not backends.is_gpu(targets.nodes.device):
+        _check_sources(relation, picked.sources)
+    return picked
+
+
+def _pick_by_position(
+    relation: Relation, edge_times: Tensor | None, targets: Frontier, rule: Rule, key: Key, capacity: int | None
+) -> Picked:
+    kernels = kernels_for(targets.nodes)
+    spans = kernels.spans(relation.indptr, relation.indices, targets.nodes, edge_times, targets.times)
+    indptr, positions = rule.pick(relation, targets.nodes, key, capacity, spans)
+    sources = kernels.look_up(relation.indices, positions, relation.indices.dtype)
+    shares = None
+    if relation.weight is not None:
+        shares = kernels.shares(relation.weight, indptr, positions, rule.drawn_by_weight(spans[:, 1]))
+    return Picked(indptr, sources, positions, None if edge_times is None else spans, shares)
+
+
+def _check_sources(relation: Relation, sources: Tensor) -> None:
+    """A graph on the CPU may have been edited through NumPy since its own check."""
+    ids = sources.numpy().view(np.uint32)  # as unsigned numbers, negative ids are too large
+    if len(ids) > 0 and ids.max() >= relation.num_src:
+        checks.refuse_edited(relation.indptr, relation.indices, relation.num_src)

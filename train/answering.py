@@ -1,0 +1,78 @@
+"""A trained network's outputs: exact, or under time from each seed's own sampled past."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sagehop.graph import Graph, checks
+from sagehop.model.inference import Inferred, infer
+from sagehop.model.inference.sampled import infer_sampled
+from sagehop.model.network import Network
+from sagehop.model.tables import FeatureTables
+from sagehop.runtime.disk.manifest import Json
+from sagehop.runtime.distributed.ranks import Ranks
+from sagehop.sampler import BlockLoader
+from sagehop.sampler.sampling import Sampling
+from sagehop.train import edge_fanouts
+from sagehop.train.config import Config
+
+
+class Batching(NamedTuple):
+    """The settings by which a run samples. A model of a timed graph keeps them, as its predictions need them."""
+
+    fanouts: tuple[int, ...]
+    edge_fanouts: str | None
+    neighbours: str
+    batch_size: int
+    seed: int
+
+    @classmethod
+    def of(cls, config: Config) -> "Batching":
+        return cls(config.fanouts, config.edge_fanouts, config.neighbours, config.batch_size, config.seed)
+
+    @classmethod
+    def from_json(cls, fields: Json) -> "Batching":
+        return cls.of(Config(**fields))
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.fanouts, edge_fanouts.parsed(self.edge_fanouts), self.neighbours)
+
+    def loader(
+        self, graph: Graph, rows: Tensor | None = None, *, shuffle: bool = False, kind: type[BlockLoader] = BlockLoader
+    ) -> BlockLoader:
+        fanouts, by_edge_type, neighbours = self.sampling
+        return kind(
+            graph,
+            fanouts,
+            rows,
+            self.batch_size,
+            shuffle,
+            seed=self.seed,
+            edge_fanouts=by_edge_type,
+            neighbours=neighbours,
+        )
+
+
+def answers(
+    network: Network,
+    graph: Graph,
+    rows: ArrayLike | Tensor | None,
+    features: FeatureTables,
+    batching: Batching | None,
+    *,
+    with_hidden: bool = False,
+    ranks: Ranks | None = None,
+    scratch: Path | None = None,
+) -> Inferred:
+    """For some rows of `graph.y`, or with None for all. The other arguments are `infer`'s."""
+    if not graph.is_timed or batching is None:
+        return infer(network, graph, rows, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
+    wanted = torch.arange(len(graph.y)) if rows is None else checks.as_nodes(rows, len(graph.y), "nodes")
+    loader = batching.loader(graph)
+    return infer_sampled(
+        network, loader, wanted.to(graph.device), features, with_hidden=with_hidden, ranks=ranks or Ranks()
+    )

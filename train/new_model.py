@@ -1,0 +1,80 @@
+"""The untrained model for a graph and its settings."""
+
+from sagehop.graph import Graph
+from sagehop.model import GraphSAGE, TypedGraphSAGE
+from sagehop.model.base import Model, require_mean
+from sagehop.model.layers.building import MakeConv
+from sagehop.runtime import InputError
+from sagehop.runtime.process.generators import seeded
+from sagehop.sampler.sampling import Sampling
+from sagehop.train.config import Config
+from sagehop.train.training_period import time_unit
+
+
+def new_model(graph: Graph, config: Config, sampling: Sampling, num_outputs: int, conv: MakeConv | None) -> Model:
+    """PyG can load a `GraphSAGE`, so a graph gets that one wherever it can serve."""
+    if conv is not None and config.aggr != Config.aggr:
+        raise InputError(f"aggr is '{config.aggr}', but conv makes the layers. Give them their aggregator in there.")
+    if graph.is_weighted:
+        require_mean(config.aggr if conv is None else "layers of your own")
+    with seeded(config.seed):
+        if graph.is_plain and not config.id_embeddings:
+            return _plain(graph, config, num_outputs, conv)
+        if conv is not None:
+            raise InputError("conv serves a graph with no types, no time and no learned ids. Leave it out.")
+        return _typed(graph, config, sampling, num_outputs)
+
+
+def _plain(graph: Graph, config: Config, num_outputs: int, conv: MakeConv | None) -> GraphSAGE:
+    if graph.num_features == 0:
+        raise InputError("The graph has no features (x), and training needs them, or else --id-embeddings.")
+    return GraphSAGE(
+        graph.num_features,
+        config.hidden,
+        len(config.fanouts),
+        num_outputs,
+        config.dropout,
+        normalize_features=config.normalize_features,
+        input_dropout=config.input_dropout,
+        norm=None if config.norm == "none" else config.norm,
+        residual=config.residual,
+        degree=config.degree,
+        conv=conv,
+        **(config.aggregator() if conv is None else {}),
+    )
+
+
+def _typed(graph: Graph, config: Config, sampling: Sampling, num_outputs: int) -> TypedGraphSAGE:
+    if not graph.types.into(graph.labelled):
+        raise InputError(f"No edge type leads into {graph.labelled}, which has the labels. Add the edges' reverses.")
+    return TypedGraphSAGE(
+        graph,
+        config.hidden,
+        len(config.fanouts),
+        num_outputs,
+        config.dropout,
+        aggr=config.aggr,
+        normalize_features=config.normalize_features,
+        input_dropout=config.input_dropout,
+        norm=None if config.norm == "none" else config.norm,
+        residual=config.residual,
+        degree=config.degree,
+        time_unit=time_unit(graph, sampling),
+        id_embeddings=_learned_rows(graph, config),
+    )
+
+
+def _learned_rows(graph: Graph, config: Config) -> dict[str, tuple[int, int]]:
+    if not config.id_embeddings:
+        return {}
+    reached = graph.types.reached(len(config.fanouts))[-1]
+    featureless = [name for name in reached if graph.nodes[name].num_features == 0 or _has_only_degree(graph)]
+    if not featureless:
+        raise InputError("--id-embeddings is for nodes with no features, but all that the model reads have some.")
+    return {name: (len(graph.nodes[name]), config.id_embeddings) for name in featureless}
+
+
+def _has_only_degree(graph: Graph) -> bool:
+    """Whether it is plain, and its import found no feature and made some of the degree."""
+    features = (graph.encoding or {}).get("features", []) if graph.is_plain else []
+    return [feature["kind"] for feature in features] == ["degree"]

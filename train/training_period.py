@@ -1,0 +1,59 @@
+"""What a model may learn from beside the labels: under time, nothing after the last training label."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sagehop.graph import Graph
+from sagehop.sampler import BlockLoader
+from sagehop.sampler.sampling import Sampling
+
+MEASURED_SEEDS = 256
+SHORT = 0.1  # the quantile of the ages that becomes their unit
+FINEST = 0.01  # of the median age, so that ages of nearly nothing do not make the unit tiny
+
+
+def nodes_in_training(graph: Graph, node_type: str) -> Tensor:
+    """The nodes of one type whose features may decide a scaling."""
+    seeds = graph.seeds(graph.train)
+    if node_type == graph.labelled:
+        return seeds.nodes if graph.label_rows is None else seeds.nodes.unique()
+    nodes = graph.nodes[node_type]
+    if seeds.times is None:
+        return torch.arange(len(nodes), device=graph.device)
+    end = seeds.times.max()
+    if nodes.time is not None:
+        return (nodes.time <= end).nonzero()[:, 0]
+
+    timed = [graph.edges[each] for each in graph.types.into(node_type) if graph.edges[each].time is not None]
+    is_known = torch.full((len(nodes),), not timed, device=graph.device)
+    for relation in timed:
+        assert relation.time is not None
+        linked = (relation.indptr.diff() > 0).nonzero()[:, 0]
+        is_known[linked] |= relation.time[relation.indptr[linked]] <= end
+    return is_known.nonzero()[:, 0]
+
+
+def time_unit(graph: Graph, sampling: Sampling) -> float:
+    """A short age among those of the events that training seeds see. So no result depends on the unit of time."""
+    if not graph.is_timed:
+        return 1.0
+    rows = graph.train[:: math.ceil(len(graph.train) / MEASURED_SEEDS)]
+    loader = BlockLoader(
+        graph, sampling.fanouts, seed=0, edge_fanouts=sampling.edge_fanouts, neighbours=sampling.neighbours
+    )
+    hops = loader.sample(rows, step=0).hops
+    found = [torch.empty(0, device=graph.device)]
+    for hop in reversed(hops):  # the nearest hop that has any
+        timed_blocks = [block for each, block in hop.blocks.items() if graph.edges[each].time is not None]
+        found += [block.ages[:, 0] for block in timed_blocks if block.ages is not None]
+        if sum(map(len, found)):
+            break
+    else:
+        found += [ages.flatten() for ages in hops[0].ages.values()]
+    ages = torch.cat(found)
+    ages = ages[ages > 0].sort().values
+    if len(ages) == 0:
+        return 1.0
+    return max(float(ages[int(SHORT * len(ages))]), FINEST * float(ages[len(ages) // 2]))
