@@ -249,7 +249,7 @@ def _refuse_untruths(column: Column) -> None:
         if are_truth_words([*usual, word]):
             usual.append(word)
     is_odd = column.map(lambda cells: is_given(cells) & ~mask(pc.is_in(cells, pa.array(usual, pa.string()))))
-    column.refuse(is_odd, "is not true or false, as the run's were", MEND)
+    column.refuse(is_odd, "is not true or false, as those for training were", MEND)
 
 
 def _token_separator(feature: schema.Tokens, column: Column) -> str | None:

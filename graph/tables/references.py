@@ -80,20 +80,25 @@ class Dangling:
         nodes = self.first_of
         if nodes is None or (self.options.drop_dangling and kept):
             return
-        cure = f"--drop-dangling leaves such {self.rows} out, and --add-missing-nodes adds their nodes, unlabelled."
-        if self.rows == "labels":
-            cure = "--drop-dangling leaves such labels out, and --add-missing-nodes adds their nodes."
-        elif not nodes.has_table:
-            cure = "An empty cell or a word such as NA names no node, unless a table lists it. See --drop-dangling."
-        elif not kept:
-            cure = "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
-        if nodes.time is not None:
-            cure = f"--drop-dangling leaves such {self.rows} out. No node can be added, as each needs a time."
-        elif self.options.add_missing_nodes and nodes.has_table:
-            cure = UNLIKE_THE_IDS
         raise Mismatch(
             f"{self.first} is not an id in {nodes.label}. {self.rows.capitalize()} with an unknown node: "
             f"{self.count:,} of {self.count + kept:,}.",
-            cure,
+            self._cure(nodes, kept),
             guesses,
         )
+
+    def _cure(self, nodes: Nodes, kept: int) -> str:
+        dropping = f"--drop-dangling leaves such {self.rows} out"
+        if not kept and self.rows != "edges":
+            return "Check that this column holds ids of that type, spelled as they are."
+        if nodes.time is not None:
+            return f"{dropping}. No node can be added, as each needs a time."
+        if not nodes.has_table and self.rows != "labels":
+            return f"An empty cell names no node, nor does a word such as NA unless a table lists it. {dropping}."
+        if self.options.add_missing_nodes:
+            return UNLIKE_THE_IDS
+        if self.rows == "labels":
+            return f"{dropping}, and --add-missing-nodes adds their nodes."
+        if not kept:
+            return "Check --id, --src and --dst, or add the nodes, unlabelled, with --add-missing-nodes."
+        return f"{dropping}, and --add-missing-nodes adds their nodes, unlabelled."

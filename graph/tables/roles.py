@@ -141,7 +141,7 @@ def _time_column(table: Table, request: NodeRequest) -> int | None:
 
 
 def _link_columns(table: Table, request: NodeRequest) -> list[int]:
-    return [table.named(link, "links") for link in request.links]
+    return list(dict.fromkeys(table.named(link, "links") for link in request.links))
 
 
 def _of_the_labels(

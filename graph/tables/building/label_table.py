@@ -37,6 +37,8 @@ class LabelTable:
         choice = find_id(table, as_nodes, request)
         assert choice is not None
         assigned = roles.assign(table, as_nodes, request, choice.column, timed=False)
+        if assigned.label_time == choice.column:
+            raise InputError("The id and the time must be different columns.")
         assigned = dataclasses.replace(assigned, named_features=frozenset())
         rows = StoredRows(table, None, assigned.to_read(), [choice.column], scratch / "labels.arrow")
         if not rows.count:

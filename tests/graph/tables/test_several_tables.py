@@ -241,3 +241,14 @@ def test_formula_1_imports_from_the_schema_that_is_proposed():
     expected = rows_of(results.resultId, results.driverId, seconds(results.date))
     assert edges_of(graph, "results", "driverId", "drivers") == expected
     assert len(graph.train) == (pd.read_csv(folder / "labels.csv").split == "train").sum()
+
+
+def test_a_type_with_no_table_may_have_lists_by_id_and_its_tokens_are_the_training_periods():
+    Path("shops.json").write_text(json.dumps({"north": [1, 2], "south": [2], "web": [], "app": [3]}))
+    schema = SCHEMA.replace("[nodes.shops]", '[nodes.shops]\nfeature_file = "shops.json"')
+
+    graph = imported(changed("orders", 3, shop="app", placed=day(99)), schema, out="run")
+
+    assert ids_of(graph, "shops").tolist() == ["app", "north", "south", "web"]
+    assert graph.nodes["shops"].x.tolist() == [[0, 0], [1, 1], [0, 1], [0, 0]]
+    assert imported({}, schema, like="run").digest() == graph.digest()

@@ -130,3 +130,10 @@ def test_a_column_that_gives_timed_labels_away_is_refused_and_a_date_only_if_a_s
     with pytest.raises(InputError, match="given away by 'closed'"):
         with_columns(closed=pd.Series(day(-ids - 1)).where(has_left))
     assert with_columns(closed=pd.Series(day(ids + 30)).where(has_left)).nodes["customers"].num_dates == 1
+
+
+def test_the_labels_of_a_set_are_those_of_the_period(load):
+    cells = [["a"], ["a", "b"]] * 9 + [["b", "c"], ["c"]]
+    graph = load(pd.DataFrame({"id": range(20), "label": cells, "t": range(20)}), "0 1\n", node_time="t")
+    assert graph.encoding["label"]["classes"] == ["a", "b"]
+    assert graph.y[-3:].tolist() == [[1, 1], [0, 1], [0, 0]]
