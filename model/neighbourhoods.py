@@ -24,10 +24,11 @@ def of_batch(batch: Batch, network: Network, features: FeatureTables) -> list[Ne
     tensors = [tensor for name in network.inputs for tensor in features[name].tensors]
     padded = backends.on_triton(*tensors) and network.takes_padding
     outermost, *inner = batch.padded_hops if padded else batch.hops
-    return [_of_hop(outermost, by_id=True), *(_of_hop(hop, by_id=False) for hop in inner)]
+    return [of_hop(outermost, by_id=True), *(of_hop(hop, by_id=False) for hop in inner)]
 
 
-def _of_hop(hop: Hop, *, by_id: bool) -> Neighbourhoods:
+def of_hop(hop: Hop, *, by_id: bool) -> Neighbourhoods:
+    """`by_id` says that the layer's input is whole tables, as it is for the outermost hop."""
     by_type = {}
     for name, nodes in hop.targets.items():
         blocks = {edge_type: block for edge_type, block in hop.blocks.items() if edge_type.dst == name}

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sagehop.graph import EdgeType, Graph, Relation, checks
@@ -70,6 +71,16 @@ def pick(relation: Relation, targets: Frontier, rule: Rule, key: Key, capacity: 
     if not backends.is_gpu(targets.nodes.device):
         _check_sources(relation, picked.sources)
     return picked
+
+
+def seen_degrees(graph: Graph, rows: Tensor) -> Tensor:
+    """The edges of all types into the seeds of some rows of `graph.y`: under time, those that each one sees."""
+    nodes, times = graph.seeds(rows)
+    total = torch.zeros_like(nodes)
+    for edge_type in graph.types.into(graph.labelled):
+        relation = graph.edges[edge_type]
+        total += kernels_for(nodes).spans(relation.indptr, relation.indices, nodes.int(), relation.time, times)[:, 1]
+    return total
 
 
 def _pick_by_position(

@@ -58,28 +58,32 @@ class Context(NamedTuple):
     time_unit: float
 
     def columns(self, neighbourhood: Neighbourhood) -> Tensor:
-        """float32 (targets, width)."""
-        columns = []
-        if self.layout.degrees:
-            degrees = torch.stack([neighbourhood.degrees(edge_type) for edge_type in self.layout.degrees], dim=1)
-            columns.append(degrees.to(self.weight.device).log1p())
-        if self.layout.target_ages:
-            assert neighbourhood.ages is not None
-            columns.append(self._perhaps_missing(neighbourhood.ages))
-        for edge_type, is_timed, dates in self.layout.edge_ages:
-            block = neighbourhood.blocks[edge_type]
-            assert block.ages is not None
-            if is_timed:
-                columns.append(_means(self._logarithm(block.ages[:, :1]), block))
-            if dates:
-                columns.append(_means(self._perhaps_missing(block.ages[:, -dates:]), block))
-        return torch.cat(columns, dim=1)
+        return context_columns(self.layout, neighbourhood, self.time_unit).to(self.weight.device)
 
-    def _logarithm(self, ages: Tensor) -> Tensor:
-        return (ages / self.time_unit).log1p_().mul_(AGE_GAIN)
 
-    def _perhaps_missing(self, ages: Tensor) -> Tensor:
-        return torch.cat([self._logarithm(ages).nan_to_num_(), ages.isnan()], dim=1)
+def context_columns(layout: ContextLayout, neighbourhood: Neighbourhood, time_unit: float) -> Tensor:
+    """float32 (targets, width)."""
+
+    def logarithm(ages: Tensor) -> Tensor:
+        return (ages / time_unit).log1p_().mul_(AGE_GAIN)
+
+    def perhaps_missing(ages: Tensor) -> Tensor:
+        return torch.cat([logarithm(ages).nan_to_num_(), ages.isnan()], dim=1)
+
+    columns = []
+    if layout.degrees:
+        columns.append(torch.stack([neighbourhood.degrees(edge_type) for edge_type in layout.degrees], dim=1).log1p())
+    if layout.target_ages:
+        assert neighbourhood.ages is not None
+        columns.append(perhaps_missing(neighbourhood.ages))
+    for edge_type, is_timed, dates in layout.edge_ages:
+        block = neighbourhood.blocks[edge_type]
+        assert block.ages is not None
+        if is_timed:
+            columns.append(_means(logarithm(block.ages[:, :1]), block))
+        if dates:
+            columns.append(_means(perhaps_missing(block.ages[:, -dates:]), block))
+    return torch.cat(columns, dim=1)
 
 
 def _means(of_edges: Tensor, block: Block) -> Tensor:

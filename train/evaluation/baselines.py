@@ -12,15 +12,18 @@ from sagehop.graph import Graph
 from sagehop.model.head import Outputs
 from sagehop.train.evaluation import boosting
 from sagehop.train.evaluation.boosting import Effort
-from sagehop.train.evaluation.inputs import COMPONENTS, Projection
+from sagehop.train.evaluation.inputs import Projection
 from sagehop.train.evaluation.judge import Judge
 from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.sampling import sample
+from sagehop.train.evaluation.typed_inputs import TypedInputs
 
 log = logging.getLogger(__name__)
 
 CONSTANT, FEATURES, NEIGHBOURS = "constant", "features", "neighbours"
 HELD_OUT = 10  # one in so many training nodes chooses the thresholds, where the validation nodes are being scored
+
+Inputs = Projection | TypedInputs  # what boosting sees of a node
 
 
 class Baselines(NamedTuple):
@@ -36,7 +39,7 @@ def fit_baselines(judge: Judge, own: Graph, compared: Predicted) -> Baselines:
     constant = judge.constant(own.y[lesson.train])
     predicted = {CONSTANT: lesson.settled(constant.expand(len(lesson.valid), -1), constant.expand(len(compared), -1))}
 
-    projection = Projection.fitted_on(own)
+    projection: Inputs = Projection.fitted_on(own) if own.is_plain else TypedInputs.fitted_on(own)
     effort = Effort.affordable(len(lesson.train), projection.width, judge.trees_per_round)
     if effort is None:
         trees = f"{judge.trees_per_round:,} tree(s) on {projection.width:,} inputs"
@@ -45,6 +48,9 @@ def fit_baselines(judge: Judge, own: Graph, compared: Predicted) -> Baselines:
     train = sample(lesson.train, effort.rows)
     of_train, of_valid, of_compared = lesson.inputs(projection, train)
     for name, width in ((FEATURES, projection.own_width), (NEIGHBOURS, projection.width)):
+        if width == 0:  # with nothing to go by, boosting guesses a constant
+            predicted[name] = predicted[CONSTANT]
+            continue
         log.info(f"Boosting on {width:,} inputs of {len(train):,} training nodes")
         booster = judge.booster(of_train[:, :width], own.y[train], effort.rounds)
         on_valid, on_compared = (torch.from_numpy(booster(rows[:, :width])) for rows in (of_valid, of_compared))
@@ -73,7 +79,7 @@ class _Lesson:
             train = train[~torch.isin(train, valid)]
         return cls(own, train, sample(valid, judge.sample_size), compared)
 
-    def inputs(self, projection: Projection, train: Tensor) -> list[np.ndarray]:
+    def inputs(self, projection: Inputs, train: Tensor) -> list[np.ndarray]:
         """Those of these training nodes, the validation nodes and the compared ones, in one pass over each graph."""
         compared = self.compared
         if self.own is compared.graph:
@@ -88,13 +94,11 @@ class _Lesson:
         return Predicted(task, Outputs(on_compared), self.compared.graph, self.compared.nodes)
 
 
-def _notes(effort: Effort, available_rows: int, projection: Projection) -> list[str]:
+def _notes(effort: Effort, available_rows: int, projection: Inputs) -> list[str]:
     limits = []
     if effort.rows < available_rows:
         limits.append(f"learned from a sample of {effort.rows:,} of the {available_rows:,} training nodes")
     if effort.rounds < boosting.ROUNDS:
         limits.append(f"had at most {effort.rounds} of its usual {boosting.ROUNDS} rounds")
     notes = [f"To bound the time, boosting {' and '.join(limits)}, so it could do somewhat better."] if limits else []
-    if projection.bag_width:
-        notes.append(f"Boosting sees {projection.bag_width:,} sparse features as their {COMPONENTS} SVD components.")
-    return notes
+    return notes + projection.notes

@@ -10,13 +10,14 @@ from sklearn.decomposition import TruncatedSVD
 from torch import Tensor
 
 from sagehop.graph import Graph, SparseRows
+from sagehop.graph.feature_forms import Features
 from sagehop.graph.tables import schema
 from sagehop.graph.tables.encoders import DEGREE_BUCKETS
 from sagehop.model import ops
 from sagehop.model.tables import as_table
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
-from sagehop.sampler.rules import All
+from sagehop.sampler.hop import sample_block, whole_block
 from sagehop.train.evaluation.sampling import SEED, sample
 
 COMPONENTS = 64
@@ -44,10 +45,18 @@ class Projection:
     @classmethod
     def fitted_on(cls, graph: Graph) -> "Projection":
         """It reads no label."""
-        rows = _sampled_rows(graph)
-        nonzeros = np.bincount(rows.indices, minlength=graph.num_features)
-        in_bag = (nonzeros < rows.shape[0] / 2) & ~_is_own_column(graph)
-        identity = sparse.eye_array(graph.num_features, dtype=np.float32, format="csr")
+        return cls.of_rows(graph.x, torch.arange(graph.num_nodes), _is_own_column(graph))
+
+    @classmethod
+    def of_rows(cls, x: Features, nodes: Tensor, is_own_column: np.ndarray | None = None) -> "Projection":
+        """Fitted to some nodes' features. `is_own_column` marks the features that are known to be in no bag."""
+        width = x.size(1)
+        rows = _sampled_rows(x, nodes)
+        nonzeros = np.bincount(rows.indices, minlength=width)
+        in_bag = nonzeros < rows.shape[0] / 2
+        if is_own_column is not None:
+            in_bag &= ~is_own_column
+        identity = sparse.eye_array(width, dtype=np.float32, format="csr")
         if in_bag.sum() <= WIDE_BAG:
             return cls(identity, bag_width=0)
         commonest_first = np.argsort(-nonzeros, kind="stable")
@@ -68,20 +77,30 @@ class Projection:
         """All of a node's inputs."""
         return 3 * self.own_width + 1
 
+    @property
+    def notes(self) -> list[str]:
+        if not self.bag_width:
+            return []
+        return [f"Boosting sees {self.bag_width:,} sparse features as their {COMPONENTS} SVD components."]
+
+    def applied(self, x: Features) -> Tensor:
+        """Every node's own inputs."""
+        return as_table(x).linear(torch.from_numpy(self.weight.toarray())) if self.bag_width else x.to_dense()
+
     def inputs(self, graph: Graph, groups: Sequence[Tensor]) -> list[np.ndarray]:
         """A row for each node of each group. The means take every neighbour, and the graph is on the CPU."""
         nodes = torch.cat(list(groups))
-        whole = Block.trusted(graph.indptr, graph.indices, graph.num_nodes)
-        into_nodes = Block.trusted(*All().pick_neighbours(graph, nodes.int(), key=0), graph.num_nodes)
+        whole = whole_block(graph.relation)
+        into_nodes = sample_block(graph.relation, nodes.int())
         inputs = torch.empty(len(nodes), self.width, dtype=torch.float32)
         own, one_hop, two_hops = inputs[:, :-1].tensor_split(3, dim=1)
         for start in range(0, self.own_width, STRIP):
             columns = slice(start, start + STRIP)
             features = as_table(graph.x).linear(torch.from_numpy(self.weight[columns].toarray()))
-            means = _means(features, whole)
+            means = means_over(features, whole)
             own[:, columns] = features[nodes]
             one_hop[:, columns] = means[nodes]
-            two_hops[:, columns] = _means(means, into_nodes)
+            two_hops[:, columns] = means_over(means, into_nodes)
             del features, means  # before the next strip's are made
         inputs[:, -1] = graph.indptr.diff()[nodes]
         pool.release()
@@ -93,23 +112,24 @@ def has_only_degree(graph: Graph) -> bool:
     return [type(feature) for feature in _features(graph)] == [schema.Degree]
 
 
-def _means(rows: Tensor, block: Block) -> Tensor:
+def means_over(rows: Tensor, block: Block) -> Tensor:
+    if rows.size(1) == 0:
+        return rows.new_empty(block.num_dst, 0)
     return ops.aggregate(rows, block, "mean", None, None, torch.float32)
 
 
-def _sampled_rows(graph: Graph) -> sparse.csr_array:
-    nodes = torch.arange(graph.num_nodes)
-    if isinstance(graph.x, SparseRows):
-        rows = graph.x.take(sample(nodes, SVD_ROWS))
+def _sampled_rows(x: Features, nodes: Tensor) -> sparse.csr_array:
+    if isinstance(x, SparseRows):
+        rows = x.take(sample(nodes, SVD_ROWS))
         return sparse.csr_array((rows.values.numpy(), rows.indices.numpy(), rows.indptr.numpy()), tuple(rows.shape))
-    count = min(SVD_ROWS, max(WIDE_BAG, SVD_CELLS // graph.num_features))
-    return sparse.csr_array(graph.x[sample(nodes, count)].detach().numpy())
+    count = min(SVD_ROWS, max(WIDE_BAG, SVD_CELLS // max(1, x.size(1))))
+    return sparse.csr_array(x[sample(nodes, count)].detach().numpy())
 
 
 def _features(graph: Graph) -> list[schema.Feature]:
     """None, unless it was imported from tables."""
     encoding = graph.encoding or {}
-    return schema.Schema.from_json(encoding).features if "features" in encoding else []
+    return schema.Schema.from_json(encoding).features if graph.is_plain and "features" in encoding else []
 
 
 def _is_own_column(graph: Graph) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.disk.manifest import Json
+from sagehop.sampler.topology import seen_degrees
 from sagehop.train.evaluation import plots
 from sagehop.train.evaluation.markup import Html, element, name_of, picture, table
 from sagehop.train.evaluation.plots import Probabilities
@@ -129,7 +130,7 @@ def residuals(predicted: np.ndarray, true: np.ndarray, unit: str, scored: int) -
 def by_degree(compared: Mapping[str, Predicted], names: Sequence[str], metric: str) -> Section:
     """All of `compared` are of the same nodes, and `names` has the name of each."""
     first = next(iter(compared.values()))
-    degrees = first.graph.indptr.diff()[first.nodes]
+    degrees = seen_degrees(first.graph, first.nodes)
     figures = []
     spans = []
     scores_by_bin = []
@@ -143,7 +144,7 @@ def by_degree(compared: Mapping[str, Predicted], names: Sequence[str], metric: s
         rows.append([spans[-1], f"{len(members):,}", *map(shown_score, scores.values())])
     lines = np.transpose(scores_by_bin)
     content = [plots.by_degree(spans, lines, metric), plots.legend(names), table(["degree", "nodes", *names], rows)]
-    explanation = "Of the compared nodes, by the edges into each. A dash marks an undefined score."
+    explanation = "Of the compared nodes, by the edges into each that it sees. A dash marks an undefined score."
     return Section("Score by degree", explanation, content, {"by_degree": figures})
 
 

@@ -67,7 +67,7 @@ def of_other_graph(graph: Graph, split: str | None, own: Graph | None) -> Select
     nodes = _nodes(graph, chosen)
     if is_known is None:
         notes.append("Whether the run learned from any of the scored nodes cannot be checked.")
-        is_known = torch.zeros(graph.num_nodes, dtype=torch.bool)
+        is_known = torch.zeros(len(graph.y), dtype=torch.bool)
     elif is_known[nodes].any():
         known = int(is_known[nodes].sum())
         notes.append(f"The run learned from {known:,} of the scored ids, which may flatter its score.")
@@ -98,7 +98,7 @@ def _notes_on_new_classes(graph: Graph) -> list[str]:
 
 
 def _has_drawn_split(graph: Graph) -> bool:
-    return graph.audit is not None and graph.audit.get("split", {}).get("method", "").startswith("drawn")
+    return graph.audit is not None and graph.audit.get("split", {}).get("method", "").startswith(("drawn", "by time"))
 
 
 def _learned_from(graph: Graph, own: Graph | None) -> Tensor | None:

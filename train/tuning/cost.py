@@ -3,13 +3,18 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from sagehop.model.tables import as_table
-from sagehop.sampler import BlockLoader
+from sagehop.graph import EdgeType
+from sagehop.model.tables import FeatureTable
+from sagehop.sampler.frontier import Frontier
+from sagehop.sampler.hops import sample_outward
+from sagehop.sampler.sampling import Sampling
+from sagehop.sampler.topology import GraphTopology
 from sagehop.train.config import Config
 from sagehop.train.job import Job
 
@@ -19,7 +24,9 @@ LARGEST_HOP = 5_000_000  # edges; a larger hop is not sampled just to be measure
 
 
 class Hop(NamedTuple):
-    targets: int
+    """`products` counts each target once for itself, and once for each edge type into it."""
+
+    products: int
     edges: int
 
 
@@ -29,11 +36,9 @@ class Costs:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._graph = graph = job.graph
-        self._degrees = graph.indptr.diff()
-        numbers_stored = as_table(graph.x).nbytes // torch.float32.itemsize
-        self._input_width = min(graph.num_features, math.ceil(numbers_stored / graph.num_nodes))
+        self._degrees = {edge_type: relation.indptr.diff() for edge_type, relation in graph.edges.items()}
+        self._input_width = max(job.config.id_embeddings, *map(_numbers_in_a_row, job.features.values()))
         self._measured: dict[tuple[int, ...], list[Hop]] = {}
-
         seeds = job.seeds("train")
         self._batch = seeds[:: math.ceil(len(seeds) / job.config.batch_size)]
         self._training_batches = len(seeds) / len(self._batch)
@@ -49,18 +54,21 @@ class Costs:
         return TRAINING_PASSES * self._training_batches * batch + validation
 
     def scoring(self, config: Config) -> float:
-        """Exact inference for every node."""
-        return self._forward(config, [Hop(self._graph.num_nodes, self._graph.num_edges)] * len(config.fanouts))
+        """Exact inference for every node; or under time, the batches of the validation and test seeds."""
+        if self._graph.is_timed:
+            batches = self._validation_batches + len(self._job.seeds("test")) / len(self._batch)
+            return batches * self._forward(config, self._hops(config.fanouts))
+        return self._forward(config, [self._of_every_node(-1)] * len(config.fanouts))
 
     def share_kept(self, fanout: int) -> float:
         """That of the graph's edges which a fanout leaves."""
-        return self._edges(self._degrees, fanout) / max(1, self._graph.num_edges)
+        return self._of_every_node(fanout).edges / max(1, self._graph.num_edges)
 
     def _forward(self, config: Config, hops: Sequence[Hop]) -> float:
         widths = [self._input_width, *[config.hidden] * (len(hops) - 1), self._job.task.num_outputs]
         work = 0.0
         for hop, (width_in, width_out) in zip(reversed(hops), itertools.pairwise(widths), strict=True):
-            work += 2 * hop.targets * width_in * width_out  # for the neighbours, and for the node itself
+            work += hop.products * width_in * width_out
             work += EDGE_WORK * hop.edges * min(width_in, width_out)
         return work
 
@@ -74,22 +82,28 @@ class Costs:
 
     def _measure(self, fanouts: tuple[int, ...]) -> list[Hop]:
         graph = self._graph
-        targets = self._batch
+        nodes, times = graph.seeds(self._batch)
+        targets: Mapping[str, Frontier] = {graph.labelled: Frontier.of_seeds(nodes.int(), times)}
         hops = []
-        for fanout in fanouts:
-            edges = self._edges(self._degrees[targets], fanout)
-            hops.append(Hop(len(targets), edges))
-            if edges > LARGEST_HOP:
+        for fanout, rules in zip(fanouts, Sampling(fanouts).rules(graph), strict=True):
+            degrees = {each: self._degrees[each][targets[each.dst].nodes] for each in rules}
+            hops.append(_hop(sum(len(frontier.nodes) for frontier in targets.values()), degrees, fanout))
+            if hops[-1].edges > LARGEST_HOP:
                 break
-            loader = BlockLoader(graph, [fanout], targets, len(targets), seed=len(hops))
-            (block,) = next(iter(loader)).blocks
-            is_reached = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.device)
-            is_reached[targets] = True
-            is_reached[block.indices] = True  # the outermost block keeps global ids
-            targets = is_reached.nonzero().flatten()
-        of_every_node = [Hop(graph.num_nodes, self._edges(self._degrees, fanout)) for fanout in fanouts[len(hops) :]]
-        return hops + of_every_node
+            targets = sample_outward(GraphTopology(graph), targets, [rules], seed=len(hops)).nodes
+        copies = len(self._batch) if graph.is_timed else 1  # of a node, which is computed once for each time
+        return hops + [self._of_every_node(fanout, copies) for fanout in fanouts[len(hops) :]]
 
-    @staticmethod
-    def _edges(degrees: torch.Tensor, fanout: int) -> int:
-        return int((degrees if fanout == -1 else degrees.clamp(max=fanout)).sum())
+    def _of_every_node(self, fanout: int, copies: int = 1) -> Hop:
+        products, edges = _hop(self._graph.num_nodes, self._degrees, fanout)
+        return Hop(copies * products, copies * edges)
+
+
+def _hop(targets: int, degrees: Mapping[EdgeType, Tensor], fanout: int) -> Hop:
+    edges = sum(int((each if fanout == -1 else each.clamp(max=fanout)).sum()) for each in degrees.values())
+    return Hop(targets + sum(map(len, degrees.values())), edges)
+
+
+def _numbers_in_a_row(features: FeatureTable) -> int:
+    numbers_stored = features.nbytes // torch.float32.itemsize
+    return min(features.width, math.ceil(numbers_stored / max(1, len(features))))

@@ -37,7 +37,8 @@ class Request:
             raise InputError("A search needs an end. Give --time-budget SECONDS, or --trials N, or both.")
         if config.init is not None:
             raise InputError("A search tries models of several shapes, so it cannot start from the weights of --init.")
-        fixed = tuple(sorted(set(given) & set(VARIED)))
+        implied = {"fanouts"} if config.edge_fanouts else set()  # which need so many hops
+        fixed = tuple(sorted({*given, *implied} & set(VARIED)))
         if set(fixed) >= set(SEARCHED):
             raise InputError(
                 f"Nothing is left to search: a setting that is given stays fixed, and {', '.join(SEARCHED)} are all "

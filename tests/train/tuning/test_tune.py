@@ -16,6 +16,7 @@ from sagehop.train.trainer import Trainer
 from sagehop.train.tuning import advisor, trial
 from sagehop.train.tuning.clock import Clock
 from sagehop.train.tuning.record import Record
+from tests.typed_graphs import shop_graph
 
 QUICK = {"hidden": 8, "fanouts": (3, 3), "epochs": 3, "batch_size": 17}
 
@@ -254,3 +255,11 @@ def test_several_ranks_are_refused(awkward, monkeypatch):
 
     with pytest.raises(InputError, match="one process"):
         tune(awkward, trials=1)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_search_takes_types_and_time_and_keeps_the_hops_of_edge_fanouts(timed):
+    result = tune(shop_graph(timed=timed), trials=3, hidden=8, epochs=1, edge_fanouts="viewed=2,2,2")
+
+    assert len(trials_in(result.folder)) == 3
+    assert load_model(result.folder).num_layers == 3
