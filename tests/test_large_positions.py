@@ -11,7 +11,6 @@ from sagehop.model.kernels.cpu_activation import epilogue
 from sagehop.model.kernels.normalisation import Normalisation
 from sagehop.runtime.cpu import jit
 from sagehop.sampler import Block, BlockLoader
-from sagehop.sampler.hop import Hop
 from sagehop.sampler.kernels import cpu as sampling
 
 FAR = 2**31 + 6
@@ -78,11 +77,11 @@ def test_neighbours_vote_on_a_community(monkeypatch):
     graph = Graph.from_csr([0, 3, 5, 5, 5], [3, 2, 3, 3, 2])
     indices = ending_with(graph.indices, FAR + 5)
 
-    def far_hop(graph, targets, fanout):
+    def far_block(relation, targets, fanout):
         indptr = graph.indptr[targets[0] : targets[-1] + 2] + FAR  # the targets are a run of ids
-        return Hop.plain(Block.trusted(indptr, indices, graph.num_nodes), targets)
+        return Block.trusted(indptr, indices, graph.num_nodes)
 
-    monkeypatch.setattr(cpu_order, "sample_hop", far_hop)
+    monkeypatch.setattr(cpu_order, "sample_block", far_block)
 
     assert cpu_order.community_labels(graph).tolist() == [3, 2, 2, 3]
 

@@ -122,6 +122,8 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
 
 def _check(graph: Graph, config: Config) -> None:
     graph.check(afresh=True)
+    if graph.is_plain and graph.num_features == 0 and not config.id_embeddings:
+        raise InputError("The graph has no features (x), and training needs them, or else --id-embeddings.")
     if graph.is_timed and config.validation == "exact":
         raise InputError(
             "Under time each seed has its own past, so validation is sampled. Leave out --validation exact."

@@ -26,8 +26,6 @@ def new_model(graph: Graph, config: Config, sampling: Sampling, num_outputs: int
 
 
 def _plain(graph: Graph, config: Config, num_outputs: int, conv: MakeConv | None) -> GraphSAGE:
-    if graph.num_features == 0:
-        raise InputError("The graph has no features (x), and training needs them, or else --id-embeddings.")
     return GraphSAGE(
         graph.num_features,
         config.hidden,

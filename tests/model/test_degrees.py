@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE
 from sagehop.model.head import Head
-from sagehop.model.tables import as_table
+from sagehop.model.tables import as_tables
 from sagehop.runtime import InputError
 from sagehop.sampler import BlockLoader, NeighborLoader
 
@@ -59,7 +59,7 @@ def test_a_sampled_target_has_its_degree_in_the_whole_graph(awkward, input_dropo
 
 def test_one_very_wide_layer_keeps_its_term(awkward):
     model = GraphSAGE(9, 8, 1, 300, degree=True)
-    assert not Head(model.network(as_table(awkward.x))).defers
+    assert not Head(model.network(as_tables(awkward.x))).defers
 
 
 def test_a_subgraph_that_has_lost_the_degrees_is_refused(awkward):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from sagehop.model import GraphSAGE
 from sagehop.model.inference import infer, passes, storage, targets
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import SpilledTable, as_table
+from sagehop.model.tables import SpilledTable, as_tables
 from sagehop.runtime import InputError, limits
 from sagehop.train import fit, predict
 from tests.jobs import QUICK, as_ranks, assert_same_within_rounding
@@ -66,7 +66,7 @@ def test_spilled_inference_is_the_full_batch_pass(awkward, monkeypatch, settings
 @pytest.mark.parametrize("nodes", [None, [9, 3, 3]], ids=str)
 def test_spilling_leaves_the_embeddings_as_they_are(awkward, monkeypatch, nodes):
     model = GraphSAGE(9, 70, 3, 3).eval()
-    features = as_table(awkward.x)
+    features = as_tables(awkward.x)
 
     @torch.no_grad()
     def embeddings():

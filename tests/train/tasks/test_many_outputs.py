@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from sagehop.graph import Graph
 from sagehop.model import head
-from sagehop.model.tables import as_table
+from sagehop.model.tables import as_tables
 from sagehop.train import Config, fit, predict, prediction_rows
 from sagehop.train.dry_run import dry_run
 from tests.dispatch import TorchDispatchMode, tensors_in
@@ -63,7 +63,7 @@ def test_classes_scored_in_chunks_get_the_scores_of_the_whole(twenty_classes, de
     has_hidden_layer = result.model.num_layers > 1
     table = predict(result, graph, embeddings=has_hidden_layer)
 
-    assert head.Head(result.model.network(as_table(graph.x))).defers
+    assert head.Head(result.model.network(as_tables(graph.x))).defers
     logits = result.model.inference(graph)
     assert result.valid == pytest.approx(accuracy(graph, logits, graph.valid))
     assert result.test == pytest.approx(accuracy(graph, logits, graph.test))
