@@ -9,7 +9,6 @@ from torch import Tensor
 from sagehop.graph import EdgeType, Graph
 from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.hops import SampledHop
-from sagehop.sampler.kernels import kernels_for
 
 
 def of_targets(graph: Graph, hop: SampledHop, node_type: str) -> Tensor | None:
@@ -33,18 +32,11 @@ def of_targets(graph: Graph, hop: SampledHop, node_type: str) -> Tensor | None:
 
 def of_edges(graph: Graph, hop: SampledHop, edge_type: EdgeType, *, outermost: bool) -> Tensor | None:
     """(edges, columns): an edge's age, if it has a time; and in the outermost hop, those of its source's dates."""
-    targets = hop.targets[edge_type.dst]
-    times = targets.times
-    if times is None:
-        return None
     picked = hop.edges[edge_type]
-    edge_times = graph.edges[edge_type].time
     dates = graph.nodes[edge_type.src].dates
-    columns = []
-    if edge_times is not None and picked.positions is not None:
-        columns.append(kernels_for(targets.nodes).ages(edge_times, picked.indptr, picked.positions, times)[:, None])
+    columns = [] if picked.ages is None else [picked.ages[:, None]]
     if outermost and dates is not None:
-        columns.append(_of_dates(dates, targets.neighbours(picked.indptr, picked.sources)))
+        columns.append(_of_dates(dates, hop.targets[edge_type.dst].neighbours(picked.indptr, picked.sources)))
     if len(columns) > 1:
         return torch.cat(columns, dim=1)
     return columns[0] if columns else None
@@ -61,7 +53,7 @@ def _latest(edge_times: Tensor, spans: Tensor) -> Tensor:
     first, count = spans.unbind(1)
     if len(edge_times) == 0:
         return torch.full_like(first, torch.nan, dtype=torch.float64)
-    return edge_times[(first + count - 1).clamp(min=0)].masked_fill_(count == 0, torch.nan)
+    return edge_times.index_select(0, (first + count - 1).clamp(min=0)).masked_fill_(count == 0, torch.nan)
 
 
 def _ages(events: Tensor, times: Tensor) -> Tensor:

@@ -68,6 +68,11 @@ class Block:
         block.ages = ages
         return block
 
+    @classmethod
+    def one_edge_each(cls, sources: Tensor, num_src: int, capacity: int | None = None) -> "Block":
+        """Target t has the one source `sources[t]`, for which the caller vouches."""
+        return cls.trusted(torch.arange(len(sources) + 1, device=sources.device), sources, num_src, 1, capacity)
+
     def _adopt(
         self,
         indptr: Tensor,

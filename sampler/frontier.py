@@ -31,7 +31,9 @@ class Frontier(NamedTuple):
     @property
     def times(self) -> Tensor | None:
         """float64. The time at which each node is seen."""
-        return None if self.moments is None or self.seed_times is None else self.seed_times[self.moments]
+        return (
+            None if self.moments is None or self.seed_times is None else self.seed_times.index_select(0, self.moments)
+        )
 
     def after(self, count: int) -> "Frontier":
         """Without its first nodes."""
@@ -59,7 +61,7 @@ class Frontier(NamedTuple):
         own_names, *other_names = names.split([len(part.nodes) for part in parts])
         kept, places = relabel_each(own_names, other_names, len(pairs), capacity)
         kept_pairs = kernels.look_up(pairs, kept.long(), torch.int64)
-        return Frontier(kept_pairs.int(), kept_pairs >> 32, self.seed_times), places
+        return Frontier(kept_pairs.int(), (kept_pairs >> 32).clamp_(min=0), self.seed_times), places
 
     def pairs(self) -> Tensor:
         """int64. Each node's moment above its id, or -1 for padding, whose id has every bit set."""

@@ -23,6 +23,7 @@ class Picked(NamedTuple):
         positions: int64. Where each edge lies in the graph, if the topology keeps that.
         spans: int64 (targets, 2). Where the edges have times, the first position and the number of those that each
             target sees.
+        ages: float32. Where they have times, how long before its target's time each edge happened.
         shares: float32. Where the edges have weights, each one's share of its row. A row of no weight has zeros.
     """
 
@@ -30,6 +31,7 @@ class Picked(NamedTuple):
     sources: Tensor
     positions: Tensor | None = None
     spans: Tensor | None = None
+    ages: Tensor | None = None
     shares: Tensor | None = None
 
 
@@ -59,7 +61,7 @@ class GraphTopology:
 
 
 def pick(relation: Relation, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None) -> Picked:
-    """Of bare edges, the sources come straight from the kernel, and no positions are kept.
+    """Of bare edges, the sources come straight from the kernel. No positions are kept.
 
     Targets that have no times see every edge.
     """
@@ -87,13 +89,16 @@ def _pick_by_position(
     relation: Relation, edge_times: Tensor | None, targets: Frontier, rule: Rule, key: Key, capacity: int | None
 ) -> Picked:
     kernels = kernels_for(targets.nodes)
-    spans = kernels.spans(relation.indptr, relation.indices, targets.nodes, edge_times, targets.times)
+    times = targets.times
+    spans = kernels.spans(relation.indptr, relation.indices, targets.nodes, edge_times, times)
     indptr, positions = rule.pick(relation, targets.nodes, key, capacity, spans)
-    sources = kernels.look_up(relation.indices, positions, relation.indices.dtype)
     shares = None
     if relation.weight is not None:
         shares = kernels.shares(relation.weight, indptr, positions, rule.drawn_by_weight(spans[:, 1]))
-    return Picked(indptr, sources, positions, None if edge_times is None else spans, shares)
+    if edge_times is None or times is None:
+        return Picked(indptr, kernels.look_up(relation.indices, positions, torch.int32), shares=shares)
+    sources, ages = kernels.follow_timed(relation.indices, edge_times, indptr, positions, times)
+    return Picked(indptr, sources, spans=spans, ages=ages, shares=shares)
 
 
 def _check_sources(relation: Relation, sources: Tensor) -> None:

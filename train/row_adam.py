@@ -100,6 +100,5 @@ def _added_up(rows: Tensor, grad: Tensor, num_nodes: int) -> tuple[Tensor, Tenso
     """Each row once, with the sum of its gradients. That is the backward pass of gathering the rows."""
     capacity = min(len(rows), num_nodes) if backends.is_gpu(rows.device) else None
     distinct, (places,) = relabel_each(rows[:0], [rows], num_nodes, capacity)
-    one_edge_each = torch.arange(len(rows) + 1, device=rows.device)
-    gathering = Block.trusted(one_edge_each, places, len(distinct), capacity=capacity)
+    gathering = Block.one_edge_each(places, len(distinct), capacity)
     return distinct, kernels_for(grad).aggregate_backward(grad, gathering, "sum", None, grad.size(1), False)

@@ -100,9 +100,7 @@ class LayerPass:
             if edge_type in aggregates:
                 strips = [strip.take(chunk).dense() for strip in aggregates[edge_type]]
                 sources[edge_type] = DenseTable(torch.cat(strips, dim=1))
-                blocks[edge_type] = Block.trusted(
-                    torch.arange(count + 1), torch.arange(count, dtype=torch.int32), count
-                )
+                blocks[edge_type] = Block.one_edge_each(torch.arange(count, dtype=torch.int32), count)
             else:
                 blocks[edge_type] = self._block(edge_type, nodes, table)
         true_degrees = {edge_type: self.graph.edges[edge_type].degrees(nodes) for edge_type in aggregates}

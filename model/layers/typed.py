@@ -152,8 +152,11 @@ class Summed(Join):
             return Term(Rows(self._root.new_ones(neighbourhood.num_targets, 1)), self._root)
         if roots.is_sparse:
             return Term(Rows(neighbourhood.own_rows(roots).linear(self._root)), _identity_for(self._root))
-        own = roots if neighbourhood.rows is None else neighbourhood.own_rows(roots)
-        return Term(Rows(own.dense()), self._root)
+        x, rows = roots.locate(neighbourhood.rows)
+        if rows is None:
+            return Term(Rows(x), self._root)
+        # As a sum over one edge each, the rows go straight to their columns. Padding reads any row.
+        return Term(Aggregate(x, Block.one_edge_each(rows.clamp(min=0), len(x)), "sum"), self._root)
 
     def _own_width(self) -> int:
         return self._root.size(1) + (0 if self._context is None else self._context.weight.size(1))

@@ -48,8 +48,10 @@ class Kernels(Protocol):
     def shares(self, weight: Tensor, indptr: Tensor, positions: Tensor, drawn: Tensor | None) -> Tensor:
         """float32: each picked edge's weight over its row's, or 0. In a `drawn` row, positive weights count as 1."""
 
-    def ages(self, edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor) -> Tensor:
-        """float32: each picked edge's target's time, less its own."""
+    def follow_timed(
+        self, indices: Tensor, edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each picked edge's int32 source, and its float32 age at its target's time. Padding gets -1 and 0."""
 
     def rows_of(self, indptr: Tensor, num_edges: int) -> Tensor:
         """The row of each edge, as integers. Padding gets the last row."""

@@ -15,10 +15,21 @@ from sagehop.runtime.cpu.intrinsics import prefetch
 from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.memory import pool
-from sagehop.sampler.kernels.cpu_time import ages, first_places, keep_earlier
+from sagehop.sampler.kernels.cpu_time import first_places, follow_timed, keep_earlier
 from sagehop.sampler.kernels.cpu_weights import draw_by_weight, shares
 
-__all__ = ["ages", "first_places", "look_up", "pairs", "relabel", "rows_of", "sample", "shares", "spans", "transpose"]
+__all__ = [
+    "first_places",
+    "follow_timed",
+    "look_up",
+    "pairs",
+    "relabel",
+    "rows_of",
+    "sample",
+    "shares",
+    "spans",
+    "transpose",
+]
 
 CHUNK = 2048  # targets; about 100 microseconds of work
 AHEAD = 32  # loads kept in flight, to hide the latency of memory

@@ -10,15 +10,18 @@ from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import draw
 from sagehop.runtime.memory import pool
 
-CHUNK = 4096  # rows
+CHUNK = 1024  # rows
 SEARCHES = 32  # that go side by side, so that their reads of memory overlap
-AHEAD = 64  # edges between asking for a time and reading it
+AHEAD = 160  # edges between asking for a time and reading it
 
 
-def ages(edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor) -> Tensor:
-    out = pool.empty(len(positions), dtype=torch.float32)
-    _ages(len(times), CHUNK, edge_times, indptr, positions, times, out)
-    return out
+def follow_timed(
+    indices: Tensor, edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor
+) -> tuple[Tensor, Tensor]:
+    sources = pool.empty(len(positions), dtype=torch.int32)
+    ages = pool.empty(len(positions), dtype=torch.float32)
+    _follow(len(times), CHUNK, indices, edge_times, indptr, positions, times, sources, ages)
+    return sources, ages
 
 
 def first_places(keys: Tensor) -> Tensor:
@@ -59,14 +62,26 @@ def keep_earlier(start: int, stop: int, edge_times: ndarray, times: ndarray, spa
 
 
 @Kernel
-def _ages(
-    start: int, stop: int, edge_times: ndarray, indptr: ndarray, positions: ndarray, times: ndarray, out: ndarray
+def _follow(
+    start: int,
+    stop: int,
+    indices: ndarray,
+    edge_times: ndarray,
+    indptr: ndarray,
+    positions: ndarray,
+    times: ndarray,
+    sources: ndarray,
+    ages: ndarray,
 ) -> None:
     last_edge = indptr[stop] - 1
     for row in range(start, stop):
         for edge in range(indptr[row], indptr[row + 1]):
-            prefetch(edge_times, positions[np.uint64(min(edge + AHEAD, last_edge))])
-            out[np.uint64(edge)] = times[row] - edge_times[np.uint64(positions[np.uint64(edge)])]
+            coming = positions[np.uint64(min(edge + AHEAD, last_edge))]
+            prefetch(indices, coming)
+            prefetch(edge_times, coming)
+            position = np.uint64(positions[np.uint64(edge)])
+            sources[np.uint64(edge)] = indices[position]
+            ages[np.uint64(edge)] = times[row] - edge_times[position]
 
 
 @compiled

@@ -8,10 +8,21 @@ from torch import Tensor
 from sagehop.runtime.cuda.triton_hashing import draw, on_device
 from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items, scattered
 from sagehop.runtime.hashing import Key
-from sagehop.sampler.kernels.gpu_time import ages, first_places, spans, whole_row
+from sagehop.sampler.kernels.gpu_time import first_places, follow_timed, spans, whole_row
 from sagehop.sampler.kernels.gpu_weights import rank_by_weight, shares
 
-__all__ = ["ages", "first_places", "look_up", "pairs", "relabel", "rows_of", "sample", "shares", "spans", "transpose"]
+__all__ = [
+    "first_places",
+    "follow_timed",
+    "look_up",
+    "pairs",
+    "relabel",
+    "rows_of",
+    "sample",
+    "shares",
+    "spans",
+    "transpose",
+]
 
 LAST_ID = 2**31 - 1  # above every node id
 NEVER = tl.constexpr(2**62)  # later than any place in a list of nodes

@@ -15,11 +15,16 @@ def spans(indptr: Tensor, indices: Tensor, targets: Tensor, edge_times: Tensor |
     return out
 
 
-def ages(edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor) -> Tensor:
+def follow_timed(
+    indices: Tensor, edge_times: Tensor, indptr: Tensor, positions: Tensor, times: Tensor
+) -> tuple[Tensor, Tensor]:
     edges = len(positions)
-    out = empty(positions, edges, dtype=torch.float32)
-    _ages.over(edges, out, edge_times, indptr, positions, times, len(times), edges, tile=scattered())
-    return out
+    sources = empty(indices, edges)
+    ages = empty(indices, edges, dtype=torch.float32)
+    _follow.over(
+        edges, sources, ages, indices, edge_times, indptr, positions, times, len(times), edges, tile=scattered()
+    )
+    return sources, ages
 
 
 def first_places(keys: Tensor) -> Tensor:
@@ -56,8 +61,10 @@ def _spans(
 
 
 @Kernel
-def _ages(
-    out: tl.tensor,
+def _follow(
+    sources: tl.tensor,
+    ages: tl.tensor,
+    indices: tl.tensor,
     edge_times: tl.tensor,
     indptr: tl.tensor,
     positions: tl.tensor,
@@ -66,9 +73,9 @@ def _ages(
     edges: tl.int64,
     tile: tl.constexpr,
 ) -> None:
-    """Padding gets 0."""
     edge = items(tile)
     position = tl.load(positions + edge, mask=edge < edges, other=-1)
     real = position >= 0
     now = tl.load(times + count_at_most(indptr, rows, edge) - 1, mask=real, other=0)
-    tl.store(out + edge, (now - tl.load(edge_times + position, mask=real, other=0)).to(tl.float32), mask=edge < edges)
+    tl.store(sources + edge, tl.load(indices + position, mask=real, other=-1), mask=edge < edges)
+    tl.store(ages + edge, (now - tl.load(edge_times + position, mask=real, other=0)).to(tl.float32), mask=edge < edges)
