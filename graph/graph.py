@@ -35,6 +35,7 @@ class _Checked:
     """What the last check saw and measured."""
 
     parts: list[NodeSet | Relation] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
     edits: EditTracker = field(default_factory=EditTracker)
     max_degrees: dict[EdgeType, int] = field(default_factory=dict)
     last_time: float = 0.0
@@ -276,8 +277,7 @@ class Graph(Structure, ShownAsPrinted):
         """
         checked = self._checked
         parts: list[NodeSet | Relation] = [*self.nodes.values(), *self.edges.values()]
-        tensors = [*self.label_tensors().values(), *(each for part in parts for each in part.tensors().values())]
-        if not afresh and parts == checked.parts and checked.edits.is_unchanged(*tensors):
+        if not afresh and parts == checked.parts and checked.edits.is_unchanged(*checked.tensors):
             return
         graph_checks.check(self, afresh=afresh)
         checked.max_degrees = {
@@ -287,7 +287,8 @@ class Graph(Structure, ShownAsPrinted):
         times = [part.time for part in parts if part.time is not None and len(part.time)]
         checked.last_time = max((float(each.max()) for each in times), default=0.0)
         checked.parts = parts
-        checked.edits.mark_checked(*tensors)
+        checked.tensors = list(self.tensors().values())
+        checked.edits.mark_checked(*checked.tensors)
 
     def __repr__(self) -> str:
         return describing.in_one_line(self)

@@ -37,7 +37,7 @@ class NodeSet:
         return cls(feature_forms.from_stored(tensors), ids, tensors.get("node_time"), tensors.get("dates"))
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.x.size(0)
 
     @property
     def num_features(self) -> int:

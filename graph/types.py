@@ -1,6 +1,6 @@
 """The names of a graph's node types and edge types."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from sagehop.runtime import InputError
@@ -73,6 +73,14 @@ class Types(NamedTuple):
     def _require_node_type(self, name: str, naming: str) -> None:
         if name not in self.nodes:
             raise InputError(f"{naming} names the node type {name!r}, but the graph has {', '.join(self.nodes)}.")
+
+
+def by_source(edge_types: Iterable[EdgeType]) -> dict[str, list[EdgeType]]:
+    """The edge types that leave each node type."""
+    leaving: dict[str, list[EdgeType]] = {}
+    for edge_type in edge_types:
+        leaving.setdefault(edge_type.src, []).append(edge_type)
+    return leaving
 
 
 def _check_count(types: Collection[object], kind: str, limit: int) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sagehop.graph import EdgeType, Graph, SparseRows
 from sagehop.graph.shape import GraphShape
+from sagehop.graph.types import by_source
 from sagehop.runtime import InputError
 from sagehop.sampler.block import Block
 from sagehop.sampler.hop import Hop, relabel, without_padding
@@ -110,8 +111,7 @@ class Batch:
         hop = self.hops[0]
         blocks = dict(hop.blocks)
         sources = dict(hop.targets)
-        for name in dict.fromkeys(edge_type.src for edge_type in blocks):
-            leaving = [edge_type for edge_type in blocks if edge_type.src == name]
+        for name, leaving in by_source(blocks).items():
             targets = sources.get(name, blocks[leaving[0]].indices[:0])
             relabelled, sources[name] = relabel([blocks[edge_type] for edge_type in leaving], targets)
             blocks.update(zip(leaving, relabelled, strict=True))

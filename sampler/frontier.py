@@ -35,6 +35,10 @@ class Frontier(NamedTuple):
             None if self.moments is None or self.seed_times is None else self.seed_times.index_select(0, self.moments)
         )
 
+    @property
+    def size(self) -> int:
+        return self.nodes.size(0)
+
     def after(self, count: int) -> "Frontier":
         """Without its first nodes."""
         return Frontier(self.nodes[count:], None if self.moments is None else self.moments[count:], self.seed_times)

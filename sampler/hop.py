@@ -118,8 +118,11 @@ def _as_hop(
         num_src = sampled.num_src[edge_type.src]
         block = _as_block(relation, targets[edge_type.dst], picked, rules[edge_type], num_src)
         block.capacity = sizes[edge_type].sources if sizes else None
-        block.ages = ages.of_edges(graph, sampled, edge_type, outermost=outermost)
         blocks[edge_type] = block
+    if sampled.targets[graph.labelled].moments is None:
+        return Hop(blocks, targets)
+    for edge_type, block in blocks.items():
+        block.ages = ages.of_edges(graph, sampled, edge_type, outermost=outermost)
     by_type = {name: ages.of_targets(graph, sampled, name) for name in targets if outermost}
     return Hop(blocks, targets, {name: columns for name, columns in by_type.items() if columns is not None})
 

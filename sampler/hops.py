@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sagehop.graph import EdgeType
+from sagehop.graph.types import by_source
 from sagehop.runtime.hashing import Key, Purpose, derive, stream_of
 from sagehop.sampler.capacity import Capacities
 from sagehop.sampler.frontier import Frontier
@@ -68,21 +69,24 @@ def sample_outward(
             key = derive(Purpose.NEIGHBOURS, seed, step, stream_of(depth, number))
             capacity = sizes[edge_type].edges if sizes else None
             edges[edge_type] = topology.expand(edge_type, targets[edge_type.dst], rule, key, capacity)
-        source_types = dict.fromkeys(edge_type.src for edge_type in edges)
 
         if depth == len(rules) - 1 and not relabel_last:
-            hops.append(SampledHop(targets, edges, {name: topology.count(name) for name in source_types}))
+            hops.append(SampledHop(targets, edges, {each.src: topology.count(each.src) for each in edges}))
             break
 
-        known = {name: len(frontier.nodes) for name, frontier in nodes.items()}
-        for name in source_types:
-            leaving = [edge_type for edge_type in edges if edge_type.src == name]
+        num_src = {}
+        known_before = {}
+        for name, leaving in by_source(edges).items():
             neighbours = [targets[each.dst].neighbours(edges[each].indptr, edges[each].sources) for each in leaving]
-            so_far = nodes[name] if name in nodes else neighbours[0].after(len(neighbours[0].nodes))
+            known = nodes[name] if name in nodes else neighbours[0].after(neighbours[0].size)
             capacity = sizes[leaving[0]].sources if sizes else None
-            nodes[name], places = so_far.joined(neighbours, topology.count(name), capacity)
+            nodes[name], places = known.joined(neighbours, topology.count(name), capacity)
             for edge_type, sources in zip(leaving, places, strict=True):
-                edges[edge_type] = edges[edge_type]._replace(sources=sources)
-        hops.append(SampledHop(targets, edges, {name: len(nodes[name].nodes) for name in source_types}))
-        targets = {name: each.after(known.get(name, 0)) if frontier_only else each for name, each in nodes.items()}
+                edges[edge_type] = edges[edge_type].with_sources(sources)
+            num_src[name] = nodes[name].size
+            known_before[name] = known.size
+        hops.append(SampledHop(targets, edges, num_src))
+        targets = dict(nodes)
+        if frontier_only:
+            targets = {name: each.after(known_before.get(name, each.size)) for name, each in nodes.items()}
     return Sample(hops, nodes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
@@ -17,6 +18,14 @@ from sagehop.sampler.capacity import Capacities, capacities_for
 from sagehop.sampler.hop import Hop, sample_hops
 from sagehop.sampler.row_order import RowOrder
 from sagehop.sampler.sampling import EdgeFanouts, Rules, Sampling
+
+
+class _Prepared(NamedTuple):
+    """What every batch needs, and all that it follows from."""
+
+    basis: tuple[object, ...]
+    rules: Rules
+    source: Source
 
 
 class BlockLoader:
@@ -62,7 +71,8 @@ class BlockLoader:
         self.fanouts = fanout_list(fanouts)
         self.edge_fanouts = edge_fanouts
         self.neighbours = neighbours
-        self.rules()  # which checks those two
+        self._last_prepared: _Prepared | None = None
+        self._prepared()  # which checks those two
         if nodes is None:
             self.nodes = torch.arange(len(graph.y), device=graph.device)
         else:
@@ -76,7 +86,8 @@ class BlockLoader:
         self.epoch = 0
 
     def rules(self) -> Rules:
-        return Sampling(self.fanouts, self.edge_fanouts, self.neighbours).rules(self.graph)
+        """For each hop from the seeds outward, the rule of each edge type that it follows."""
+        return self._prepared().rules
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, counted from 0."""
@@ -118,11 +129,22 @@ class BlockLoader:
             fullness = partial(_fullness, step, len(self), len(self.nodes), self.full_batch_size)
         else:
             fullness = _fullness(step, len(self), len(self.nodes), self.full_batch_size)
-        return Batch(seeds, hops, fullness, RowOrder(self.graph.x), Source.of(self.graph))
+        return Batch(seeds, hops, fullness, RowOrder(self.graph.x), self._prepared().source)
 
     def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
         """The hops of `sample`'s batch, outermost first. A loader with another sampler overrides it."""
         return sample_hops(self.graph, seeds, self.rules(), self.seed, step, capacities)
+
+    def _prepared(self) -> _Prepared:
+        """It is kept while the loader's attributes stay as they are."""
+        graph = self.graph
+        sampling = Sampling(
+            tuple(self.fanouts), dict(self.edge_fanouts) if self.edge_fanouts else None, self.neighbours
+        )
+        basis = (sampling, graph, *graph.nodes.values(), *graph.edges.values())
+        if self._last_prepared is None or self._last_prepared.basis != basis:
+            self._last_prepared = _Prepared(basis, sampling.rules(graph), Source.of(graph))
+        return self._last_prepared
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         # A checked copy, as the user may edit `self.nodes`, in the middle of an epoch too.

@@ -11,7 +11,7 @@ from sagehop.runtime.errors import did_you_mean
 from sagehop.sampler.rules import EVERY_EDGE, ByWeight, MostRecent, Rule, rule_for
 
 Rules = Sequence[Mapping[EdgeType, Rule]]  # for each hop from the seeds outward, the edge types that it follows
-EdgeFanouts = Mapping[str, Sequence[int]] | Mapping[tuple[str, str, str], Sequence[int]]
+EdgeFanouts = Mapping[str | tuple[str, str, str], Sequence[int]]
 NEIGHBOURS = ("recent", "uniform")
 
 

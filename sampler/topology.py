@@ -34,6 +34,9 @@ class Picked(NamedTuple):
     ages: Tensor | None = None
     shares: Tensor | None = None
 
+    def with_sources(self, sources: Tensor) -> "Picked":
+        return Picked(self.indptr, sources, self.positions, self.spans, self.ages, self.shares)
+
 
 class Topology(Protocol):
     def count(self, node_type: str) -> int:

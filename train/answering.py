@@ -39,7 +39,7 @@ class Batching(NamedTuple):
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.fanouts, edge_fanouts.parsed(self.edge_fanouts), self.neighbours)
+        return Sampling(self.fanouts, dict(edge_fanouts.parsed(self.edge_fanouts).items()), self.neighbours)
 
     def loader(
         self, graph: Graph, rows: Tensor | None = None, *, shuffle: bool = False, kind: type[BlockLoader] = BlockLoader

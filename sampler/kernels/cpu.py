@@ -56,7 +56,7 @@ def sample(
 
     rows = _whole_rows(indptr, nodes) if spans is None else spans.numpy()
     offsets = pool.array(len(nodes) + 1, dtype=np.int64)
-    num_edges = int(indptr[-1]) if indices is None else len(indices)
+    num_edges = int(indptr[-1]) if indices is None else indices.size(0)
     count = _lay_out(rows, num_edges, fanout, replace, offsets)
     if count < 0 and indices is not None:  # only a `Graph`'s rows are a user's to edit
         checks.refuse_edited(indptr, indices, len(indptr) - 1)
