@@ -1,14 +1,15 @@
 """Adam for learned ids. A step updates only the rows that it touched, so its cost does not grow with the table."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from sagehop.model.kernels import kernels_for
 from sagehop.model.kernels.adam import MEAN_DECAY, SQUARE_DECAY, AdamTables
-from sagehop.model.tables.learned import IdEmbedding
-from sagehop.runtime import backends
+from sagehop.model.tables.learned import IdEmbedding, Touched
+from sagehop.runtime import InputError, backends
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
 from sagehop.runtime.memory import pool
@@ -20,7 +21,10 @@ from sagehop.train.runs.checkpoints import State
 class RowAdam:
     """As torch's `SparseAdam`: a row that is not touched keeps its value and its moments.
 
+    A step takes the sum of all the backward passes since the last, so gradients may be accumulated.
+
     Args:
+        embeddings: A model's `embeddings`, once it is on its device.
         rows_repeat: Whether one rank's batch may list a node twice, as it does under time.
         is_padded: Whether every rank's batch has the same sizes.
     """
@@ -34,7 +38,13 @@ class RowAdam:
         rows_repeat: bool = True,
         is_padded: bool = False,
     ) -> None:
+        if not isinstance(embeddings, Mapping):
+            raise InputError(f"RowAdam takes model.embeddings, not a {type(embeddings).__name__}.")
+        if not 0 <= lr < math.inf:
+            raise InputError(f"lr must be finite and not negative, not {lr}.")
         self._embeddings = list(embeddings.values())
+        for embedding in self._embeddings:
+            embedding.touched = []
         self._tables = [_with_moments(embedding.weight) for embedding in self._embeddings]
         self._lr = lr
         self._ranks = ranks or Ranks()
@@ -48,14 +58,15 @@ class RowAdam:
             return
         rate = self._rate(step)
         for embedding, tables in zip(self._embeddings, self._tables, strict=True):
-            if embedding.touched is None:
+            if embedding.weight is not tables.weight:
+                raise InputError("The model was moved or cast after its RowAdam was made. Make that afterwards.")
+            passes, embedding.touched = embedding.touched, []
+            if not passes:
                 continue
-            rows, values = embedding.touched
-            embedding.touched = None
-            grad = torch.zeros_like(values) if values.grad is None else values.grad.contiguous()
+            rows, grad = _joined(passes)
             if not self._ranks.alone:
                 rows, grad = self._of_all_ranks(rows, grad)
-            if self._must_add_up:
+            if self._must_add_up or len(passes) > 1:
                 rows, grad = _added_up(rows, grad, len(tables.weight))
             kernels_for(grad).adam_rows(tables, rows, grad, rate)
 
@@ -89,6 +100,12 @@ class RowAdam:
         if backends.is_gpu(rows.device):
             return rows, grad
         return rows[rows >= 0], grad[rows >= 0]  # the CPU's kernels take no padding
+
+
+def _joined(passes: Sequence[Touched]) -> Touched:
+    if len(passes) == 1:
+        return Touched(passes[0].rows, passes[0].grad.contiguous())
+    return Touched(torch.cat([each.rows for each in passes]), torch.cat([each.grad for each in passes]))
 
 
 def _with_moments(weight: Tensor) -> AdamTables:

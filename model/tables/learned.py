@@ -1,5 +1,6 @@
 """A learned row for each node, of which a step reads and updates only a few."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,10 +12,10 @@ from sagehop.runtime.memory import pool
 
 
 class Touched(NamedTuple):
-    """The int32 numbers of some rows, with -1 for padding, and the copy of them that takes their gradient."""
+    """The int32 numbers of some rows, with -1 for padding, and their gradient."""
 
     rows: Tensor
-    values: Tensor
+    grad: Tensor
 
 
 class IdEmbedding(nn.Module):
@@ -23,7 +24,8 @@ class IdEmbedding(nn.Module):
     `weight` is a buffer, so that nothing which runs over a model's parameters has a cost that grows with it.
 
     Attributes:
-        touched: What the last forward pass with gradients read. `RowAdam` updates those rows.
+        touched: What each backward pass has found since `RowAdam`'s last step. With no `RowAdam` it is None, and the
+            rows stay as they are.
     """
 
     weight: Tensor
@@ -31,7 +33,13 @@ class IdEmbedding(nn.Module):
     def __init__(self, num_nodes: int, width: int) -> None:
         super().__init__()
         self.register_buffer("weight", pool.table(num_nodes, width, dtype=torch.float32).zero_())
-        self.touched: Touched | None = None
+        self.touched: list[Touched] | None = None
+
+    def collect(self, rows: Tensor, values: Tensor) -> None:
+        """Take over the gradient of `values`, which are a copy of these rows."""
+        if self.touched is not None:
+            self.touched.append(Touched(rows, torch.zeros_like(values) if values.grad is None else values.grad))
+        values.grad = None
 
 
 class LearnedTable(DenseTable):
@@ -46,5 +54,5 @@ class LearnedTable(DenseTable):
     def take(self, rows: Tensor) -> DenseTable:
         values = ops.take(self.dense(), rows)
         if torch.is_grad_enabled():
-            self._embedding.touched = Touched(rows, values.requires_grad_())
+            values.requires_grad_().register_post_accumulate_grad_hook(partial(self._embedding.collect, rows))
         return DenseTable(values)
