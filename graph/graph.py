@@ -229,6 +229,7 @@ class Graph(Structure, ShownAsPrinted):
     def with_features(self, x: Features, node_type: str | None = None) -> "Graph":
         """The same graph with other features for one node type, by default the labelled one."""
         name = node_type or self.labelled
+        self.types.require_node_type(name, "node_type")
         return dataclasses.replace(self, nodes={**self.nodes, name: dataclasses.replace(self.nodes[name], x=x)})
 
     @property
@@ -244,7 +245,7 @@ class Graph(Structure, ShownAsPrinted):
 
     @property
     def end(self) -> float:
-        """The first time at which a seed sees every node and edge."""
+        """The first time at which a seed sees every node and edge. If none has a time, every label or else date."""
         self.check()
         return math.nextafter(self._checked.last_time, math.inf)
 
@@ -284,8 +285,7 @@ class Graph(Structure, ShownAsPrinted):
             edge_type: int(relation.indptr.diff().max()) if relation.num_dst else 0
             for edge_type, relation in self.edges.items()
         }
-        times = [part.time for part in parts if part.time is not None and len(part.time)]
-        checked.last_time = max((float(each.max()) for each in times), default=0.0)
+        checked.last_time = _last_time(self)
         checked.parts = parts
         checked.tensors = list(self.tensors().values())
         checked.edits.mark_checked(*checked.tensors)
@@ -296,6 +296,19 @@ class Graph(Structure, ShownAsPrinted):
     def __str__(self) -> str:
         """It reads neither the edges nor the features."""
         return describing.in_full(self)
+
+
+def _last_time(graph: Graph) -> float:
+    """Labels and dates may lie far ahead, like a contract's end. So they count only where nothing else has a time."""
+    parts: list[NodeSet | Relation] = [*graph.nodes.values(), *graph.edges.values()]
+    of_events = [part.time for part in parts]
+    of_labels = [None if graph.label_rows is None else graph.label_rows.times]
+    of_dates = (nodes.dates[~nodes.dates.isnan()] for nodes in graph.nodes.values() if nodes.dates is not None)
+    for columns in (of_events, of_labels, of_dates):
+        latest = [float(times.max()) for times in columns if times is not None and len(times)]
+        if latest:
+            return max(latest)
+    return 0.0
 
 
 def _as_split(given: Array | None, num_nodes: int, name: str) -> Tensor:

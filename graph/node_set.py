@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class NodeSet:
-    """N nodes, numbered from 0.
+    """N nodes, numbered from 0. Arrays and lists become tensors, and times of any type of number become float64.
 
     Attributes:
         x: float32 (N, F). Finite features. F is 0 if none were given. A large table that was given
@@ -31,6 +31,13 @@ class NodeSet:
     ids: "pa.ChunkedArray | None" = None
     time: Tensor | None = None
     dates: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.x, Features):
+            object.__setattr__(self, "x", feature_forms.as_features(self.x, torch.device("cpu")))
+        for name, times in (("time", self.time), ("dates", self.dates)):
+            if times is not None and not (isinstance(times, Tensor) and times.dtype == torch.float64):
+                object.__setattr__(self, name, checks.as_tensor(times, name).double().contiguous())
 
     @classmethod
     def from_stored(cls, tensors: Mapping[str, Tensor], ids: "pa.ChunkedArray | None") -> "NodeSet":

@@ -150,6 +150,7 @@ class Structure:
     def degrees(self, node_type: str | None = None) -> Tensor:
         """The edges of all types and times into each node of one type, by default the labelled one."""
         name = node_type or self.labelled
+        self.types.require_node_type(name, "node_type")
         total = torch.zeros(len(self.nodes[name]), dtype=torch.int64, device=self.device)
         for edge_type in self.types.into(name):
             total += self.edges[edge_type].indptr.diff()

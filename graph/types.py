@@ -67,10 +67,10 @@ class Types(NamedTuple):
             if not isinstance(edge_type, EdgeType) or not isinstance(edge_type.name, str):
                 raise InputError(f"An edge type must be an EdgeType(src, name, dst) of text, not {edge_type!r}.")
             for end in (edge_type.src, edge_type.dst):
-                self._require_node_type(end, f"The edge type {edge_type}")
-        self._require_node_type(self.labelled, "labelled")
+                self.require_node_type(end, f"The edge type {edge_type}")
+        self.require_node_type(self.labelled, "labelled")
 
-    def _require_node_type(self, name: str, naming: str) -> None:
+    def require_node_type(self, name: str, naming: str) -> None:
         if name not in self.nodes:
             raise InputError(f"{naming} names the node type {name!r}, but the graph has {', '.join(self.nodes)}.")
 

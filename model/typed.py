@@ -1,6 +1,6 @@
 """The model of a graph with several types, with time, or with learned ids. `network.py` has the forward pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar, cast
 
 import torch
@@ -23,6 +23,7 @@ from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
 from sagehop.model.tables.learned import IdEmbedding, LearnedTable
 from sagehop.model.typed_conv import TypedConv
 from sagehop.runtime import InputError
+from sagehop.runtime.arguments import whole
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch
@@ -71,6 +72,8 @@ class TypedGraphSAGE(Model):
             raise InputError(f"With types, time or learned ids, aggr must be mean, sum or max, not {aggr}.")
         if not 0 < time_unit < torch.finfo(torch.float32).max:
             raise InputError(f"time_unit must be above 0 and finite, not {time_unit}.")
+        if not isinstance(shape, Graph | GraphShape):
+            raise InputError(f"TypedGraphSAGE takes a Graph first, not {type(shape).__name__}.")
         self.shape = shape if isinstance(shape, GraphShape) else GraphShape.of(shape)
         if self.shape.weighted_edges:
             require_mean(aggr)
@@ -80,7 +83,8 @@ class TypedGraphSAGE(Model):
         self._scalings = dict(scaling or {})
         self._input_types, *self._target_types = reversed(self.shape.types.reached(self.num_layers))
 
-        learned = {name: size for name, size in (id_embeddings or {}).items() if name in self._input_types}
+        sizes = _checked_sizes(id_embeddings or {}, self.shape)
+        learned = {name: size for name, size in sizes.items() if name in self._input_types}
         self._learned_types = list(learned)
         self.ids = nn.ModuleList(IdEmbedding(*size) for size in learned.values())
         self._widths = {name: self.shape.nodes[name].features for name in self._input_types}
@@ -188,6 +192,19 @@ class TypedGraphSAGE(Model):
                     f"The model has learned rows for {len(embedding.weight):,} nodes of the type {name}, but the graph "
                     f"has {counts[name]:,}. predict matches them by id."
                 )
+
+
+def _checked_sizes(id_embeddings: object, shape: GraphShape) -> dict[str, tuple[int, int]]:
+    wanted = f"id_embeddings must give (nodes, width) by node type, not {id_embeddings!r}."
+    if not isinstance(id_embeddings, Mapping):
+        raise InputError(wanted)
+    sizes = {}
+    for name, size in id_embeddings.items():
+        shape.types.require_node_type(name, "id_embeddings")
+        if not isinstance(size, Sequence) or len(size) != 2:
+            raise InputError(wanted)
+        sizes[name] = whole(size[0], "id_embeddings' nodes"), whole(size[1], "id_embeddings' width", 1)
+    return sizes
 
 
 def _members(modules: nn.ModuleList, kind: type[Member]) -> list[Member]:

@@ -101,3 +101,29 @@ def test_a_seeds_time_is_its_labels_or_else_after_every_event():
     assert with_rows.seeds(rows).nodes.tolist() == [with_rows.label_rows.nodes[3], -1]
     assert with_rows.seeds(rows).times[0] == with_rows.label_rows.times[3]
     assert last < without.seeds(rows).times[0] < last + 1e-9
+
+
+def test_where_no_node_or_edge_has_a_time_the_graph_ends_after_its_labels_or_else_its_dates():
+    nodes = NodeSet(torch.zeros(3, 1), dates=[[1000], [torch.nan], [9000]])
+    parts = {NODE: nodes}, {EDGE: Relation.from_edges([[0, 1], [1, 2]], nodes, nodes)}
+
+    assert 2000 < Graph.from_parts(*parts, label_nodes=[0, 1], label_times=[2000, 1500]).end < 2001
+    assert 9000 < Graph.from_parts(*parts).end < 9001
+
+
+def test_nodes_take_arrays_and_whole_times():
+    nodes = NodeSet(torch.ones(2, 1).double().numpy(), time=torch.tensor([1_700_000_001, 1_700_000_000]))
+
+    graph = Graph.from_parts({NODE: nodes}, {EDGE: Relation.from_edges([[0, 1], [0, 0]], nodes, nodes)})
+
+    assert graph.relation.time.tolist() == [1_700_000_000, 1_700_000_001]
+    assert_close(graph.x, torch.ones(2, 1))
+
+
+def test_a_method_refuses_an_unknown_node_type():
+    graph = shop_graph()
+
+    with pytest.raises(InputError, match="'shpo', but the graph has customer"):
+        graph.degrees("shpo")
+    with pytest.raises(InputError, match="'shpo', but the graph has customer"):
+        graph.with_features(graph.x, "shpo")

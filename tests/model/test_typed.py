@@ -240,3 +240,18 @@ def test_a_model_refuses_a_graph_of_another_kind():
         TypedGraphSAGE(timed, 4, 1).inference(timed)
     with pytest.raises(InputError, match="blocks_dict"):
         _ = batch.blocks
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"shpo": (5, 4)}, "names the node type 'shpo'"),
+        ({"shop": 4}, r"\(nodes, width\) by node type"),
+        (4, r"\(nodes, width\) by node type"),
+        ({"shop": (5, 0)}, "width must be a whole number of at least 1"),
+    ],
+    ids=str,
+)
+def test_learned_rows_of_an_unknown_type_or_size_are_refused(sizes, message):
+    with pytest.raises(InputError, match=message):
+        TypedGraphSAGE(shop_graph(), 8, 2, id_embeddings=sizes)
