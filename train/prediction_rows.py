@@ -66,6 +66,7 @@ class PredictionRows:
         outputs, embeddings = self.answers
         classes = self._classes()
         splits = _splits_of(graph, self.nodes)
+        times = _times_of(graph, self.nodes)
         cells_each = outputs.width + (0 if embeddings is None else embeddings.width)
         count = max(1, CELLS // cells_each)
         for start in range(0, max(1, len(outputs)), count):
@@ -75,9 +76,8 @@ class PredictionRows:
             if embeddings is not None:
                 values = embeddings.run(rows.start, rows.stop).dense().cpu().numpy()
                 columns["embedding"] = pa.FixedSizeListArray.from_arrays(values.reshape(-1), embeddings.width)
-            times = graph.seeds(torch.tensor(self.nodes[rows], device=graph.device)).times
             if times is not None:
-                columns["time"] = times_as_arrow(times.numpy(force=True), graph.dated)
+                columns["time"] = times[rows]
             columns["split"] = splits[rows]
             if task.can_read_labels_of(graph):
                 columns["label"] = task.known_labels(graph.y[torch.tensor(self.nodes[rows])], classes)
@@ -106,6 +106,15 @@ class PredictionRows:
             return {}
         by_class = probabilities.T.contiguous().cpu().numpy()
         return {name: pa.array(values) for name, values in zip(self.probability_columns, by_class, strict=True)}
+
+
+def _times_of(graph: Graph, nodes: np.ndarray) -> pa.Array | None:
+    """All at once, as their values decide their type, which every batch must share."""
+    if not graph.is_timed:
+        return None
+    times = graph.seeds(torch.tensor(nodes, device=graph.device)).times
+    assert times is not None
+    return times_as_arrow(times.numpy(force=True), graph.dated)
 
 
 def _splits_of(graph: Graph, nodes: np.ndarray) -> pa.Array:

@@ -35,6 +35,19 @@ def nodes_in_training(graph: Graph, node_type: str) -> Tensor:
     return is_known.nonzero()[:, 0]
 
 
+def count_earlier_than_training(graph: Graph, rows: Tensor, trained_on: Graph) -> int:
+    """How many of these rows of `graph.y` are from before the last label that a run on `trained_on` learned from."""
+    times = _label_times(graph)
+    learned = _label_times(trained_on)
+    if times is None or learned is None:
+        return 0
+    return int((times[rows] < float(learned[trained_on.train].max())).sum())
+
+
+def _label_times(graph: Graph) -> Tensor | None:
+    return graph.nodes[graph.labelled].time if graph.label_rows is None else graph.label_rows.times
+
+
 def time_unit(graph: Graph, sampling: Sampling) -> float:
     """A short age among those of the events that training seeds see. So no result depends on the unit of time."""
     if not graph.is_timed:

@@ -1,5 +1,6 @@
 """Runs on graphs with types, weights, time and learned ids: training, resuming, ranks and predictions."""
 
+import copy
 import dataclasses
 import signal
 
@@ -15,12 +16,14 @@ from sagehop.model import TypedGraphSAGE
 from sagehop.runtime import InputError
 from sagehop.runtime.stopping import Stopped
 from sagehop.sampler import BlockLoader
-from sagehop.train import Config, RowAdam, fit, load_model, predict
+from sagehop.train import Config, RowAdam, fit, load_model, predict, prediction_rows
 from sagehop.train.dry_run import dry_run
+from sagehop.train.evaluation.selection import of_other_graph
 from sagehop.train.job import prepare
+from sagehop.train.runs.origin import unseen_by
 from tests.jobs import as_ranks, assert_same_within_rounding, outcome, trainer_for
 from tests.model.test_typed import with_another_future
-from tests.typed_graphs import COUNTS, SOLD_BY, shop_graph
+from tests.typed_graphs import COUNTS, PLACED_BY, SOLD_BY, shop_graph
 
 QUICK = Config(
     fanouts=(3, 2),
@@ -81,15 +84,46 @@ def test_learned_rows_follow_torchs_sparse_adam(timed, backend):
     for step, batch in enumerate(BlockLoader(graph, [2, 1, 1], graph.train[:12], batch_size=3, seed=0)):
         model(graph.x_dict, batch).square().sum().backward()
         for name, embedding in model.embeddings.items():
-            rows, values = embedding.touched
-            copies[name].grad = torch.sparse_coo_tensor(
-                rows[None], values.grad, copies[name].shape, check_invariants=True
-            )
+            ((rows, grad),) = embedding.touched
+            copies[name].grad = torch.sparse_coo_tensor(rows[None], grad, copies[name].shape, check_invariants=True)
         theirs.step()
         ours.step(step)
 
     assert_close({name: each.weight for name, each in model.embeddings.items()}, copies, rtol=1e-4, atol=1e-5)
     assert 0 < model.embeddings["product"].weight.any(1).sum() < 40
+
+
+@pytest.mark.parametrize("one_backward_pass", [False, True])
+def test_learned_rows_add_up_the_gradients_of_several_batches(one_backward_pass):
+    graph = shop_graph()
+    whole = TypedGraphSAGE(graph, 8, 2, 3, id_embeddings={"product": (40, 6)})
+    in_parts = copy.deepcopy(whole)
+
+    for model, batch_size in ((whole, 12), (in_parts, 4)):
+        optimizer = RowAdam(model.embeddings, lr=0.1, rows_repeat=False)
+        loader = BlockLoader(graph, [-1, -1], graph.train[:12], batch_size)
+        for step in range(2):
+            losses = [model(graph.x_dict, batch).square().sum() for batch in loader]
+            for loss in [sum(losses)] if one_backward_pass else losses:
+                loss.backward()
+            model(graph.x_dict, loader.sample(graph.valid, 0))  # with no backward pass, it counts for nothing
+            optimizer.step(step)
+
+    assert whole.embeddings["product"].weight.any()
+    assert_close(in_parts.embeddings["product"].weight, whole.embeddings["product"].weight, rtol=1e-3, atol=1e-4)
+
+
+def test_row_adam_refuses_what_it_could_not_update():
+    model = TypedGraphSAGE(shop_graph(), 8, 2, id_embeddings={"product": (40, 6)})
+    optimizer = RowAdam(model.embeddings, lr=0.1)
+
+    with pytest.raises(InputError, match=r"takes model\.embeddings"):
+        RowAdam(model, lr=0.1)
+    with pytest.raises(InputError, match="lr must be"):
+        RowAdam(model.embeddings, lr=-1)
+    model.double()
+    with pytest.raises(InputError, match="moved or cast"):
+        optimizer.step(0)
 
 
 def test_a_row_that_a_step_did_not_touch_stays_as_it_was():
@@ -186,6 +220,36 @@ def test_a_labelled_event_is_scored_as_of_its_own_time_and_not_before_it_happens
     assert predict(run, graph, at=30)["id"].to_pylist() == (times <= 30).nonzero()[:, 0].tolist()
     with pytest.raises(InputError, match="later than 30"):
         predict(run, graph, at=30, nodes=[int(times.argmax())])
+
+
+def test_the_time_column_has_one_type_in_every_batch_of_rows(monkeypatch):
+    graph = shop_graph(timed=True, label_rows=False)
+    times = torch.arange(60).double() + 100
+    times[-1] += 0.5
+    customers = dataclasses.replace(graph.nodes["customer"], time=times)
+    nodes = {"customer": customers, "order": graph.nodes["order"]}
+    graph = dataclasses.replace(graph, nodes=nodes, edges={PLACED_BY: graph.edges[PLACED_BY]})
+    run = fit(graph, QUICK, epochs=1, id_embeddings=0)
+    monkeypatch.setattr(prediction_rows, "CELLS", 30)
+
+    assert predict(run, graph)["time"].to_pylist() == times.tolist()
+
+
+def test_a_run_that_learned_from_later_labels_says_so_when_it_starts_or_scores_another(caplog):
+    graph = shop_graph(timed=True)
+    early, middle, late = graph.label_rows.times.argsort().tensor_split(3)
+    past = dataclasses.replace(graph, train=early, valid=middle, test=late[:0])
+    future = dataclasses.replace(graph, train=late, valid=middle, test=late[:0])
+    past.save("past")
+    future.save("future")
+    forward, backward = (fit(Graph.open(store), QUICK, epochs=1, dataset=store).folder for store in ("past", "future"))
+
+    unseen_by(forward, future, None)
+    assert "their future" not in caplog.text
+    unseen_by(backward, past, None)
+    assert "later than 50 of this graph's validation and test labels" in caplog.text
+    assert "later than 50 of the scored" in of_other_graph(past, None, future).notes[-1]
+    assert "later than" not in " ".join(of_other_graph(future, None, past).notes)
 
 
 def test_nothing_after_the_training_period_decides_a_scaling_or_the_unit_of_time():

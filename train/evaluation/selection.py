@@ -9,6 +9,7 @@ from sagehop.graph import Graph, label_forms
 from sagehop.runtime import InputError
 from sagehop.runtime.errors import did_you_mean
 from sagehop.train.runs.origin import among_ids_of
+from sagehop.train.training_period import count_earlier_than_training
 
 SPLITS = {"test": "test nodes", "valid": "validation nodes", "train": "training nodes", "all": "labelled nodes"}
 FLATTERY = {
@@ -61,7 +62,7 @@ def of_other_graph(graph: Graph, split: str | None, own: Graph | None) -> Select
         unseen = labelled[~is_known[labelled]]
         if len(unseen) < len(labelled):
             notes.append(f"Left out: {len(labelled) - len(unseen):,} labelled nodes whose ids the run learned from.")
-        return Selection("all", unseen, ~is_known[unseen], notes)
+        return Selection("all", unseen, ~is_known[unseen], notes + _notes_on_hindsight(graph, unseen, own))
 
     chosen = split or ("test" if len(graph.test) else "valid" if len(graph.valid) else "all")
     nodes = _nodes(graph, chosen)
@@ -73,7 +74,7 @@ def of_other_graph(graph: Graph, split: str | None, own: Graph | None) -> Select
         notes.append(f"The run learned from {known:,} of the scored ids, which may flatter its score.")
     if split is None and len(nodes) < len(labelled):
         notes.append(f"--split all scores all its {len(labelled):,} labelled nodes.")
-    return Selection(chosen, nodes, ~is_known[nodes], notes)
+    return Selection(chosen, nodes, ~is_known[nodes], notes + _notes_on_hindsight(graph, nodes, own))
 
 
 def _nodes(graph: Graph, split: str) -> Tensor:
@@ -95,6 +96,13 @@ def _notes_on_new_classes(graph: Graph) -> list[str]:
     if not count:
         return []
     return [f"Left out: {count:,} label(s) of classes that the run never saw. It cannot get those right."]
+
+
+def _notes_on_hindsight(graph: Graph, nodes: Tensor, own: Graph | None) -> list[str]:
+    earlier = 0 if own is None else count_earlier_than_training(graph, nodes, own)
+    if not earlier:
+        return []
+    return [f"The run learned from labels that are later than {earlier:,} of the scored ones, which may flatter it."]
 
 
 def _has_drawn_split(graph: Graph) -> bool:

@@ -15,6 +15,7 @@ from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.config import Config
 from sagehop.train.runs import history, migrations, model_file, run_folder
+from sagehop.train.training_period import count_earlier_than_training
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -79,6 +80,8 @@ def unseen_by(run: PathLike, graph: Graph, data_root: PathLike | None) -> Graph:
         own = Origin.of(as_path(run)).own_graph(graph, None, data_root)
     if own is graph:
         return graph
+    if own is not None:
+        _warn_of_hindsight(run, graph, own)
     is_seen = None if own is None else among_ids_of(graph, own, own.train)
     if is_seen is None:
         log.warning(f"Whether {run} trained on this graph's validation or test nodes cannot be checked.")
@@ -94,6 +97,15 @@ def unseen_by(run: PathLike, graph: Graph, data_root: PathLike | None) -> Graph:
         return graph
     log.warning(f"{run} trained on {left_out:,} ids that are validation or test nodes here. They are not scored.")
     return dataclasses.replace(graph, valid=valid, test=test)
+
+
+def _warn_of_hindsight(run: PathLike, graph: Graph, own: Graph) -> None:
+    earlier = count_earlier_than_training(graph, torch.cat([graph.valid, graph.test]), own)
+    if earlier:
+        log.warning(
+            f"{run} trained on labels that are later than {earlier:,} of this graph's validation and test labels. "
+            "It has seen their future, which may flatter the scores."
+        )
 
 
 def among_ids_of(graph: Graph, other: Graph, rows: Tensor) -> Tensor | None:
