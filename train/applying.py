@@ -183,5 +183,5 @@ def _place(graph: Graph, device: torch.device) -> Resident:
         features_in_host=not fits(graph.nbytes, device),
         topology_in_host=not fits(topology, device),
     )
-    self_test.require_sound(device, in_host=placement.features_in_host)
+    self_test.require_sound(device, in_host=placement.features_in_host, typed=graph.is_weighted or not graph.is_plain)
     return Resident(graph, device, placement)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sagehop.graph import Graph
+from sagehop.model import TypedGraphSAGE
 from sagehop.model.layers.building import MakeConv
 from sagehop.runtime import InputError
 from sagehop.runtime.cpu.jit import thread_count
@@ -146,6 +147,7 @@ def _complete(running: _Running) -> None:
         precision=job.config.precision,
         in_host=plan.placement.features_in_host,
         capture=plan.replays.training is not None,
+        typed=job.graph.is_weighted or isinstance(job.model, TypedGraphSAGE),
     )
     with ExitStack() as claim:
         with closing(Trainer(job, ranks, plan, scratch=running.scratch)) as trainer:

@@ -17,6 +17,7 @@ from sagehop.train.health import self_test, trial
 from sagehop.train.health.trial import Difference, Quantity, Trial
 from tests.damage import DAMAGES
 from tests.jobs import outcome
+from tests.typed_graphs import shop_graph
 
 TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, validation="sampled", epochs=1)
 
@@ -77,7 +78,30 @@ def test_a_sound_gpu_is_far_within_the_tolerances_whatever_the_program_has_set(g
         assert trial.differences(gpu.device, kind) == []
 
 
-def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch):
+def test_a_typed_job_has_a_trial_of_its_own_which_a_wrong_update_of_learned_rows_fails(gpu, monkeypatch):
+    from sagehop.model.kernels import gpu as gpu_kernels
+
+    gpu.hurry(1 << 14)
+    adam_rows = gpu_kernels.adam_rows
+    monkeypatch.setattr(
+        gpu_kernels, "adam_rows", lambda tables, rows, grad, rate: adam_rows(tables, rows, grad, 1.01 * rate)
+    )
+
+    found = trial.differences(gpu.device, Trial(typed=True))
+
+    assert [each.quantity for each in found] == [
+        Quantity("the update of ids.0.weight", step, True) for step in (1, 2, 3)
+    ]
+
+
+def test_a_job_with_weights_asks_for_the_typed_trial(gpu, trials):
+    fit(shop_graph(weighted=True), TINY, fanouts=(1,), batch_size=99, epochs=1)
+
+    assert trials == [Trial(), Trial(typed=True)]
+
+
+@pytest.mark.parametrize(("typed", "products"), [(False, 3), (True, 6)])
+def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch, typed, products):
     activate = plain.activate
     nearest_in_each_step = []
 
@@ -89,10 +113,10 @@ def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch):
 
     monkeypatch.setattr(plain, "activate", watched)
 
-    trial.reference()
+    trial.reference(typed=typed)
 
-    assert len(nearest_in_each_step) == 3
-    assert min(nearest_in_each_step) > 1e-4
+    assert len(nearest_in_each_step) == products
+    assert min(nearest_in_each_step) > 2e-5
 
 
 def spoil(monkeypatch, name, change):

@@ -27,18 +27,23 @@ _passed: set[Path] = set()  # the records of this process's passes, in case they
 
 
 def require_sound(
-    device: torch.device, *, precision: str = "fp32", in_host: bool = False, capture: bool = False
+    device: torch.device, *, precision: str = "fp32", in_host: bool = False, capture: bool = False, typed: bool = False
 ) -> None:
-    """Refuse a GPU that fails a trial of what a job will use: bf16, tables in host memory, a captured step."""
+    """Refuse a GPU that fails a trial of what a job will use: bf16, tables in host memory, a captured step.
+
+    `typed` stands for any of types, weights, time and learned ids.
+    """
     if not backends.is_gpu(device):
         return
     precisions = ["fp32", "bf16"] if precision == "bf16" else ["fp32"]  # fp32 shows far smaller faults
-    for each in precisions:
-        trial = Trial(each, "host" if in_host else "device", capture)
+    trials = [Trial(each, "host" if in_host else "device", capture) for each in precisions]
+    if typed:
+        trials.append(dataclasses.replace(trials[0], typed=True))
+    for trial in trials:
         if has_passed(device, trial):
             continue
         name = torch.cuda.get_device_name(device)
-        log.info(f"Testing the {name} in {each} against the CPU, once for this driver and these versions.")
+        log.info(f"Testing the {name} in {trial.precision} against the CPU, once for this driver and these versions.")
         failure = examine(device, trial)
         if failure:
             raise InputError(f"The {name} failed its self-test, so nothing was run on it. {failure}")

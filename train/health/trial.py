@@ -5,22 +5,20 @@ compiled for the reference or shared with it.
 """
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph
+from sagehop.train.answering import answers
 from sagehop.train.config import Config
+from sagehop.train.health.trial_graphs import SEED, plain_graph, typed_graph
 from sagehop.train.job import prepare
 from sagehop.train.trainer import Trainer
 
-NODES, FEATURES, CLASSES = 150, 20, 5
-HUB_DEGREE = 300  # a GPU reduces a row this long in parts
-BATCH_SIZE, TRAINING_NODES = 16, 41  # three steps: one run as it is, one captured, and a short one only replayed
-SEED = 5  # keeps every ReLU's input clear of zero, where float32's rounding could switch a gradient off
+BATCH_SIZE = 16  # three steps: one run as it is, one captured, and a short one only replayed
 ADAM_EPSILON = 1e-2  # with the usual one, Adam would turn the rounding of a tiny gradient into a whole step
 
 # The error's norm as a share of the reference's. In bf16 some ReLUs do switch, which moves gradients but not outputs.
@@ -30,11 +28,12 @@ GRADIENT_TOLERANCE = {"fp32": 1e-3, "bf16": 0.4}
 
 @dataclass(frozen=True)
 class Trial:
-    """The ways to run the job, named as in `Config`."""
+    """The ways to run the job, named as in `Config`. A `typed` one has types, weights, time and learned ids."""
 
     precision: str = "fp32"
     placement: str = "device"
     capture: bool = True
+    typed: bool = False
 
 
 class Quantity(NamedTuple):
@@ -57,7 +56,7 @@ class Difference(NamedTuple):
 def differences(device: torch.device, trial: Trial) -> list[Difference]:
     """What differs from the reference by more than rounding, in the order of its computation."""
     with torch.inference_mode(False), torch.enable_grad():
-        expected = reference()
+        expected = reference(typed=trial.typed)
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             found = _observe(_trainer(device.type, trial))
     beyond_rounding = []
@@ -69,12 +68,10 @@ def differences(device: torch.device, trial: Trial) -> list[Difference]:
     return beyond_rounding
 
 
-def reference() -> dict[Quantity, Tensor]:
+def reference(*, typed: bool = False) -> dict[Quantity, Tensor]:
     """What the job gives in float64 on the CPU."""
     with torch.device("cpu"):
-        trainer = _trainer("cpu", Trial(), torch.float64)
-        trainer.model.double()
-        return _observe(trainer)
+        return _observe(_trainer("cpu", Trial(typed=typed), torch.float64))
 
 
 def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Trainer:
@@ -89,25 +86,13 @@ def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Tra
         placement=trial.placement,
         capture=trial.capture,
     )
-    trainer = Trainer(prepare(_graph(), config), dtype=dtype)
+    if trial.typed:
+        config = replace(config, id_embeddings=8, degree=True, edge_fanouts="rates=3,3", neighbours="uniform")
+    job = prepare(typed_graph() if trial.typed else plain_graph(), config)
+    job.model.to(dtype=dtype)
+    trainer = Trainer(job, dtype=dtype)
     trainer.optimizer.param_groups[0]["eps"] = ADAM_EPSILON
     return trainer
-
-
-def _graph() -> Graph:
-    """Degrees from 0 to above the fanout, and one hub."""
-    random = np.random.RandomState(SEED)  # NumPy never changes this generator's numbers
-    degrees = random.randint(10, size=NODES)
-    degrees[0] = HUB_DEGREE
-    with torch.device("cpu"):
-        return Graph.from_csr(
-            np.append(0, degrees.cumsum()),
-            random.randint(NODES, size=degrees.sum()),
-            x=random.normal(size=(NODES, FEATURES)).astype(np.float32),
-            y=np.arange(NODES) % CLASSES,
-            train=np.arange(TRAINING_NODES),
-            valid=np.arange(TRAINING_NODES, NODES),
-        )
 
 
 def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:
@@ -121,12 +106,16 @@ def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:
             before = _draw_weights(trainer.model, random)
             with torch.autocast(precision.device.type, enabled=False):  # the program may have turned it on
                 observed[Quantity("the loss", step)] = _copy(next(steps))
-            for name, weight in trainer.model.named_parameters():
-                observed[Quantity(f"the gradient of {name}", step, True)] = _copy(weight.grad)
+            for name, weight in trainer.model.state_dict(keep_vars=True).items():
+                if weight.requires_grad:  # learned rows keep no gradient
+                    observed[Quantity(f"the gradient of {name}", step, True)] = _copy(weight.grad)
                 observed[Quantity(f"the update of {name}", step, True)] = _copy(weight) - before[name]
         _draw_weights(trainer.model, random)
-        with precision.products(), precision.autocast():
-            outputs = trainer.model.inference(trainer.step.graph, x=trainer.step.features)
+        graph, features = trainer.step.graph, trainer.step.features
+        with torch.no_grad(), precision.products(), precision.autocast():
+            network = trainer.model.eval().network(features)
+            rows = graph.train[:BATCH_SIZE] if graph.is_timed else None
+            outputs = answers(network, graph, rows, features, trainer.job.batching).outputs
         observed[Quantity("the output", None)] = _copy(outputs)
     finally:
         trainer.close()
@@ -137,7 +126,7 @@ def _draw_weights(model: torch.nn.Module, random: np.random.RandomState) -> dict
     """In place, as a replay reads the same memory each time."""
     weights = {
         name: torch.from_numpy(random.normal(scale=0.2, size=weight.shape).astype(np.float32))
-        for name, weight in model.named_parameters()
+        for name, weight in model.state_dict().items()
     }
     model.load_state_dict(weights)
     return weights
