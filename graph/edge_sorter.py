@@ -49,6 +49,7 @@ class EdgeSorter:
         distinct: Whether repeats are merged, and their weights added up.
         weighted, timed: Whether the edges come with weights, and with times of their own.
         source_times: Those of the sources, if they have any. No edge is then earlier than its source.
+        source_ranks: Each source's place in the order that a row's edges of one time are to have. Else its number.
     """
 
     def __init__(
@@ -62,12 +63,14 @@ class EdgeSorter:
         weighted: bool = False,
         timed: bool = False,
         source_times: np.ndarray | None = None,
+        source_ranks: np.ndarray | None = None,
     ) -> None:
         self._num_sources, self._num_targets = shape
         self._both_ways = both_ways
         self._weighted = weighted
         self._timed = timed or source_times is not None
         self._source_times = source_times
+        self._source_ranks = source_ranks
         self._is_bare = not (self._weighted or self._timed)
         self._form: Form = Pairs(distinct) if self._is_bare else Records(distinct, weighted=weighted, timed=self._timed)
         self._runs = Runs(scratch / "edge-runs", self._form, memory)
@@ -85,6 +88,7 @@ class EdgeSorter:
         is_source = np.zeros(self._num_sources, bool)
         self_loops = 0
         listed_both_ways = 0
+        by_rank = None if self._source_ranks is None else inverse(self._source_ranks)
         with ExitStack() as files:
             add_sources = files.enter_context(npy.appending(folder / "indices.npy", np.int32))
             if self._weighted:
@@ -93,6 +97,8 @@ class EdgeSorter:
                 add_times = files.enter_context(npy.appending(folder / "edge_time.npy", np.float64))
             for records in self._runs.merged():
                 edges = self._form.edges_in(records)
+                if by_rank is not None:
+                    edges = edges._replace(sources=by_rank[edges.sources])
                 _add_to_degrees(degree, edges.targets)
                 self_loops += int(np.count_nonzero(edges.targets == edges.sources))
                 listed_both_ways += self._form.count_listed_both_ways(records)
@@ -113,8 +119,17 @@ class EdgeSorter:
         if self._source_times is not None:
             of_sources = self._source_times[edges.sources]
             edges = edges._replace(time=of_sources if edges.time is None else np.maximum(edges.time, of_sources))
+        if self._source_ranks is not None:
+            edges = edges._replace(sources=self._source_ranks[edges.sources])
         for rows, records in self._runs.slots(len(edges.sources)):
             self._form.fill(records, edges.among(rows), way)
+
+
+def inverse(permutation: np.ndarray) -> np.ndarray:
+    """int32. It turns an order of nodes into their ranks, and back."""
+    places = np.empty(len(permutation), np.int32)
+    places[permutation] = np.arange(len(permutation), dtype=np.int32)
+    return places
 
 
 def _add_to_degrees(degree: np.ndarray, rising_targets: np.ndarray) -> None:

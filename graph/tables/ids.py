@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import ndarray
 
+from sagehop.graph.edge_sorter import inverse
 from sagehop.graph.tables.cells import INTEGER, UnicodeForm, has, mask, normalised
 from sagehop.graph.tables.text_table import UNKNOWN, TextTable
 
@@ -70,6 +71,13 @@ class IdIndex:
             texts = ids.cast(pa.large_binary()).to_pylist()
             digests += b"".join([hashlib.md5(salt + text, usedforsecurity=False).digest() for text in texts])
         return np.frombuffer(digests, "<u8")[1::2].copy()  # the second half of each digest
+
+    @functools.cached_property
+    def ranks(self) -> ndarray:
+        """Each node's place among the ids, by length and then as text. So 9 is before 10, whatever the others are."""
+        keys = pa.table({"length": pc.binary_length(self.ids), "text": self.ids})
+        order = pc.sort_indices(keys, sort_keys=[("length", "ascending"), ("text", "ascending")])
+        return inverse(order.to_numpy())
 
     @functools.cached_property
     def are_integers(self) -> bool:

@@ -30,7 +30,7 @@ class Importer:
         self._nodes = {each.name: NodeType(each, request, draft.part(each.name), clock) for each in request.nodes}
         self._labelled = self._nodes[request.labels.nodes]
         self._edges = [
-            EdgeTypeImport(each, self._nodes[each.type.src], self._nodes[each.type.dst], clock)
+            EdgeTypeImport(each, self._nodes[each.type.src], self._nodes[each.type.dst], clock, request.is_timed)
             for each in request.edges
         ]
         with blaming(request.labels.place):

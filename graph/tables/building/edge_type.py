@@ -29,8 +29,11 @@ class EdgeTypeImport:
 
     counts: EdgeCounts
 
-    def __init__(self, request: EdgeRequest, source: NodeType, target: NodeType, clock: Clock) -> None:
+    def __init__(
+        self, request: EdgeRequest, source: NodeType, target: NodeType, clock: Clock, graph_is_timed: bool
+    ) -> None:
         self.request = request
+        self._graph_is_timed = graph_is_timed
         self.sources: list[EdgeSource] = []
         self._source = source
         self._target = target
@@ -93,6 +96,7 @@ class EdgeTypeImport:
         return opened
 
     def _sorter(self, part: store.Draft, source: NodeType, target: NodeType) -> EdgeSorter:
+        """Under time a seed gets a row's last edges, so the ids break ties, and not the order of a table's rows."""
         request = self.request
         return EdgeSorter(
             part.scratch,
@@ -103,6 +107,7 @@ class EdgeTypeImport:
             weighted=bool(request.weight),
             timed=bool(request.time),
             source_times=source.nodes.time,
+            source_ranks=source.nodes.index.ranks if self._graph_is_timed else None,
         )
 
     def _edges(self) -> Iterator[Edges]:

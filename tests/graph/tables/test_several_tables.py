@@ -252,3 +252,20 @@ def test_a_type_with_no_table_may_have_lists_by_id_and_its_tokens_are_the_traini
     assert ids_of(graph, "shops").tolist() == ["app", "north", "south", "web"]
     assert graph.nodes["shops"].x.tolist() == [[0, 0], [1, 1], [0, 1], [0, 0]]
     assert imported({}, schema, like="run").digest() == graph.digest()
+
+
+def test_edges_of_one_time_are_in_the_order_of_their_ids_whatever_that_of_the_nodes_rows():
+    def sources_by_target(graph, edge_type):
+        relation = graph.edges[edge_type]
+        sources = ids_of(graph, edge_type.src)[relation.indices.numpy()]
+        rows = np.split(sources, relation.indptr[1:-1].numpy())
+        return {target: row.tolist() for target, row in zip(ids_of(graph, edge_type.dst), rows, strict=True)}
+
+    tables = shop_tables()
+    graph = imported(tables)
+    shuffled = imported({name: table.sample(frac=1, random_state=0) for name, table in tables.items()})
+
+    for edge_type in graph.edges:
+        assert sources_by_target(graph, edge_type) == sources_by_target(shuffled, edge_type)
+    for friends in sources_by_target(graph, EdgeType("customers", "knows", "customers")).values():
+        assert friends == sorted(friends, key=int)
