@@ -15,14 +15,17 @@ from sagehop.graph.tables.building.label_table import LabelTable
 from sagehop.graph.tables.building.node_features import NodeFeatures
 from sagehop.graph.tables.building.node_type import NodeType
 from sagehop.graph.tables.clock import Clock
+from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.schema import Schema
+from sagehop.runtime import InputError
 
 
 class Importer:
     """Making one reads the tables of nodes and labels, and the top of each edge table. `run` does the rest."""
 
     def __init__(self, request: Request, draft: store.Draft) -> None:
+        _require_an_edge_into_the_labelled(request)
         self._request = request
         self._draft = draft
         self._clock = clock = Clock(request.options, request.like)
@@ -114,3 +117,16 @@ class Importer:
             label_names=labels.names,
             date_orders=self._clock.date_orders,
         )
+
+
+def _require_an_edge_into_the_labelled(request: Request) -> None:
+    """A node hears only from the edges that lead into it, so no model could use the graph."""
+    labelled = request.labels.nodes
+    if request.types.into(labelled):
+        return
+    leaving = [edges for edges in request.edges if edges.type.src == labelled]
+    fact = f"No edge leads into {shown(labelled)}, the type with the labels, so its nodes would have no neighbours."
+    with blaming(leaving[0].place if leaving else request.labels.place):
+        if leaving:
+            raise InputError(f"{fact} Leave out --directed, so that these edges get their reverses.")
+        raise InputError(f"{fact} Give it a link or edges.")

@@ -123,3 +123,8 @@ def test_directed_bipartite_edges_have_no_reverse(load):
     graph = load(NUMBERED, BOUGHT, bipartite=True, src="item", dst="user", directed=True)
     assert list(graph.edges) == [EdgeType("item", "to", "user")]
     assert ids_of(graph, "item").tolist() == ["0", "1", "500"]
+
+
+def test_directed_edges_that_only_leave_the_labelled_type_are_refused(load):
+    with pytest.raises(InputError, match=r"No edge leads into 'user'.*Leave out --directed"):
+        load(NUMBERED, BOUGHT, bipartite=True, src="user", dst="item", directed=True)
