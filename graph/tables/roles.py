@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -151,12 +151,31 @@ def _of_the_labels(
     if labels is None:
         return [], None, None
     excluded = _excluded(table, request)
+    if _has_lost_its_labels(table, labels):
+        labels = _as_far_as_it_is_in(table, labels)
     with blaming(labels.place):
         columns = _label_columns(table, labels)
         time = table.named(labels.time, "--time") if labels.time else None
         if labels.split:
             return columns, table.named(labels.split, "--split"), time
         return columns, by_convention(table, re.compile("split"), "--split", {*columns, *excluded}), time
+
+
+def _has_lost_its_labels(table: Table, labels: LabelRequest) -> bool:
+    """Whether the run's own schema describes a later table, which is yet to be labelled."""
+    if not (labels.like and labels.place):
+        return False
+    are_the_runs = names.plain_names(labels.columns) == names.plain_names(labels.like.columns)
+    return are_the_runs and not any(map(table.matching, labels.columns))
+
+
+def _as_far_as_it_is_in(table: Table, labels: LabelRequest) -> LabelRequest:
+    """The split and the time may have gone with the labels. A table of labels needs its time all the same."""
+    has_the_split = labels.split and table.matching(labels.split)
+    needs_the_time = labels.tables or (labels.time and table.matching(labels.time))
+    return replace(
+        labels, columns=[], split=labels.split if has_the_split else None, time=labels.time if needs_the_time else None
+    )
 
 
 def _label_columns(table: Table, labels: LabelRequest) -> list[int]:

@@ -91,3 +91,25 @@ def test_the_names_of_columns_of_ids_and_times_are_no_difference(run):
     assert graph.encoding != run.encoding
     assert encoding.difference(graph.encoding, run.encoding) is None
     assert graph.digest() == run.digest()
+
+
+def test_the_runs_own_schema_serves_tables_that_lack_the_labels_column():
+    schema = without("[labels]") + '\n[labels]\nnodes = "orders"\ncolumn = "Paid_by"\nsplit = "part"'
+    tables = shop_tables()
+    run = imported(tables | {"orders": tables["orders"].assign(part=["train", "valid"] * 40)}, schema, out="run")
+    tables["orders"] = tables["orders"].drop(columns="paid_by")
+
+    graph = imported(tables, schema, like="run")
+
+    assert graph.y.tolist() == [-1] * 80
+    assert graph.nodes["orders"].x.equal(run.nodes["orders"].x)
+    with pytest.raises(InputError, match="no one column 'paid'"):
+        imported(tables, schema.replace("Paid_by", "paid"), like="run")
+
+
+def test_a_later_table_of_labels_may_have_only_ids_and_times(run):
+    tables = shop_tables()
+    tables["labels"] = tables["labels"][["customer_id", "asked"]]
+    graph = imported(tables, like="run")
+    assert graph.label_times.equal(run.label_times)
+    assert set(graph.y.tolist()) == {-1}
