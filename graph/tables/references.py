@@ -63,6 +63,7 @@ class Dangling:
     count: int = 0
     first: str = ""
     first_of: Nodes | None = None
+    first_is_empty: bool = False
 
     def note(self, ids: Ids, is_unknown: np.ndarray, nodes: Nodes) -> None:
         """Keeps the first unknown id, unless an earlier block had one. The caller counts the rows."""
@@ -70,6 +71,7 @@ class Dangling:
             row = int(is_unknown.argmax())
             self.first = f"{ids.place(row)}: {shown(ids.cells[row].as_py() or '')}"
             self.first_of = nodes
+            self.first_is_empty = not ids.cells[row].as_py()
 
     @property
     def is_refused(self) -> bool:
@@ -95,6 +97,8 @@ class Dangling:
             return f"{dropping}. No node can be added, as each needs a time."
         if not nodes.has_table and self.rows != "labels":
             return f"An empty cell names no node, nor does a word such as NA unless a table lists it. {dropping}."
+        if self.first_is_empty and kept:
+            return f"An empty cell names no node. Fill it in; {dropping}."
         if self.options.add_missing_nodes:
             return UNLIKE_THE_IDS
         if self.rows == "labels":

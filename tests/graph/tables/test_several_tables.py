@@ -143,6 +143,7 @@ def changed(name, row, **cells):
         ("orders", {"placed": None}, r"\[nodes.orders\]: orders.csv, line 5: the time in 'placed' is missing"),
         ("views", {"at": "soon"}, r"\[edges.viewed\]: views.csv, line 5: 'soon' in 'at' cannot be read as a date"),
         ("views", {"what": 99}, r"views.csv, line 5: '99' is not an id in products.csv"),
+        ("views", {"what": None}, r"views.csv, line 5: '' is not an id.*An empty cell names no node"),
         ("lines", {"order": 99}, r"lines.csv, line 5: '99' is not an id in orders.csv"),
         ("customers", {"born": "2020-13-45"}, r"customers.csv, line 5: '2020-13-45' in 'born' cannot be read"),
         ("labels", {"customer_id": 99}, r"\[labels\]: labels.csv, line 5: '99' is not an id in customers.csv"),
