@@ -121,7 +121,8 @@ def _name_score(column: ColumnSample, key: Key) -> tuple[int, int]:
     if not words.is_bare_id(key.column.name):
         about = words.subject(key.column.name)
         is_telling = words.is_named_as_id(key.column.name) or not key.matches_by_chance()
-        if is_telling and plain_name(column.name) == plain_name(key.column.name):
+        is_namesake = plain_name(column.name) == plain_name(key.column.name)
+        if is_namesake and (is_telling or (not column.is_nearly_unique and key.is_spanned_by(column))):
             score = 4
         elif is_telling and about:
             score = max(score, min(2, words.affinity(column.name, "_".join(about))))

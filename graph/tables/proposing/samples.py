@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from sagehop.graph.tables import names, split, times
 from sagehop.graph.tables.cells import INTEGER, as_ids, has, is_few, plain_type
 from sagehop.graph.tables.ids import WHOLE_FLOAT
-from sagehop.graph.tables.numbers import is_given, numbers
+from sagehop.graph.tables.numbers import MARKS, is_given, numbers
 from sagehop.graph.tables.proposing.words import words_of
 from sagehop.graph.tables.reading import Expected, Table
 from sagehop.runtime import InputError
@@ -84,13 +84,13 @@ class ColumnSample:
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:
-        """The values that are given, if all of them are numbers. Else it is empty."""
+        """The values that are given, if all of them are numbers with one decimal mark. Else it is empty."""
         kind = plain_type(self.cells.type)
         if kind not in (pa.string(), pa.int64(), pa.uint64(), pa.float64()):
             return np.empty(0)
         texts = self.cells.cast(pa.string())
-        values = numbers(texts)[is_given(texts)]
-        return values if np.isfinite(values).all() else np.empty(0)
+        readings = (numbers(texts, mark)[is_given(texts)] for mark in MARKS)
+        return next((values for values in readings if np.isfinite(values).all()), np.empty(0))
 
     @functools.cached_property
     def is_split(self) -> bool:

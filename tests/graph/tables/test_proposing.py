@@ -274,3 +274,17 @@ def test_formula_1_needs_no_flag_and_no_edit(data_root):
     assert sum(len(nodes.links) for nodes in schema.nodes.values()) == 13
     assert schema.nodes["results"].categories == ("statusId",)
     assert (schema.labels.nodes, schema.labels.columns, schema.labels.time) == ("drivers", ("did_not_finish",), "date")
+
+
+def test_small_integers_are_a_link_if_they_have_the_name_of_a_tables_ids_and_span_them():
+    products = {"sku": ids(30), "price": np.arange(30) / 4}
+    _, schema = propose(users=USERS, products=products, orders=ORDERS | {"sku": drawn(ids(30))})
+
+    assert schema["nodes"]["orders"]["links"] == {"user_id": "users", "sku": "products"}
+
+
+def test_a_weight_may_have_a_decimal_comma():
+    friends = {"from_user": drawn(ids(40)), "to_user": drawn(ids(40), 1), "weight": drawn(["0,5", "1,25"])}
+    _, schema = propose(users=USERS, friends=friends)
+
+    assert schema["edges"]["friends"]["weight"] == "weight"
