@@ -1,6 +1,7 @@
 """`--like` on a graph of several tables. A store holds its encoding as a run does."""
 
 import pytest
+import torch
 
 from sagehop.graph import encoding, import_tables
 from sagehop.runtime import InputError
@@ -111,5 +112,5 @@ def test_a_later_table_of_labels_may_have_only_ids_and_times(run):
     tables = shop_tables()
     tables["labels"] = tables["labels"][["customer_id", "asked"]]
     graph = imported(tables, like="run")
-    assert graph.label_times.equal(run.label_times)
+    assert all(map(torch.equal, graph.label_rows, run.label_rows))
     assert set(graph.y.tolist()) == {-1}

@@ -168,7 +168,11 @@ def test_a_faulty_cell_is_refused_with_its_line(name, cells, message):
         ('time = "at"', 'time = "app"', r"views.csv, line 2: the time in 'app' is a plain number, but .* is a date"),
         ('time = "asked"', "", r"labels.csv, line \d+: the node '\d+' has a label already, in labels.csv, line"),
         ('time = "placed"', 'time = "placed"\nfeatures = ["shop"]', "'shop' is a link"),
-        ('[labels]\nnodes = "customers"', '[nodes.x]\ntable = "views.csv"\n[labels]\nnodes = "x"', "No edge leads into"),
+        (
+            '[labels]\nnodes = "customers"',
+            '[nodes.x]\ntable = "views.csv"\n[labels]\nnodes = "x"',
+            "No edge leads into",
+        ),
         (SCHEMA[SCHEMA.index("[labels]") :], "", r"in a section \[labels\]"),
     ],
 )
