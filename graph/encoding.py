@@ -10,7 +10,7 @@ from sagehop.runtime.disk.manifest import Json, Manifest
 
 MANIFEST = Manifest("encoding", "encoding.json", version=3)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.
-HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads", "label_names", "date_orders")
+HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads", "label_names", "date_orders", "time_unit")
 UNNAMED = Types().to_json()
 OF_THE_GRAPH = {
     "directed": "the direction of their edges",

@@ -11,6 +11,7 @@ from sagehop.graph.tables.column import Column
 from sagehop.graph.tables.names import plain_name, shown
 from sagehop.graph.tables.request import Options
 from sagehop.graph.tables.schema import Schema
+from sagehop.graph.tables.time_units import unit_of
 from sagehop.graph.tables.times import TimeFormat, UnreadableTime
 from sagehop.runtime import InputError
 
@@ -18,7 +19,7 @@ PlaceOfRow = Callable[[int], str]
 KINDS = {True: "a date", False: "a plain number"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TimeReader:
     """Of one column."""
 
@@ -42,7 +43,7 @@ class Clock:
     """Reads the times, and holds them to one kind.
 
     Attributes:
-        date_orders: As in `Schema`.
+        date_orders, unit: As in `Schema`.
     """
 
     def __init__(self, options: Options, like: Schema | None) -> None:
@@ -51,6 +52,9 @@ class Clock:
         self._dated = like.dated if like and like.timed else None
         self._first_time = "each of the run's times"
         self.date_orders: dict[str, str] = {}
+        self.unit = like.time_unit if like else None
+        self._first_with_a_unit = "the run's times"
+        self._judged: set[TimeReader] = set()
 
     @property
     def dated(self) -> bool:
@@ -82,9 +86,23 @@ class Clock:
                 f"{place(0)}: the time in {shown(reader.title)} is {KINDS[is_dated]}, but {self._first_time} is "
                 f"{KINDS[self._dated]}. Write all of a graph's times as dates, or all as numbers."
             )
+        if not is_dated and len(times) and reader not in self._judged:
+            self._judged.add(reader)
+            self._require_one_unit(unit_of(times), reader.title, place(0))
         return times
 
     def times_in(self, part: str, column: Column) -> np.ndarray:
         reader = self.reader(part, column.name, column.chunks())
         pieces = [self.times(reader, cells, column.places_from(start)) for start, cells in column.numbered_chunks()]
         return np.concatenate(pieces)
+
+    def _require_one_unit(self, unit: str | None, title: str, place: str) -> None:
+        """Else a seed would see all of the future, or none of the past. `unit` is that of a column's first cells."""
+        if unit and self.unit is None:
+            self.unit = unit
+            self._first_with_a_unit = f"those in {shown(title)} of {place},"
+        if unit and unit != self.unit:
+            raise InputError(
+                f"{place}: the times in {shown(title)} look like {unit}, but {self._first_with_a_unit} look like "
+                f"{self.unit}. Write all of a graph's times in one unit, or all as dates such as 2008-03-16."
+            )

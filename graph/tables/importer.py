@@ -116,6 +116,7 @@ class Importer:
             unlabelled=self._request.labels.unlabelled,
             label_names=labels.names,
             date_orders=self._clock.date_orders,
+            time_unit=self._clock.unit,
         )
 
 

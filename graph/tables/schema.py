@@ -196,6 +196,7 @@ class Schema:
         unlabelled: The label's values that stand for none.
         label_names: Those of the labels' own columns `id` and `time`, if they have them.
         date_orders: Which of day and month came first, in each column that showed it.
+        time_unit: What the times count, if they are plain numbers that show it.
     """
 
     types: Types
@@ -207,6 +208,7 @@ class Schema:
     unlabelled: list[str]
     label_names: dict[str, str]
     date_orders: dict[str, str]
+    time_unit: str | None
 
     @property
     def features(self) -> list[Feature]:
@@ -230,6 +232,7 @@ class Schema:
             unlabelled=encoding.get("unlabelled", []),
             label_names=encoding.get("label_names", {}),
             date_orders=encoding.get("date_orders", {}),
+            time_unit=encoding.get("time_unit"),
         )
 
     def to_json(self) -> Json:
@@ -251,6 +254,7 @@ class Schema:
             "edges": [edges.to_json() for edges in self.edges],
             "label_names": self.label_names,
             "date_orders": self.date_orders,
+            "time_unit": self.time_unit,
         }
 
 

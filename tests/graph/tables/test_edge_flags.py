@@ -128,3 +128,21 @@ def test_directed_bipartite_edges_have_no_reverse(load):
 def test_directed_edges_that_only_leave_the_labelled_type_are_refused(load):
     with pytest.raises(InputError, match=r"No edge leads into 'user'.*Leave out --directed"):
         load(NUMBERED, BOUGHT, bipartite=True, src="user", dst="item", directed=True)
+
+
+def test_times_in_plainly_different_units_are_refused(load):
+    def load_from(first_node_time, edge_time, **options):
+        nodes = pd.DataFrame({"id": range(40), "y": [0, 1] * 20, "at": range(first_node_time, first_node_time + 40)})
+        edges = f"src,dst,t\n0,1,{edge_time}\n"
+        return load(nodes.to_csv(index=False), edges, node_time="at", time="t", **options)
+
+    second = 1_600_000_000
+    with pytest.raises(InputError, match=r"line 2: the times in 't' look like seconds.*'at'.* like milliseconds"):
+        load_from(second * 1000, second, label="y")
+    with pytest.raises(InputError, match=r"look like dates such as 20080316, but .* like years"):
+        load_from(1980, 19900101, label="y")
+    assert load_from(0, second, label="y").num_edges == 2
+
+    load_from(second, second, label="y")
+    with pytest.raises(InputError, match="like milliseconds since 1970, but the run's times look like seconds"):
+        load_from(second * 1000, second * 1000, label="y", like="store3")
