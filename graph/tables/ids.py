@@ -17,6 +17,7 @@ from sagehop.graph.tables.text_table import UNKNOWN, TextTable
 
 HASHED_AT_ONCE = 1 << 16
 WHOLE_FLOAT = r"^(-?\d{1,15})\.0+$"  # with more digits it may have been rounded
+COMMA_FLOAT = r"^(-?\d{1,15}),0$"  # with more zeros, the comma may group thousands
 EXPONENT = r"^-?\d(\.\d+)?[eE]\+?\d\d?$"  # as R writes 100000, and NumPy's `savetxt` every number
 
 
@@ -52,6 +53,8 @@ class IdIndex:
             cells = pc.replace_substring_regex(cells, WHOLE_FLOAT, r"\1")
         elif self._are_whole_floats:
             cells = pc.replace_substring_regex(cells, r"^(-?\d{1,15})$", r"\1.0")
+        if pc.ends_with(cells, ",0").true_count and self.are_integers:
+            cells = pc.replace_substring_regex(cells, COMMA_FLOAT, r"\1")
         in_exponents = has(cells, EXPONENT)
         if in_exponents.any() and self.are_integers:
             expanded = [_expanded(text) for text in cells.filter(in_exponents).to_pylist()]

@@ -11,7 +11,7 @@ from sagehop.graph import store
 from sagehop.graph.checks import MAX_NODES
 from sagehop.graph.tables.cells import INTEGER, has, mask, normalised
 from sagehop.graph.tables.guesses import Mismatch
-from sagehop.graph.tables.ids import EXPONENT, WHOLE_FLOAT, IdIndex
+from sagehop.graph.tables.ids import COMMA_FLOAT, EXPONENT, WHOLE_FLOAT, IdIndex
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.numbers import is_given
 from sagehop.graph.tables.stored_rows import StoredRows
@@ -58,14 +58,21 @@ class Nodes:
         return nodes
 
     @classmethod
-    def named_by(cls, ids: pa.Array, node_type: str, given_types: Sequence[pa.DataType]) -> "Nodes":
-        """From the distinct ids at the edges' ends. They are sorted as text, so no new id reorders the others."""
+    def named_by(
+        cls, ids: pa.Array, node_type: str, given_types: Sequence[pa.DataType], columns: Sequence[str]
+    ) -> "Nodes":
+        """From the distinct ids in these `columns`. They are sorted as text, so no new id reorders the others."""
         ids = normalised(ids.filter(is_given(ids)))
-        if has(ids, f"{INTEGER}|{WHOLE_FLOAT}|{EXPONENT}").all():
+        if has(ids, f"{INTEGER}|{WHOLE_FLOAT}|{COMMA_FLOAT}|{EXPONENT}").all():
             ids = IdIndex(pa.array(["0"])).respelled(ids)  # 7 and 7.0 are one node
             ids = ids.filter(has(ids, INTEGER))  # `find` refuses the others, which may have been rounded
+        elif has(ids, WHOLE_FLOAT)[has(ids, r"\.")].all():  # so they are among words too, unless those have points
+            ids = pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1")
         if not len(ids):
-            raise InputError(f"The node type {shown(node_type)} has no table, and no edge or link names a node of it.")
+            raise InputError(
+                f"The node type {shown(node_type)} has no table, and no id of it is in {', '.join(columns)}. "
+                "Check that this is the right column, and that it is filled in."
+            )
         return cls(ids.unique().sort(), f"the node type {shown(node_type)}", given_types, has_table=False)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sagehop.graph.tables.guesses import Mismatch
-from sagehop.graph.tables.names import shown
+from sagehop.graph.tables.names import listed, shown
 from sagehop.graph.tables.nodes import UNLIKE_THE_IDS, Nodes
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import Options
@@ -35,6 +35,11 @@ class Reference(ABC):
 
     @abstractmethod
     def ids(self) -> Iterator[Ids]: ...
+
+    @property
+    def label(self) -> str:
+        """Names it in messages."""
+        return f"{listed([self.table.title(column) for column in self.columns])} of {self.table.label}"
 
     @property
     def given_types(self) -> list[pa.DataType]:

@@ -57,7 +57,8 @@ class NodeType:
         with self.explaining():
             if self.columns is None:
                 named = distinct_ids(ids.cells.drop_null() for each in of_edges for ids in each.ids())
-                self.nodes = Nodes.named_by(named, self.name, [kind for each in of_edges for kind in each.given_types])
+                given_types = [kind for each in of_edges for kind in each.given_types]
+                self.nodes = Nodes.named_by(named, self.name, given_types, [each.label for each in of_edges])
             self.file = FeatureFile(self.request, self.nodes, self.draft.scratch)
             if self.adviser:
                 self.adviser.keyed = self.file.keyed

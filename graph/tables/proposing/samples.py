@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, split, times
 from sagehop.graph.tables.cells import INTEGER, as_ids, has, is_few, plain_type
-from sagehop.graph.tables.ids import WHOLE_FLOAT
+from sagehop.graph.tables.ids import COMMA_FLOAT, WHOLE_FLOAT
 from sagehop.graph.tables.numbers import MARKS, is_given, numbers
 from sagehop.graph.tables.proposing.words import words_of
 from sagehop.graph.tables.reading import Expected, Table
@@ -202,5 +202,7 @@ def _as_ids(cells: pa.Array) -> pa.Array:
     except ValueError:
         return pa.nulls(len(cells), pa.string())
     ids = pc.if_else(is_given(ids), ids, None)
-    has_a_point = pc.match_substring(ids, ".").true_count > 0
-    return pc.replace_substring_regex(ids, WHOLE_FLOAT, r"\1") if has_a_point else ids
+    for mark, whole_number in ((".", WHOLE_FLOAT), (",", COMMA_FLOAT)):
+        if pc.match_substring(ids, mark).true_count:
+            ids = pc.replace_substring_regex(ids, whole_number, r"\1")
+    return ids

@@ -275,3 +275,29 @@ def test_edges_of_one_time_are_in_the_order_of_their_ids_whatever_that_of_the_no
         assert sources_by_target(graph, edge_type) == sources_by_target(shuffled, edge_type)
     for friends in sources_by_target(graph, EdgeType("customers", "knows", "customers")).values():
         assert friends == sorted(friends, key=int)
+
+
+def test_ids_may_be_written_as_floats_with_a_decimal_comma():
+    tables = shop_tables()
+    tables["orders"]["shop"] = np.arange(80.0) % 3
+    with_commas = tables["orders"].to_csv(index=False, sep=";", decimal=",")
+    graph = imported(tables | {"orders": with_commas})
+
+    assert ids_of(graph, "shops").tolist() == ["0", "1", "2"]
+    assert graph.digest() == imported(tables).digest()
+
+
+@pytest.mark.parametrize(
+    ("shops", "expected"), [(["7", "7.0", "8.0", "web"], ["7", "8", "web"]), (["1", "1.0", "1.1", "2"],) * 2]
+)
+def test_a_word_among_the_ids_of_a_type_with_no_table_respells_no_other(shops, expected):
+    tables = shop_tables()
+    tables["orders"]["shop"] = shops * 20
+    assert ids_of(imported(tables), "shops").tolist() == expected
+
+
+def test_a_type_with_no_table_and_no_id_is_refused_with_its_column():
+    tables = shop_tables()
+    tables["orders"]["shop"] = None
+    with pytest.raises(InputError, match=r"no id of it is in 'shop' of orders\.csv"):
+        imported(tables)
