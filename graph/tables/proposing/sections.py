@@ -100,11 +100,19 @@ class Sections:
         section.put("split", _split_in(table))
         if table.joins_a_split and not _split_in(table):
             section.note("The files are read as one table, and split anew. To keep their split, give it a column.")
-        if self.timing.is_timed and not self.timing.of[table].value:
+        if not self.timing.is_timed or self.timing.of[table].value:
+            return
+        if labels.is_apart and self._labels_timed_nodes(table):
+            section.note("The labels have no time of their own, so each is predicted as of its node's time.")
+        else:
             section.note(
                 "The labels have no time, so the model may see events that came after a label was known. To keep "
                 "those out, give the labels a table with the time as of which each is to be predicted."
             )
+
+    def _labels_timed_nodes(self, table: TableSample) -> bool:
+        named = {link.nodes.value for link in self.links.of[table]}
+        return any(time.value for nodes, time in self.timing.of.items() if nodes.name in named)
 
     def _doubt_on_labelled_rows(self, table: TableSample) -> str:
         if table in self.keys or len(self.links.of[table]) != 1:

@@ -288,3 +288,10 @@ def test_a_weight_may_have_a_decimal_comma():
     _, schema = propose(users=USERS, friends=friends)
 
     assert schema["edges"]["friends"]["weight"] == "weight"
+
+
+def test_labels_apart_from_timed_nodes_are_said_to_take_their_time():
+    proposal, _ = propose(users=USERS, orders=ORDERS, labels={"order_id": ids(ROWS), "fraud": drawn([0, 1])})
+
+    assert "as of its node's time" in str(proposal)
+    assert "may see events" not in str(proposal)
