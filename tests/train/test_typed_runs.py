@@ -222,6 +222,17 @@ def test_a_labelled_event_is_scored_as_of_its_own_time_and_not_before_it_happens
         predict(run, graph, at=30, nodes=[int(times.argmax())])
 
 
+def test_the_probabilities_of_several_labels_do_not_depend_on_the_other_nodes():
+    graph = shop_graph(timed=True)
+    labels = torch.randint(2, (len(graph.y), 7), generator=torch.Generator().manual_seed(0), dtype=torch.int8)
+    graph = dataclasses.replace(graph, y=labels)
+    run = fit(graph, QUICK, epochs=1)
+
+    alone = pa.concat_tables(predict(run, graph, nodes=[node]) for node in range(20))
+
+    assert alone["probability"].to_pylist() == predict(run, graph)["probability"].to_pylist()[:20]
+
+
 def test_the_time_column_has_one_type_in_every_batch_of_rows(monkeypatch):
     graph = shop_graph(timed=True, label_rows=False)
     times = torch.arange(60).double() + 100

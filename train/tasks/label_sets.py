@@ -35,7 +35,8 @@ class LabelSets(YesOrNo):
         return self._above_thresholds(self.probabilities(outputs))
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        return outputs.to(torch.float64, copy=True).sigmoid_()
+        """Not by torch's sigmoid, whose last bit depends on where in a tensor an output lies, and so on its batch."""
+        return outputs.to(torch.float64, copy=True).neg_().exp_().add_(1).reciprocal_()
 
     def known_labels(self, labels: Tensor, classes: "pa.Array") -> "pa.Array":
         return _as_lists(labels > 0, classes, is_null=self.form.is_unlabelled(labels))
