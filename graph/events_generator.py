@@ -16,6 +16,7 @@ from sagehop.graph.graph import Graph
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.population import Population
 from sagehop.graph.relation import Relation
+from sagehop.graph.tables.recipe import typed_recipe_for
 from sagehop.graph.types import EdgeType
 from sagehop.runtime.arguments import whole
 
@@ -101,7 +102,7 @@ def generate_events(scale: float = 1.0, seed: int = 0, history: int = 1) -> Grap
         valid=valid,
         test=test,
     )
-    return dataclasses.replace(graph, dated=True, recipe="timed")
+    return dataclasses.replace(graph, dated=True, recipe=typed_recipe_for(len(graph.train), timed=True))
 
 
 def _rising_times(rng: Generator, first: int, count: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from sagehop.graph.graph import Graph
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.population import Population
 from sagehop.graph.relation import Relation
+from sagehop.graph.tables.recipe import typed_recipe_for
 from sagehop.graph.types import EdgeType
 
 
@@ -75,7 +76,7 @@ def generate_mag(scale: float = 1.0, seed: int = 0) -> Graph:
     cuts = [round(TRAIN * scale), round((TRAIN + VALID) * scale)]
     train, valid, test = map(np.sort, np.split(rng.permutation(len(y)), cuts))
     graph = Graph.from_parts(nodes, edges, "paper", y=y, train=train, valid=valid, test=test)
-    return dataclasses.replace(graph, recipe="typed")
+    return dataclasses.replace(graph, recipe=typed_recipe_for(len(graph.train), timed=False))
 
 
 def _distinct_pairs(rng: Generator, sources: Population, targets: Population, count: int) -> torch.Tensor:

@@ -165,6 +165,12 @@ class Block:
             self.indptr, indices, num_src, self.fanout, self.capacity, self.origin, self.shares, self.ages
         )
 
+    def with_a_source_for_each_edge(self) -> "Block":
+        """Edge e comes from source e, so that the block aggregates a table with a row for each edge."""
+        return self.from_rows(
+            torch.arange(self.num_edges, dtype=torch.int32, device=self.indptr.device), self.num_edges
+        )
+
     def cut(self, num_dst: int, num_edges: int, num_src: int) -> "Block":
         """A padded block without its padding. It has copies, as nothing checks a padded one again after an edit."""
         indptr = self.indptr[: num_dst + 1].clone()

@@ -173,6 +173,10 @@ def _announce(running: _Running, plan: Plan) -> None:
         f"Training {parameters:,} parameters on {job.graph.num_nodes:,} nodes and {job.graph.num_edges:,} edges "
         f"({plan.device.type}, {job.config.precision}, {threads}) in {running.run.path}"
     )
+    reached = job.graph.types.reached(job.model.num_layers)[-1]
+    unread = [name for name in job.graph.nodes if name not in reached]
+    if unread:
+        log.info(f"The model reads nothing of {', '.join(unread)}: no label is within {job.model.num_layers} hop(s).")
     for name, embedding in job.model.embeddings.items():
         log.info(f"Each of {len(embedding.weight):,} nodes of the type {name} gets a learned row.")
     for note in plan.notes:

@@ -62,9 +62,10 @@ _FOR_LARGE: Json = {
     "patience": 10,
 }
 # With several types, two hops lead from a table to its neighbours' tables, and each edge type has its own fanout.
-_TYPED: Json = _TABLES | {"fanouts": (25, 20), "epochs": 200, "patience": 20}
+_TYPED: Json = _TABLES | {"fanouts": (25, 20)}
 # Batch norm would let one seed's training see the statistics of later seeds' events.
-_TIMED: Json = _TYPED | {"fanouts": (16, 8), "hidden": 64, "norm": "layer", "batch_size": 512, "patience": 10}
+_TIMED: Json = _TYPED | {"fanouts": (16, 8), "hidden": 64, "norm": "layer", "batch_size": 512, "patience": 30}
+_FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5}  # an epoch has many steps
 
 RECIPES: dict[str, Json] = {
     PLAIN_RECIPE: {},
@@ -74,6 +75,8 @@ RECIPES: dict[str, Json] = {
     "large-words": _TABLES | _FOR_WORDS | _FOR_LARGE,
     "typed": _TYPED,
     "timed": _TIMED,
+    "large-typed": _TYPED | _FOR_MANY_LABELS,
+    "large-timed": _TIMED | _FOR_MANY_LABELS,
     **OF_DATASETS,
 }
 

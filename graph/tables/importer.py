@@ -96,7 +96,7 @@ class Importer:
 
     def _recipe(self, features: list[NodeFeatures], nonzeros: int) -> str:
         if not self._request.is_plain:
-            return recipe.TIMED if self._request.is_timed else recipe.TYPED
+            return recipe.typed_recipe_for(int(self._labels.split.is_train.sum()), timed=self._request.is_timed)
         width = sum(encoder.width for encoder in features[0].encoders)
         return recipe.recipe_for(self._labelled.nodes.count, self._edges[0].counts.stored, width, nonzeros)
 

@@ -58,6 +58,9 @@ class Kernels(Protocol):
     def adam_rows(self, tables: AdamTables, rows: Tensor, grad: Tensor, rate: Tensor) -> None:
         """Update these distinct rows in place, from their float32 gradient. `rate` has the bias correction in it."""
 
+    def mean_log_age(self, ages: Tensor, block: Block, unit: float) -> Tensor:
+        """float32 (targets, 1): `aggregate`'s mean of log(1 + age / unit), from a float32 age for each edge."""
+
     def take(self, x: Tensor, rows: Tensor) -> Tensor:
         """`x[rows]`."""
 

@@ -2,7 +2,7 @@
 
 from sagehop.model.kernels import torch_norm
 from sagehop.model.kernels.gpu_adam import adam_rows
-from sagehop.model.kernels.gpu_aggregate import aggregate, aggregate_backward
+from sagehop.model.kernels.gpu_aggregate import aggregate, aggregate_backward, mean_log_age
 from sagehop.model.kernels.gpu_rows import activate, activate_backward, linear, linear_backward, take
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "column_moments",
     "linear",
     "linear_backward",
+    "mean_log_age",
     "norm_parameter_gradients",
     "normalise",
     "normalise_backward",

@@ -120,6 +120,11 @@ def aggregate_backward(
     return out
 
 
+def mean_log_age(ages: Tensor, block: Block, unit: float) -> Tensor:
+    logarithms = (ages / unit).log1p_()[:, None]
+    return aggregate(logarithms, block.with_a_source_for_each_edge(), "mean", None, None, torch.float32, False)[0]
+
+
 def _from_column(matrix: Tensor, first: int) -> Tensor:
     """Its memory from one column of its first row on, so that a kernel's column 0 is that one."""
     return matrix.view(-1)[first:] if first else matrix

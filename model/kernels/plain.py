@@ -70,6 +70,11 @@ def aggregate_backward(
     return out.to(grad.dtype)
 
 
+def mean_log_age(ages: Tensor, block: Block, unit: float) -> Tensor:
+    logarithms = (ages / unit).log1p_()[:, None]
+    return aggregate(logarithms, block.with_a_source_for_each_edge(), "mean", None, None, torch.float32, False)[0]
+
+
 def adam_rows(tables: adam.AdamTables, rows: Tensor, grad: Tensor, rate: Tensor) -> None:
     mean = tables.mean[rows].lerp(grad, 1 - adam.MEAN_DECAY)
     square = tables.square[rows].lerp(grad * grad, 1 - adam.SQUARE_DECAY)

@@ -9,8 +9,8 @@ from torch import Tensor
 from sagehop.graph import EdgeType
 from sagehop.graph.shape import GraphShape
 from sagehop.model import ops
+from sagehop.model.kernels import kernels_for
 from sagehop.model.layers.neighbourhood import Neighbourhood
-from sagehop.sampler import Block
 
 AGE_GAIN = 0.25  # an age of 50 units becomes about 1, as large as a standardised feature
 
@@ -64,11 +64,9 @@ class Context(NamedTuple):
 def context_columns(layout: ContextLayout, neighbourhood: Neighbourhood, time_unit: float) -> Tensor:
     """float32 (targets, width)."""
 
-    def logarithm(ages: Tensor) -> Tensor:
-        return (ages / time_unit).log1p_().mul_(AGE_GAIN)
-
     def perhaps_missing(ages: Tensor) -> Tensor:
-        return torch.cat([logarithm(ages).nan_to_num_(), ages.isnan()], dim=1)
+        logarithms = (ages / time_unit).log1p_().mul_(AGE_GAIN)
+        return torch.cat([logarithms.nan_to_num_(), ages.isnan()], dim=1)
 
     columns = []
     if layout.degrees:
@@ -80,12 +78,11 @@ def context_columns(layout: ContextLayout, neighbourhood: Neighbourhood, time_un
         block = neighbourhood.blocks[edge_type]
         assert block.ages is not None
         if is_timed:
-            columns.append(_means(logarithm(block.ages[:, :1]), block))
+            own_ages = block.ages[:, 0].contiguous()
+            columns.append(kernels_for(own_ages).mean_log_age(own_ages, block, time_unit).mul_(AGE_GAIN))
         if dates:
-            columns.append(_means(perhaps_missing(block.ages[:, -dates:]), block))
+            of_dates = perhaps_missing(block.ages[:, -dates:])
+            columns.append(
+                ops.aggregate(of_dates, block.with_a_source_for_each_edge(), "mean", None, None, torch.float32)
+            )
     return torch.cat(columns, dim=1)
-
-
-def _means(of_edges: Tensor, block: Block) -> Tensor:
-    edges = torch.arange(block.num_edges, dtype=torch.int32, device=of_edges.device)
-    return ops.aggregate(of_edges, block.from_rows(edges, block.num_edges), "mean", None, None, torch.float32)

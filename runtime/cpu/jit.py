@@ -76,7 +76,8 @@ class Kernel:
             try:
                 self.parallel(threads, count, chunk, np.zeros(1, np.int64), args)
             finally:
-                numba.set_num_threads(programs_threads)
+                if programs_threads != threads:
+                    numba.set_num_threads(programs_threads)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

@@ -26,7 +26,8 @@ def swap_numba_threads(count: int) -> int:
     """Set the threads of the calling thread's parallel loops, and return the count to set again afterwards."""
     _start_numba()
     before: int = numba.get_num_threads()
-    numba.set_num_threads(count)
+    if before != count:
+        numba.set_num_threads(count)
     return before
 
 

@@ -35,30 +35,31 @@ def first_places(keys: Tensor) -> Tensor:
 def keep_earlier(start: int, stop: int, edge_times: ndarray, times: ndarray, spans: ndarray) -> None:
     """Cut each span down to the edges that are strictly earlier than its target's time, by binary search.
 
-    Each turn halves a group of searches once, and asks for the times that their next turn will read.
+    Each turn halves a group of searches once, and asks for the times that their next turn will read. A search
+    that has come down to one edge stays there, so no turn has a branch.
     """
+    if len(edge_times) == 0:
+        return
     lows = np.empty(SEARCHES, np.int64)
     lengths = np.empty(SEARCHES, np.int64)
     for group in range(start, stop, SEARCHES):
         size = min(SEARCHES, stop - group)
         longest = 0
         for j in range(size):
-            lows[j] = spans[group + j, 0]
             lengths[j] = spans[group + j, 1]
+            lows[j] = spans[group + j, 0] if lengths[j] else 0  # an empty span may start past the last edge
             longest = max(longest, lengths[j])
             prefetch(edge_times, lows[j] + lengths[j] // 2)
-        while longest > 0:
-            for j in range(size):
-                length = lengths[j]
-                if length > 0:
-                    half = length // 2
-                    is_earlier = edge_times[np.uint64(lows[j] + half)] < times[group + j]
-                    lows[j] += is_earlier * (half + 1)
-                    lengths[j] = half - (is_earlier & (length % 2 == 0))
-                    prefetch(edge_times, lows[j] + lengths[j] // 2)
-            longest //= 2
+        while longest > 1:
+            for j in range(np.uint64(size)):
+                half = lengths[j] >> 1
+                lows[j] += half * (edge_times[np.uint64(lows[j] + half)] < times[np.uint64(group) + j])
+                lengths[j] -= half
+                prefetch(edge_times, lows[j] + (lengths[j] >> 1))
+            longest -= longest >> 1
         for j in range(size):
-            spans[group + j, 1] = lows[j] - spans[group + j, 0]
+            if lengths[j]:
+                spans[group + j, 1] = lows[j] - spans[group + j, 0] + (edge_times[lows[j]] < times[group + j])
 
 
 @Kernel

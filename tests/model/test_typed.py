@@ -13,8 +13,9 @@ from sagehop.graph import Graph, NodeSet, Relation, SparseRows
 from sagehop.graph.types import EDGE, NODE
 from sagehop.model import GraphSAGE, SAGEConv, TypedGraphSAGE
 from sagehop.model.inference import storage
+from sagehop.model.kernels import kernels_for
 from sagehop.runtime import InputError, limits
-from sagehop.sampler import BlockLoader
+from sagehop.sampler import Block, BlockLoader
 from tests.typed_graphs import COUNTS, LAST_TIME, shop_graph
 from tests.typed_oracle import oracle_outputs
 
@@ -255,3 +256,15 @@ def test_a_model_refuses_a_graph_of_another_kind():
 def test_learned_rows_of_an_unknown_type_or_size_are_refused(sizes, message):
     with pytest.raises(InputError, match=message):
         TypedGraphSAGE(shop_graph(), 8, 2, id_embeddings=sizes)
+
+
+def test_the_mean_of_log_ages_survives_any_age_and_degree(backend):
+    ages = torch.cat([torch.full((300,), 3e38), torch.tensor([1e-30, 2.0, 5.0])])
+    block = Block([0, 300, 300, 303], torch.zeros(303, dtype=torch.int32), 1)
+    logarithms = (ages.double() / 2).log1p()
+
+    found = kernels_for(ages).mean_log_age(ages, block, 2.0)
+
+    assert found.flatten().tolist() == pytest.approx(
+        [float(logarithms[0]), 0, float(logarithms[300:].mean())], rel=1e-5
+    )

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from sagehop.cli import app
 from sagehop.graph import Graph, import_tables, sparse
 from sagehop.graph.tables import recipe
+from sagehop.graph.tables.recipe import typed_recipe_for
 from sagehop.runtime import InputError
 from sagehop.train import Config, fit
 from sagehop.train.recipes import RECIPES
@@ -75,3 +77,9 @@ def test_one_huge_value_leaves_the_others_apart_and_the_recipe_learns_from_them(
 
     assert len(graph.x.unique()) == len(np.unique(values))
     assert fit(graph, epochs=20).valid > 0.85
+
+
+def test_a_typed_graph_with_many_labels_waits_fewer_epochs():
+    few, many = (Config.following(typed_recipe_for(count, timed=True)) for count in (50_000, 50_001))
+
+    assert many == dataclasses.replace(few, epochs=100, patience=5) != few
