@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sagehop.model import ops
 from sagehop.model.network import Network
 from sagehop.runtime.memory import pool
 
@@ -51,13 +52,18 @@ class Outputs:
         """No output's magnitude is above this. It is not finite if one may not be."""
         return float(largest(self.held))
 
+    def cpu(self) -> "Outputs":
+        return Outputs(self.held.cpu())
+
 
 @dataclass(frozen=True)
 class DeferredOutputs(Outputs):
-    """What is held is the last layer's `[aggregate | root]`. A part is computed when it is read, in float32."""
+    """What is held is the last product's input, whose columns go with each of `weights` in turn.
 
-    neighbour_weight: Tensor
-    root_weight: Tensor
+    A part is computed when it is read, in float32.
+    """
+
+    weights: tuple[Tensor, ...]
     bias: Tensor
 
     @property
@@ -65,16 +71,23 @@ class DeferredOutputs(Outputs):
         return len(self.bias)
 
     def part(self, rows: slice = ALL, columns: slice = ALL) -> Tensor:
-        aggregated, root = self.held[rows].float().chunk(2, dim=1)
+        held = self.held[rows].float()
         bias = self.bias[columns]
+        if len(self.weights) == 1:  # a typed model's, which must round alike however many rows there are
+            return ops.linear(held, self.weights[0][columns], bias, None)
+        aggregated, root = held.chunk(2, dim=1)
+        neighbour_weight, root_weight = self.weights
         # Pooled, as the C allocator puts small results into each freed chunk, which it then cannot reuse.
         outputs = pool.empty(len(root), len(bias), dtype=torch.float32, device=root.device)
-        torch.addmm(bias, aggregated, self.neighbour_weight[columns].T, out=outputs)
-        return outputs.addmm_(root, self.root_weight[columns].T)
+        torch.addmm(bias, aggregated, neighbour_weight[columns].T, out=outputs)
+        return outputs.addmm_(root, root_weight[columns].T)
 
     def bound(self) -> float:
-        weight = largest(self.neighbour_weight) + largest(self.root_weight)
+        weight = sum(map(largest, self.weights))
         return float(largest(self.held) * weight * self.held.size(1) + largest(self.bias))
+
+    def cpu(self) -> "DeferredOutputs":
+        return DeferredOutputs(self.held.cpu(), tuple(weight.cpu() for weight in self.weights), self.bias.cpu())
 
 
 class Head:
@@ -87,11 +100,11 @@ class Head:
     def __init__(self, network: Network) -> None:
         last = network.last
         cut = last.join.cut_before_product(last.layers)
-        is_wide = cut is not None and last.out_channels > max(NARROW, cut.operands.out_channels)
+        is_wide = cut is not None and last.out_channels > max(NARROW, cut.join.out_channels(cut.layers))
         self._cut = cut if is_wide else None
         self.body = network
         if self._cut is not None:
-            operands = last.with_layers(dict.fromkeys(last.layers, self._cut.operands))
+            operands = dataclasses.replace(last, join=self._cut.join, layers=self._cut.layers)
             self.body = dataclasses.replace(network, stages=[*network.stages[:-1], {last.node_type: operands}])
 
     @property
@@ -103,4 +116,4 @@ class Head:
         cut = self._cut
         if cut is None:
             return Outputs(held)
-        return DeferredOutputs(held, cut.neighbour_weight.detach(), cut.root_weight.detach(), cut.bias.detach())
+        return DeferredOutputs(held, tuple(weight.detach() for weight in cut.weights), cut.bias.detach())

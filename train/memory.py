@@ -107,10 +107,10 @@ def scoring_sizes(job: Job) -> list[HopSizes]:
 
 
 def scoring_tables(job: Job, sizes: Sequence[HopSizes]) -> list[TableBytes]:
-    if not sizes:
-        outputs = (len(job.seeds("valid")) + len(job.seeds("test"))) * job.task.num_outputs * torch.float32.itemsize
-        return [TableBytes(messages=0, aggregates=0, outputs=(outputs,))]
     body = Head(job.model.network(job.features)).body
+    if not sizes:
+        outputs = (len(job.seeds("valid")) + len(job.seeds("test"))) * body.out_channels * torch.float32.itemsize
+        return [TableBytes(messages=0, aggregates=0, outputs=(outputs,))]
     with torch.no_grad():
         return [plan.table_bytes for plan in plan_layers(body, job.features, sizes)]
 

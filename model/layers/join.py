@@ -2,14 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import NamedTuple
+
+from torch import Tensor
 
 from sagehop.graph import EdgeType
 from sagehop.model.layers.degrees import DegreeTerm
-from sagehop.model.layers.layer import Cut, Footprint, Layer, Messages, Output
+from sagehop.model.layers.layer import Footprint, Layer, Messages, Output
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.tables import Table
 
 Layers = Mapping[EdgeType, Layer]
+
+
+class JoinCut(NamedTuple):
+    """A join and layers whose output is the last product's input, and the weights for its columns, in their order."""
+
+    join: "Join"
+    layers: Layers
+    weights: tuple[Tensor, ...]
+    bias: Tensor
 
 
 class Join(ABC):
@@ -41,7 +53,7 @@ class Join(ABC):
         """As `Layer.narrowed`, for the whole."""
         return None
 
-    def cut_before_product(self, layers: Layers) -> Cut | None:
+    def cut_before_product(self, layers: Layers) -> JoinCut | None:
         """As `Layer.cut_before_product`, for the whole."""
         return None
 
@@ -74,8 +86,11 @@ class Alone(Join):
     def narrowed(self, layers: Layers) -> Layer | None:
         return _only(layers).narrowed()
 
-    def cut_before_product(self, layers: Layers) -> Cut | None:
-        return _only(layers).cut_before_product() if self._degree is None else None
+    def cut_before_product(self, layers: Layers) -> JoinCut | None:
+        cut = _only(layers).cut_before_product() if self._degree is None else None
+        if cut is None:
+            return None
+        return JoinCut(self, dict.fromkeys(layers, cut.operands), (cut.neighbour_weight, cut.root_weight), cut.bias)
 
 
 def _only(layers: Layers) -> Layer:

@@ -13,8 +13,8 @@ from torch import Tensor
 from sagehop.graph import EdgeType
 from sagehop.model import ops
 from sagehop.model.layers.context import Context
-from sagehop.model.layers.join import Join, Layers
-from sagehop.model.layers.layer import Footprint, Layer, Messages, Output, Product
+from sagehop.model.layers.join import Join, JoinCut, Layers
+from sagehop.model.layers.layer import Finished, Footprint, Layer, Messages, Output, Product
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sage import WINNER_BYTES, edge_elements, multiplying_first_pays
 from sagehop.model.operands import Aggregate, Operand, Rows, side_by_side
@@ -130,13 +130,13 @@ class Summed(Join):
         terms.append(self._root_term(roots, neighbourhood))
         if self._context is not None:
             terms.append(Term(Rows(self._context.columns(neighbourhood)), self._context.weight))
-        return _product(terms, self._bias, neighbourhood.num_targets)
+        return self._output(_product(terms, self._bias, neighbourhood.num_targets))
 
     def out_channels(self, layers: Layers) -> int:
         return len(self._root)
 
     def target_elements(self, layers: Layers) -> int:
-        return max(len(self._root), self._own_width() + sum(layer.target_elements() for layer in layers.values()))
+        return max(self.out_channels(layers), self._operands_width(layers))
 
     def footprint(self, layers: Layers, targets: int, itemsize: int) -> Footprint:
         return Footprint(kept=targets * self._own_width() * itemsize)
@@ -147,19 +147,49 @@ class Summed(Join):
         else:
             _check_input(self._root, roots)
 
+    def cut_before_product(self, layers: Layers) -> JoinCut | None:
+        if any(layer.message_width is not None for layer in layers.values()):
+            return None
+        weights = [layer.weight for layer in layers.values() if isinstance(layer, EdgeLayer)]
+        weights += [self._root] if self._context is None else [self._root, self._context.weight]
+        operands = _OperandsOnly(self._root, self._bias, self._context, featureless=self._featureless)
+        return JoinCut(operands, layers, (torch.cat(weights, dim=1),), self._bias)
+
+    def _output(self, product: Product) -> Output:
+        return product
+
+    def _sparse_root_term(self, own_rows: Table) -> Term:
+        return Term(Rows(own_rows.linear(self._root)), _identity_for(self._root))
+
     def _root_term(self, roots: Table, neighbourhood: Neighbourhood) -> Term:
         if self._featureless:
             return Term(Rows(self._root.new_ones(neighbourhood.num_targets, 1)), self._root)
         if roots.is_sparse:
-            return Term(Rows(neighbourhood.own_rows(roots).linear(self._root)), _identity_for(self._root))
+            return self._sparse_root_term(neighbourhood.own_rows(roots))
         x, rows = roots.locate(neighbourhood.rows)
         if rows is None:
             return Term(Rows(x), self._root)
         # As a sum over one edge each, the rows go straight to their columns. Padding reads any row.
         return Term(Aggregate(x, Block.one_edge_each(rows.clamp(min=0), len(x)), "sum"), self._root)
 
+    def _operands_width(self, layers: Layers) -> int:
+        return self._own_width() + sum(layer.target_elements() for layer in layers.values())
+
     def _own_width(self) -> int:
         return self._root.size(1) + (0 if self._context is None else self._context.weight.size(1))
+
+
+class _OperandsOnly(Summed):
+    """The sum without its product."""
+
+    def out_channels(self, layers: Layers) -> int:
+        return self._operands_width(layers)
+
+    def _output(self, product: Product) -> Output:
+        return Finished(product.x)
+
+    def _sparse_root_term(self, own_rows: Table) -> Term:
+        return Term(Rows(own_rows.dense()), self._root)
 
 
 def _product(terms: list[Term], bias: Tensor | None, num_targets: int) -> Product:

@@ -143,7 +143,7 @@ def _outputs(applied: AppliedRun, nodes: Tensor, device: str, scratch: PathLike 
     pool.release()
     if not math.isfinite(outputs.bound()):
         raise InputError("The model's output is not finite on this graph. Its features may be far too large.")
-    return dataclasses.replace(outputs, **{name: tensor.cpu() for name, tensor in vars(outputs).items()})
+    return outputs.cpu()
 
 
 def _estimate(judge: Judge, metric: str, scores: dict[str, float]) -> Estimate:

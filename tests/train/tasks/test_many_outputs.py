@@ -3,16 +3,18 @@
 import dataclasses
 
 import pytest
+import scipy.sparse
 import torch
 from sklearn import metrics as sk
 from torch.testing import assert_close
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, SparseRows
 from sagehop.model import head
 from sagehop.model.tables import as_tables
-from sagehop.train import Config, fit, predict, prediction_rows
+from sagehop.train import Config, evaluate, fit, predict, prediction_rows
 from sagehop.train.dry_run import dry_run
 from tests.dispatch import TorchDispatchMode, tensors_in
+from tests.typed_graphs import shop_graph
 
 CONFIG = Config(fanouts=(3, 3), hidden=4, epochs=2, batch_size=16, lr=0.05)
 SCORES_OF_LABELS = {
@@ -128,3 +130,24 @@ def test_the_logits_of_100000_classes_are_never_held_for_every_node(validation):
     assert 100_000 < largest.nbytes / torch.float32.itemsize <= head.CELLS
     with_few_classes = dataclasses.replace(graph, y=y % 7)
     assert dry_run(graph, config).memory - dry_run(with_few_classes, config).memory < 100e6
+
+
+@pytest.mark.parametrize(("timed", "fanouts"), [(False, (3, 3)), (True, (3, 3)), (False, (3,))])
+def test_a_typed_model_defers_its_outputs_too(timed, fanouts, monkeypatch):
+    graph = shop_graph(timed=timed, weighted=True)
+    edges = {each: relation for each, relation in graph.edges.items() if each.name != "follows"}
+    graph = dataclasses.replace(graph, y=graph.y % 2 * 299, edges=edges)
+    graph = graph.with_features(SparseRows.from_matrix(scipy.sparse.csr_array(graph.x.relu().numpy())))
+    result = fit(graph, CONFIG, fanouts=fanouts, degree=True)
+
+    deferred = predict(result, graph)
+
+    assert head.Head(result.model.network(as_tables(graph.x_dict))).defers
+    assert evaluate(result, graph).score.value == result.test
+    if timed:
+        assert predict(result, graph, nodes=[7]) == deferred.slice(7, 1)
+    monkeypatch.setattr(head, "NARROW", 300)
+    whole = predict(result, graph)
+    assert deferred["prediction"] == whole["prediction"]
+    assert deferred["probability"].to_pylist() == pytest.approx(whole["probability"].to_pylist(), rel=1e-4)
+    assert result.valid == pytest.approx(fit(graph, CONFIG, fanouts=fanouts, degree=True, out="whole").valid)
