@@ -49,8 +49,8 @@ def test_a_cut_off_store_is_refused(store, file, share, mmap):
 
 
 def test_a_newer_format_is_refused(store):
-    (store / "graph.json").write_text(json.dumps({"format": "sagehop store", "version": 4}))
-    with pytest.raises(InputError, match="newer store format 4"):
+    (store / "graph.json").write_text(json.dumps({"format": "sagehop store", "version": 99}))
+    with pytest.raises(InputError, match="newer store format 99"):
         Graph.open(store)
 
 
