@@ -27,6 +27,7 @@ from sagehop.runtime.disk.files import PathLike
 if TYPE_CHECKING:
     from torch_geometric.data import Data, HeteroData
 
+MICROSECOND = 1e-6
 Array = Tensor | ArrayLike
 
 
@@ -247,7 +248,9 @@ class Graph(Structure, ShownAsPrinted):
     def end(self) -> float:
         """The first time at which a seed sees every node and edge. If none has a time, every label or else date."""
         self.check()
-        return math.nextafter(self._checked.last_time, math.inf)
+        last = self._checked.last_time
+        # Dates are written to the microsecond, and this one must still be after the last when it is read back.
+        return max(math.nextafter(last, math.inf), last + MICROSECOND if self.dated else last)
 
     def seeds(self, rows: Tensor) -> Seeds:
         """The nodes and times of some rows of `y`. A row of -1 is padding, and gives the node -1.

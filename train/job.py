@@ -130,7 +130,8 @@ def _check(graph: Graph, config: Config) -> None:
         )
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
-            raise InputError(f"The {name} split is empty, and training needs it.")
+            cure = " Import the tables with their labels." if graph.audit else ""
+            raise InputError(f"The {name} split is empty, and training needs it.{cure}")
 
 
 def _check_own_layers(model: GraphSAGE, config: Config) -> None:

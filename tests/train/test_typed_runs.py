@@ -317,3 +317,12 @@ def test_at_is_refused_without_time():
 
     with pytest.raises(InputError, match="--at needs a graph with times"):
         predict(fit(graph, QUICK, epochs=1), graph, at=5)
+
+
+def test_the_default_time_of_a_dated_graph_can_be_passed_back():
+    graph = dataclasses.replace(shop_graph(timed=True), dated=True)
+    run = fit(graph, QUICK, epochs=1)
+
+    by_default = predict(run, graph)
+
+    assert predict(run, graph, at=by_default["time"][0].as_py()) == by_default

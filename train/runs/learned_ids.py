@@ -1,5 +1,6 @@
 """Whose the learned rows are. A model's file keeps the user's ids, so that rows follow nodes into a later graph."""
 
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from sagehop.runtime import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa  # training need not load it
+
+log = logging.getLogger(__name__)
 
 PREFIX = "node_ids."  # of their tensors' names, before the number of the learned table
 
@@ -35,6 +38,9 @@ def match_rows(model: Model, saved: PackedIds, graph: Graph) -> None:
             weight = embedding.weight.new_zeros(len(old_rows), embedding.weight.size(1))
             weight[old_rows >= 0] = embedding.weight[old_rows[old_rows >= 0]]
             embedding.weight = weight
+            new = int((old_rows < 0).sum())
+            if new:
+                log.info(f"{new:,} of the {len(old_rows):,} nodes of the type {name} are new, and get rows of zeros.")
 
 
 def _old_rows(saved: Tensor | None, count: int, graph: Graph, node_type: str) -> Tensor | None:
