@@ -1,6 +1,6 @@
 """Epochs of batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -49,6 +49,8 @@ class BlockLoader:
         seed: Fixes all the randomness. None draws it from torch's generator.
         edge_fanouts: Other fanouts for some edge types, by their names or as (src, name, dst).
         neighbours: Which of its earlier edges a target gets: the most "recent", or a "uniform" draw.
+        unread_types: Node types that have no input in the model. In the outermost hop a target then needs only one
+            edge from them, to tell that it has any.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class BlockLoader:
         *,
         edge_fanouts: EdgeFanouts | None = None,
         neighbours: str = "recent",
+        unread_types: Collection[str] = (),
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(f"BlockLoader needs a Graph, not {type(graph).__name__}. See Graph.from_pyg.")
@@ -71,8 +74,9 @@ class BlockLoader:
         self.fanouts = fanout_list(fanouts)
         self.edge_fanouts = edge_fanouts
         self.neighbours = neighbours
+        self.unread_types = tuple(unread_types)
         self._last_prepared: _Prepared | None = None
-        self._prepared()  # which checks those two
+        self._prepared()  # which checks those
         if nodes is None:
             self.nodes = torch.arange(len(graph.y), device=graph.device)
         else:
@@ -139,7 +143,10 @@ class BlockLoader:
         """It is kept while the loader's attributes stay as they are."""
         graph = self.graph
         sampling = Sampling(
-            tuple(self.fanouts), dict(self.edge_fanouts) if self.edge_fanouts else None, self.neighbours
+            tuple(self.fanouts),
+            dict(self.edge_fanouts) if self.edge_fanouts else None,
+            self.neighbours,
+            self.unread_types,
         )
         basis = (sampling, graph, *graph.nodes.values(), *graph.edges.values())
         if self._last_prepared is None or self._last_prepared.basis != basis:

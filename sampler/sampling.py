@@ -1,6 +1,6 @@
 """From what a user asks for to a rule for each hop and edge type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sagehop.graph import EdgeType, Graph, Relation
@@ -8,7 +8,7 @@ from sagehop.graph.types import Types
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import fanout_list
 from sagehop.runtime.errors import did_you_mean
-from sagehop.sampler.rules import EVERY_EDGE, ByWeight, MostRecent, Rule, rule_for
+from sagehop.sampler.rules import EVERY_EDGE, ByWeight, MostRecent, Rule, Uniform, rule_for
 
 Rules = Sequence[Mapping[EdgeType, Rule]]  # for each hop from the seeds outward, the edge types that it follows
 EdgeFanouts = Mapping[str | tuple[str, str, str], Sequence[int]]
@@ -21,6 +21,7 @@ class Sampling(NamedTuple):
     fanouts: Sequence[int]
     edge_fanouts: EdgeFanouts | None = None
     neighbours: str = "recent"
+    unread_types: Collection[str] = ()
 
     def rules(self, graph: Graph) -> Rules:
         """Only the edge types that the seeds can depend on get one."""
@@ -28,7 +29,7 @@ class Sampling(NamedTuple):
             raise InputError(f"neighbours must be one of {', '.join(NEIGHBOURS)}, not {self.neighbours!r}.")
         types = graph.types
         own_fanouts = self._by_edge_type(types)
-        return [
+        rules = [
             {
                 edge_type: self._rule(relation, own_fanouts.get(edge_type, self.fanouts)[depth])
                 for edge_type, relation in graph.edges.items()
@@ -36,6 +37,10 @@ class Sampling(NamedTuple):
             }
             for depth, reached in enumerate(types.reached(len(self.fanouts) - 1))
         ]
+        for edge_type in rules[-1]:
+            if edge_type.src in self.unread_types and _is_bare(graph, edge_type):
+                rules[-1][edge_type] = Uniform(1)
+        return rules
 
     def _rule(self, relation: Relation, fanout: int) -> Rule:
         if fanout != EVERY_EDGE and relation.time is not None and self.neighbours == "recent":
@@ -57,3 +62,9 @@ class Sampling(NamedTuple):
                 if found.setdefault(edge_type, fanouts) != fanouts:
                     raise InputError(f"The edge type {edge_type} is given two lists of fanouts.")
         return found
+
+
+def _is_bare(graph: Graph, edge_type: EdgeType) -> bool:
+    """Whether an edge of this type brings nothing but its source's input."""
+    relation = graph.edges[edge_type]
+    return relation.weight is None and relation.time is None and graph.nodes[edge_type.src].dates is None

@@ -1,5 +1,6 @@
 """A trained network's outputs: exact, or under time from each seed's own sampled past."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
+from sagehop.model.base import Model
 from sagehop.model.inference import Inferred, infer
 from sagehop.model.inference.sampled import infer_sampled
 from sagehop.model.network import Network
@@ -15,7 +17,7 @@ from sagehop.model.tables import FeatureTables
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.sampler import BlockLoader
-from sagehop.sampler.sampling import Sampling
+from sagehop.sampler.sampling import EdgeFanouts, Sampling
 from sagehop.train import edge_fanouts
 from sagehop.train.config import Config
 
@@ -28,23 +30,30 @@ class Batching(NamedTuple):
     neighbours: str
     batch_size: int
     seed: int
+    unread_types: Sequence[str] = ()
 
     @classmethod
-    def of(cls, config: Config) -> "Batching":
-        return cls(config.fanouts, config.edge_fanouts, config.neighbours, config.batch_size, config.seed)
+    def of(cls, config: Config, model: Model | None = None) -> "Batching":
+        unread_types = [name for name, width in model.feature_widths.items() if width == 0] if model else []
+        return cls(config.fanouts, config.edge_fanouts, config.neighbours, config.batch_size, config.seed, unread_types)
 
     @classmethod
-    def from_json(cls, fields: Json) -> "Batching":
-        return cls.of(Config(**fields))
+    def from_json(cls, fields: Json, model: Model) -> "Batching":
+        return cls.of(Config(**fields), model)
+
+    def to_json(self) -> Json:
+        """All that does not follow from the model."""
+        return {name: value for name, value in self._asdict().items() if name != "unread_types"}
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.fanouts, dict(edge_fanouts.parsed(self.edge_fanouts).items()), self.neighbours)
+        by_edge_type: EdgeFanouts = dict(edge_fanouts.parsed(self.edge_fanouts).items())
+        return Sampling(self.fanouts, by_edge_type, self.neighbours, self.unread_types)
 
     def loader(
         self, graph: Graph, rows: Tensor | None = None, *, shuffle: bool = False, kind: type[BlockLoader] = BlockLoader
     ) -> BlockLoader:
-        fanouts, by_edge_type, neighbours = self.sampling
+        fanouts, by_edge_type, neighbours, unread_types = self.sampling
         return kind(
             graph,
             fanouts,
@@ -54,6 +63,7 @@ class Batching(NamedTuple):
             seed=self.seed,
             edge_fanouts=by_edge_type,
             neighbours=neighbours,
+            unread_types=unread_types,
         )
 
 

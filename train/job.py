@@ -68,7 +68,7 @@ class Job:
 
     @property
     def batching(self) -> Batching:
-        return Batching.of(self.config)
+        return Batching.of(self.config, self.model)
 
     @property
     def features(self) -> FeatureTables:

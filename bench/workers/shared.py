@@ -18,8 +18,14 @@ Apply = Callable[[nn.Module, Tensor, LayerGraph], Tensor]  # calls a layer on it
 
 
 def read(job: Job, name: str) -> Tensor:
-    """One array of the store, on the job's device."""
-    return torch.from_numpy(np.load(f"{job.store}/{name}.npy")).to(job.device)
+    """One array of the store, on the job's device. It is in torch's memory, which unlike NumPy's is aligned."""
+    path = f"{job.store}/{name}.npy"
+    mapped = np.load(path, mmap_mode="c")
+    tensor = torch.empty_like(torch.from_numpy(mapped))
+    with open(path, "rb") as file:
+        file.seek(mapped.offset)
+        file.readinto(tensor.numpy().reshape(-1).data)
+    return tensor.to(job.device)
 
 
 class Learner:

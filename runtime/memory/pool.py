@@ -53,7 +53,12 @@ def table(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST or torch.device(device).type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
-    return _tensor(_aligned(np.empty(size + LINE, np.uint8), size), dtype, shape)
+    return _tensor(table_bytes(size), dtype, shape)
+
+
+def table_bytes(size: int) -> np.ndarray:
+    """The memory of such a tensor."""
+    return _aligned(np.empty(size + LINE, np.uint8), size)
 
 
 def release() -> None:

@@ -268,3 +268,14 @@ def test_the_mean_of_log_ages_survives_any_age_and_degree(backend):
     assert found.flatten().tolist() == pytest.approx(
         [float(logarithms[0]), 0, float(logarithms[300:].mean())], rel=1e-5
     )
+
+
+@pytest.mark.parametrize("aggr", ["mean", "sum", "max"])
+def test_one_edge_from_a_type_with_no_input_says_as_much_as_many(aggr):
+    graph = shop_graph().with_features(torch.empty(COUNTS["order"], 0), "order")
+    model = TypedGraphSAGE(graph, 8, 2, 4, aggr=aggr, degree=True)
+
+    outermost, _ = BlockLoader(graph, [3, 3], unread_types=["order"]).sample(ROWS, 0).blocks_dict
+
+    assert outermost["order", "holds", "product"].indptr.diff().max() == 1
+    assert torch.equal(outputs(model, graph, ROWS, [3, 3], unread_types=["order"]), outputs(model, graph, ROWS, [3, 3]))

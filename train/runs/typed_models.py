@@ -30,7 +30,7 @@ def described(model: TypedGraphSAGE, job: Job) -> dict[str, str]:
         SHAPE: model.shape.to_json(),
         "arguments": arguments,
         "scalings": {name: scaling.to_json() for name, scaling in job.scalings.items()},
-        "batching": job.batching._asdict(),
+        "batching": job.batching.to_json(),
     }
     return {key: json.dumps(value) for key, value in fields.items()}
 
@@ -39,4 +39,5 @@ def rebuilt(metadata: dict[str, str], arguments: Json) -> tuple[TypedGraphSAGE, 
     """Without its weights."""
     shape = GraphShape.from_json(json.loads(metadata[SHAPE]))
     scalings = {name: FeatureScaling.from_json(fields) for name, fields in json.loads(metadata["scalings"]).items()}
-    return TypedGraphSAGE(shape, **arguments, scaling=scalings), Batching.from_json(json.loads(metadata["batching"]))
+    model = TypedGraphSAGE(shape, **arguments, scaling=scalings)
+    return model, Batching.from_json(json.loads(metadata["batching"]), model)
