@@ -63,9 +63,18 @@ _FOR_LARGE: Json = {
 }
 # With several types, two hops lead from a table to its neighbours' tables, and each edge type has its own fanout.
 _TYPED: Json = _TABLES | {"fanouts": (25, 20)}
-# Batch norm would let one seed's training see the statistics of later seeds' events.
-_TIMED: Json = _TYPED | {"fanouts": (16, 8), "hidden": 64, "norm": "layer", "batch_size": 512, "patience": 30}
-_FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5}  # an epoch has many steps
+# Chosen on Formula 1's training and validation rows. A mean over many events blurs the latest ones. Residuals and
+# batch norm carried over worse into later years, and weight decay better.
+_TIMED: Json = _TYPED | {
+    "fanouts": (8, 4),
+    "hidden": 64,
+    "norm": "layer",
+    "residual": False,
+    "batch_size": 512,
+    "patience": 30,
+    "weight_decay": 3e-4,
+}
+_FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5, "weight_decay": 0.0}  # an epoch has many steps
 
 RECIPES: dict[str, Json] = {
     PLAIN_RECIPE: {},

@@ -4,6 +4,7 @@ from statistics import mean
 
 import pytest
 
+from sagehop.graph import import_schema, propose_schema
 from sagehop.train import Config, fit
 
 
@@ -26,3 +27,14 @@ def test_coras_recipe_reaches_81_percent(cora):
 def test_tolokers_reaches_a_roc_auc_of_80_percent(tolokers):
     config = Config(fanouts=(15, 10), hidden=128, dropout=0.2, lr=0.01, batch_size=512, epochs=30, metric="roc-auc")
     assert mean_test_score(tolokers, config, seeds=5) >= 0.80
+
+
+@pytest.mark.slow
+def test_formula_1_from_its_tables_with_no_setting(data_root):
+    tables = sorted((data_root / "f1").glob("*.csv"))
+    if not tables:
+        pytest.skip("needs the Formula 1 tables")
+
+    graph = import_schema(propose_schema(tables, "f1.toml").path, "f1")
+
+    assert fit(graph).test >= 0.81
