@@ -9,6 +9,7 @@ The outputs and losses that are expected here are those that the releases themse
     scaled-sums-1    The same job from the last release of format 1: with scaled sums, and a checksum in its model.
     stopped-pool-1   From that release too: several labels, stopped in the middle of the second epoch.
     stopped-lstm-1   Likewise, for two classes.
+    typed-3          Model 3, on store-4: types, weights, time and learned ids. Stopped in its second epoch.
 """
 
 import dataclasses
@@ -230,3 +231,19 @@ def test_the_same_job_today_gets_a_folder_beside_that_of_unscaled_sums(caplog):
     assert fit(graph, SUMS) == new
     assert len(predict(new, graph)) == 12
     assert "did not scale" not in caplog.text
+
+
+# Types and time.
+
+
+def test_a_released_typed_run_predicts_and_goes_on_as_it_did():
+    graph = Graph.open(RELEASED / "store-4", mmap=False)
+    shutil.copytree(RELEASED / "typed-3", "run")
+
+    predictions = predict("run", graph, at="2020-02-10")
+    result = fit(graph, Config.read("run/config.toml"), out="run")
+
+    assert predictions["id"].to_pylist() == [f"u{number}" for number in range(6)]
+    expected = [0.4101, 0.4314, 0.3481, 0.4053, 0.5484, 0.3879]
+    assert predictions["probability"].to_pylist() == pytest.approx(expected, abs=1e-4)
+    assert [line["loss"] for line in result.history] == pytest.approx([0.7786, 0.857, 0.7396], abs=1e-3)
