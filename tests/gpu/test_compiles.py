@@ -62,8 +62,9 @@ def launch_every_kernel():
         next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
     timed = shop_graph(timed=True, weighted=True)
     typed = TypedGraphSAGE(timed, 8, 2, 3, id_embeddings={"shop": (5, 4)})
+    row_optimizer = RowAdam(typed.embeddings, lr=0.1)
     typed(timed.x_dict, BlockLoader(timed, [2, 2], neighbours="uniform").sample(torch.arange(3), 0)).sum().backward()
-    RowAdam(typed.embeddings, lr=0.1).step(0)
+    row_optimizer.step(0)
     hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
 
 
