@@ -82,6 +82,7 @@ def run_small_jobs():
     from sagehop.model.kernels.cpu_order import community_labels
     from sagehop.sampler import NeighborLoader, NeighborSampler
     from sagehop.train import fit
+    from tests.typed_graphs import shop_graph
 
     graph = generate(0.002)
 
@@ -95,6 +96,7 @@ def run_small_jobs():
         (graph, {"aggr": "max", "precision": "bf16"}),
         (narrow, {"norm": "batch"}),
         (words, {"input_dropout": 0.3}),
+        (shop_graph(timed=True, weighted=True), {"id_embeddings": 4, "neighbours": "uniform"}),
     ]
     for number, (data, settings) in enumerate(jobs):
         fit(data, fanouts=(5, 4), hidden=128, batch_size=150, epochs=1, device="cpu", out=f"run{number}", **settings)
