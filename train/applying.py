@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, load_dataset
 from sagehop.graph.encoding import difference, read_encoding
+from sagehop.model import GraphSAGE
 from sagehop.model.base import Model
 from sagehop.model.head import Head, Outputs
 from sagehop.model.inference.storage import fits
@@ -62,13 +63,15 @@ class AppliedRun:
         if conv is None and isinstance(run, Result):
             conv = run.conv
         _require_model(folder)
-        model, task, batching, ids = model_file.load(folder / model_file.FILE, conv)
+        model, task, batching, ids, is_weighted = model_file.load(folder / model_file.FILE, conv)
         graph = _graph_for(folder, graph, data_root)
         encoding = read_encoding(folder)
         _check_encoding(folder, encoding, graph)
         learned_ids.match_rows(model, ids, graph)
         model.check_graph(graph)
         model.check_widths(graph)
+        if isinstance(model, GraphSAGE):
+            _check_weights(is_weighted, graph)
         return cls(folder, model, task, encoding, graph, batching)
 
     @property
@@ -174,6 +177,14 @@ def _check_encoding(folder: Path, encoding: Json | None, graph: Graph) -> None:
         fix = f" Import its tables with --like {folder}." if encoding and "dataset" not in encoding else ""
         raise InputError(f"This graph was not encoded as the run's was: {reason}.{fix}")
     graph.check()
+
+
+def _check_weights(run_had_weights: bool, graph: Graph) -> None:
+    """A graph that was made in Python has no encoding to tell it."""
+    if run_had_weights and not graph.is_weighted:
+        raise InputError("The run's graph had edge weights, and this one has none. In from_pyg, pass weight_attr.")
+    if graph.is_weighted and not run_had_weights:
+        raise InputError("This graph has edge weights, and the run's had none. Leave them out, or train on them.")
 
 
 def _place(graph: Graph, device: torch.device) -> Resident:

@@ -326,3 +326,14 @@ def test_the_default_time_of_a_dated_graph_can_be_passed_back():
     by_default = predict(run, graph)
 
     assert predict(run, graph, at=by_default["time"][0].as_py()) == by_default
+
+
+def test_a_plain_run_refuses_a_graph_that_differs_in_having_weights(awkward):
+    relation = dataclasses.replace(awkward.relation, weight=torch.rand(awkward.num_edges))
+    weighted = dataclasses.replace(awkward, edges={EDGE: relation})
+
+    for trained_on, other in ((weighted, awkward), (awkward, weighted)):
+        run = fit(trained_on, QUICK, id_embeddings=0, epochs=1)
+        assert len(predict(run, trained_on)) == awkward.num_nodes
+        with pytest.raises(InputError, match="edge weights"):
+            predict(run, other)

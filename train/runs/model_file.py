@@ -47,12 +47,16 @@ class Contents(NamedTuple):
 
 
 class SavedModel(NamedTuple):
-    """`batching` is None for a `GraphSAGE`. `ids` are those of the learned rows' nodes."""
+    """`batching` is None for a `GraphSAGE`. `ids` are those of the learned rows' nodes.
+
+    `is_weighted` says whether a `GraphSAGE` trained with edge weights. A typed model has that in its shape.
+    """
 
     model: Model
     task: NodeTask
     batching: Batching | None
     ids: PackedIds
+    is_weighted: bool
 
 
 def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
@@ -70,6 +74,7 @@ def save(path: Path, job: Job, weights: dict[str, Tensor], epoch: int) -> None:
     else:
         assert isinstance(model, GraphSAGE)
         metadata["arguments"] = json.dumps(_pyg_arguments(model, job))
+        metadata["weighted"] = json.dumps(job.graph.is_weighted)
         if job.scalings:
             metadata["scaling"] = json.dumps(job.scalings[NODE].to_json())
     if job.conv is None:
@@ -124,7 +129,7 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
         model.load_state_dict(weights)
     if "warning" in metadata:
         log.warning(f"{file} {metadata['warning']}")
-    return SavedModel(model.eval(), task, batching, ids)
+    return SavedModel(model.eval(), task, batching, ids, is_weighted=metadata.get("weighted") == "true")
 
 
 def read(file: Path) -> Contents:
