@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -29,6 +29,24 @@ class Edges(Protocol):
     def indices(self) -> Tensor: ...
 
 
+class Request(NamedTuple):
+    """The arguments of the kernels' `sample` that are the same for every rule."""
+
+    indptr: Tensor
+    indices: Tensor | None
+    targets: Tensor
+    key: Key
+    capacity: int | None
+    spans: Tensor | None
+
+    def sample(self, fanout: int, *, replace: bool = False, cumulative: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        indptr, indices, targets, key, capacity, spans = self
+        kernels = kernels_for(targets)
+        return kernels.sample(
+            indptr, indices, targets, fanout, key, capacity, replace, spans=spans, cumulative=cumulative
+        )
+
+
 class Rule(ABC):
     """How one hop chooses each target's edges. A choice depends on `key`, the target's id and its own edges alone.
 
@@ -52,29 +70,21 @@ class Rule(ABC):
         `spans` has each target's first position and degree, if it may choose among only those edges. On a GPU,
         `capacity` pads the positions with -1 to that length.
         """
-        return self._sample(edges.indptr, None, targets, key, capacity, spans)
+        return self._sample(Request(edges.indptr, None, targets, key, capacity, spans))
 
     def pick_neighbours(
         self, edges: Edges, targets: Tensor, key: Key, capacity: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """The rows of `pick`, with each edge's int32 source in place of its position. It saves a pass over them."""
-        return self._sample(edges.indptr, edges.indices, targets, key, capacity, None)
+        return self._sample(Request(edges.indptr, edges.indices, targets, key, capacity, None))
 
     def drawn_by_weight(self, degrees: Tensor) -> Tensor | None:
         """A mask of the targets whose edges were drawn in proportion to weight, and so now count alike."""
         return None
 
     @abstractmethod
-    def _sample(
-        self,
-        indptr: Tensor,
-        indices: Tensor | None,
-        targets: Tensor,
-        key: Key,
-        capacity: int | None,
-        spans: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """As the kernels' `sample`."""
+    def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
+        """The request's rows, drawn by this rule."""
 
 
 @dataclass(frozen=True)
@@ -83,16 +93,8 @@ class Uniform(Rule):
 
     fanout: int
 
-    def _sample(
-        self,
-        indptr: Tensor,
-        indices: Tensor | None,
-        targets: Tensor,
-        key: Key,
-        capacity: int | None,
-        spans: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, spans=spans)
+    def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
+        return request.sample(self.fanout)
 
 
 @dataclass(frozen=True)
@@ -112,19 +114,11 @@ class UniformWithReplacement(Rule):
     def most_edges(self, degree: int) -> int:
         return self.fanout if degree > 0 else 0
 
-    def _sample(
-        self,
-        indptr: Tensor,
-        indices: Tensor | None,
-        targets: Tensor,
-        key: Key,
-        capacity: int | None,
-        spans: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        edges = self.fanout * len(targets)  # no degree bounds it, so a huge fanout could overflow the offsets
+    def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
+        edges = self.fanout * len(request.targets)  # no degree bounds it, so a huge fanout could overflow the offsets
         if edges > checks.MAX_NODES:
             raise InputError(f"With replacement, a hop would have {edges:,} edges. Lower its fanout.")
-        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, True, spans=spans)
+        return request.sample(self.fanout, replace=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,20 +137,9 @@ class ByWeight(Rule):
     def drawn_by_weight(self, degrees: Tensor) -> Tensor:
         return degrees > self.fanout
 
-    def _sample(
-        self,
-        indptr: Tensor,
-        indices: Tensor | None,
-        targets: Tensor,
-        key: Key,
-        capacity: int | None,
-        spans: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        assert indices is None, "the weights are read by position"
-        kernels = kernels_for(targets)
-        return kernels.sample(
-            indptr, None, targets, self.fanout, key, capacity, spans=spans, cumulative=self.cumulative()
-        )
+    def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
+        assert request.indices is None, "the weights are read by position"
+        return request.sample(self.fanout, cumulative=self.cumulative())
 
 
 @dataclass(frozen=True)
@@ -165,20 +148,12 @@ class MostRecent(Rule):
 
     fanout: int
 
-    def _sample(
-        self,
-        indptr: Tensor,
-        indices: Tensor | None,
-        targets: Tensor,
-        key: Key,
-        capacity: int | None,
-        spans: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        assert spans is not None, "a timed relation has spans"
-        first, degree = spans.unbind(1)
+    def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
+        assert request.spans is not None, "a timed relation has spans"
+        first, degree = request.spans.unbind(1)
         kept = degree.clamp(max=self.fanout)
         latest = torch.stack([first + degree - kept, kept], dim=1)
-        return kernels_for(targets).sample(indptr, indices, targets, self.fanout, key, capacity, spans=latest)
+        return request._replace(spans=latest).sample(self.fanout)
 
 
 def rule_for(fanout: int, replace: bool = False) -> Rule:

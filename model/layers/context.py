@@ -15,6 +15,14 @@ from sagehop.model.layers.neighbourhood import Neighbourhood
 AGE_GAIN = 0.25  # an age of 50 units becomes about 1, as large as a standardised feature
 
 
+class EdgeAges(NamedTuple):
+    """The ages that each edge of a type brings: its own if it `is_timed`, and then those of its source's `dates`."""
+
+    edge_type: EdgeType
+    is_timed: bool
+    dates: int
+
+
 class ContextLayout(NamedTuple):
     """The columns for one type of target in one layer, in their order.
 
@@ -23,20 +31,19 @@ class ContextLayout(NamedTuple):
     Attributes:
         degrees: The edge types whose degrees are among them.
         target_ages: The targets' own.
-        edge_ages: For each edge type with ages: whether its first is the edge's own, and its sources' dates. Their
-            means are columns, which is what a mean makes of an age that is a feature of each message.
+        edge_ages: Their means are columns, which is what a mean makes of an age that is a feature of each message.
     """
 
     degrees: Sequence[EdgeType]
     target_ages: int
-    edge_ages: Sequence[tuple[EdgeType, bool, int]]
+    edge_ages: Sequence[EdgeAges]
 
     @classmethod
     def of(cls, shape: GraphShape, node_type: str, *, first_layer: bool, degree: bool) -> "ContextLayout":
         """Every node that a batch reaches, but for the farthest, is a target of the first layer."""
         into = shape.types.into(node_type)
         edge_ages = [
-            (edge_type, edge_type in shape.timed_edges, shape.nodes[edge_type.src].dates if first_layer else 0)
+            EdgeAges(edge_type, edge_type in shape.timed_edges, shape.nodes[edge_type.src].dates if first_layer else 0)
             for edge_type in into
             if shape.edge_ages(edge_type, outermost=first_layer)
         ]
@@ -46,7 +53,7 @@ class ContextLayout(NamedTuple):
 
     @property
     def width(self) -> int:
-        of_edges = sum(is_timed + 2 * dates for _, is_timed, dates in self.edge_ages)
+        of_edges = sum(ages.is_timed + 2 * ages.dates for ages in self.edge_ages)
         return len(self.degrees) + 2 * self.target_ages + of_edges
 
 
