@@ -198,6 +198,10 @@ class Graph(Structure, ShownAsPrinted):
     def save(self, path: PathLike) -> None:
         """Write a store atomically. `path` must not exist, or be an empty folder."""
         self.check(afresh=True)
+        if self.links is not None:
+            raise InputError(
+                "This graph is prepared for links, and may lack edges. Save the one that it was made from."
+            )
         with store.building(Path(path)) as draft:
             draft.types = self.types
             draft.save(**self.arrays())
@@ -225,6 +229,7 @@ class Graph(Structure, ShownAsPrinted):
             valid=labels["valid"],
             test=labels["test"],
             label_rows=None if self.label_rows is None else Seeds(labels["label_nodes"], labels["label_times"]),
+            links=None if self.links is None else self.links.to(device),
         )
 
     def with_features(self, x: Features, node_type: str | None = None) -> "Graph":

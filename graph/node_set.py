@@ -59,6 +59,9 @@ class NodeSet:
         dates = None if self.dates is None else self.dates.to(device)
         return NodeSet(self.x.to(device), self.ids, time, dates)
 
+    def without_features(self) -> "NodeSet":
+        return NodeSet(torch.empty(len(self), 0, device=self.x.device), self.ids, self.time, self.dates)
+
     def tensors(self) -> dict[str, Tensor]:
         """By their names in a store."""
         optional = {"node_time": self.time, "dates": self.dates}

@@ -14,6 +14,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.cpu.jit import Kernel
 
 CHUNK = 4096  # rows
+TRAIN, VALID, TEST = range(3)  # the values of `Relation.split`
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Relation:
         weight: float32 (E,). Finite, and not negative.
         time: float64 (E,). The later of each edge's own time and its source's. It never falls within a row, so what a
             seed sees of a row is its start. The target's time plays no part: whoever sees a node sees its links.
+        split: int8 (E,). If the user has split the edges for predicting them: TRAIN, VALID or TEST.
     """
 
     indptr: Tensor
@@ -33,6 +35,7 @@ class Relation:
     num_src: int
     weight: Tensor | None = None
     time: Tensor | None = None
+    split: Tensor | None = None
     _cumulative: list[tuple[EditTracker, Tensor]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
@@ -64,7 +67,8 @@ class Relation:
 
     @classmethod
     def from_stored(cls, tensors: Mapping[str, Tensor], num_src: int) -> "Relation":
-        return cls(tensors["indptr"], tensors["indices"], num_src, tensors.get("weight"), tensors.get("edge_time"))
+        optional = (tensors.get(name) for name in ("weight", "edge_time", "edge_split"))
+        return cls(tensors["indptr"], tensors["indices"], num_src, *optional)
 
     @property
     def num_dst(self) -> int:
@@ -99,8 +103,9 @@ class Relation:
 
     def tensors(self) -> dict[str, Tensor]:
         """By their names in a store."""
-        named = {"indptr": self.indptr, "indices": self.indices, "weight": self.weight, "edge_time": self.time}
-        return {name: tensor for name, tensor in named.items() if tensor is not None}
+        optional = {"weight": self.weight, "edge_time": self.time, "edge_split": self.split}
+        given = {name: tensor for name, tensor in optional.items() if tensor is not None}
+        return {"indptr": self.indptr, "indices": self.indices, **given}
 
     def check(self, sources: NodeSet, targets: NodeSet) -> None:
         """The caller has checked the tensors' types."""
@@ -108,11 +113,14 @@ class Relation:
         for nodes, count in ((sources, self.num_src), (targets, self.num_dst)):
             if len(nodes) != count:
                 raise InputError(f"x (the features) has {len(nodes):,} rows, but there are {count:,} nodes.")
-        for name, values in (("weight", self.weight), ("time", self.time)):
+        for name, values in (("weight", self.weight), ("time", self.time), ("split", self.split)):
             if values is not None and len(values) != self.num_edges:
                 raise InputError(f"{name} has {len(values):,} values, but there are {self.num_edges:,} edges.")
         if self.weight is not None:
             checks.check_weights(self.weight, "weight")
+        if self.split is not None:
+            is_unknown = (self.split < TRAIN) | (self.split > TEST)
+            checks.refuse(self.split, is_unknown, "split", "but an edge's split is 0 (train), 1 (valid) or 2 (test)")
         if self.time is not None:
             checks.check_times(self.time, "time")
             self._check_times_rise(self.time)

@@ -64,6 +64,8 @@ class GraphShape(NamedTuple):
         """What `other` has in place of this one's, as a phrase."""
         if self.types.labelled != other.types.labelled:
             return f"labels on {other.types.labelled}, not on {self.types.labelled}"
+        if self.types.paired != other.types.paired:
+            return f"outputs for {' and '.join(other.types.seeded)}, not for {' and '.join(self.types.seeded)}"
         for kind, ours, theirs in (
             ("node", self.types.nodes, other.types.nodes),
             ("edge", self.types.edges, other.types.edges),

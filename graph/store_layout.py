@@ -31,6 +31,7 @@ ARRAYS = {
     "dates": [("float64", 2)],
     "label_nodes": [("int64", 1)],
     "label_times": [("float64", 1)],
+    "edge_split": [("int8", 1)],
 }
 UNNAMED = Types()
 
@@ -70,5 +71,5 @@ def paths(types: Types, present: Container[str]) -> list[str]:
         features = feature_forms.stored_names([name for name in ARRAYS if folder + name in present])
         require(folder, features, ("node_time", "dates"))
     for edge_type in types.edges:
-        require(folder_of(types, edge_type), ("indptr", "indices"), ("weight", "edge_time"))
+        require(folder_of(types, edge_type), ("indptr", "indices"), ("weight", "edge_time", "edge_split"))
     return [folder + name for folder, names in names_by_folder.items() for name in ARRAYS if name in names]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import label_forms, store_layout
 from sagehop.graph.feature_forms import Features
+from sagehop.graph.links.link_set import LinkSet
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation
 from sagehop.graph.types import NODE, EdgeType, Types
@@ -44,6 +45,7 @@ class Structure:
         encoding, audit: None unless it was imported. How the tables became `x` and `y`; and what the import did with
             each row and column.
         recipe: The name of the settings that `fit` starts from. An import of tables chooses it.
+        links: Given in a graph that is prepared for predicting them, which then has no labels.
     """
 
     nodes: Mapping[str, NodeSet]
@@ -58,10 +60,32 @@ class Structure:
     encoding: Json | None = None
     audit: Json | None = None
     recipe: str = PLAIN_RECIPE
+    links: LinkSet | None = None
 
     @property
     def types(self) -> Types:
-        return Types(tuple(self.nodes), tuple(self.edges), self.labelled)
+        other_end = self.labelled if self.links is None else self.links.edge_type.dst
+        paired = None if other_end == self.labelled else other_end
+        return Types(tuple(self.nodes), tuple(self.edges), self.labelled, paired)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether some node has one, or it was imported like a run whose graph had."""
+        if self.encoding and self.encoding.get("label"):
+            return self.links is None
+        return not bool(label_forms.form_of(self.y).is_unlabelled(self.y).all())
+
+    @property
+    def has_only_degree(self) -> bool:
+        """Whether it is plain, and its import found no feature and made some of the degree."""
+        features = (self.encoding or {}).get("features", []) if self.is_plain else []
+        return [feature["kind"] for feature in features] == ["degree"]
+
+    @property
+    def known_links(self) -> Relation:
+        """Of a graph that has `links`: row s lists the targets of the training links from s, in rising order."""
+        assert self.links is not None
+        return self.edges[self.links.reverse_type] if self.links.events is None else self.links.events.known
 
     @property
     def is_timed(self) -> bool:
@@ -129,7 +153,8 @@ class Structure:
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.tensors().values())
+        of_links = 0 if self.links is None else self.links.nbytes
+        return sum(tensor.nbytes for tensor in self.tensors().values()) + of_links
 
     @property
     def num_classes(self) -> int:

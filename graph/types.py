@@ -32,26 +32,42 @@ EDGE = EdgeType(NODE, "to", NODE)
 
 
 class Types(NamedTuple):
-    """A graph's types, in its order. `labelled` is the node type that has the labels."""
+    """A graph's types, in its order.
+
+    Attributes:
+        labelled: The node type that has the labels, or from which the predicted links start.
+        paired: The type at which those links end, if that is another.
+    """
 
     nodes: tuple[str, ...] = (NODE,)
     edges: tuple[EdgeType, ...] = (EDGE,)
     labelled: str = NODE
+    paired: str | None = None
 
     @classmethod
     def from_json(cls, fields: Json) -> "Types":
         edges = tuple(EdgeType(*names) for names in fields["edges"])
-        return cls(tuple(fields["nodes"]), edges, fields["labelled"])
+        return cls(tuple(fields["nodes"]), edges, fields["labelled"], fields.get("paired"))
 
     def to_json(self) -> Json:
-        return {"nodes": list(self.nodes), "edges": [list(edge) for edge in self.edges], "labelled": self.labelled}
+        fields = {"nodes": list(self.nodes), "edges": [list(edge) for edge in self.edges], "labelled": self.labelled}
+        return fields if self.paired is None else {**fields, "paired": self.paired}
+
+    @property
+    def seeded(self) -> list[str]:
+        """The node types that get an output, in the graph's order."""
+        return [name for name in self.nodes if name in (self.labelled, self.paired)]
+
+    def edges_named(self, name: object) -> list[EdgeType]:
+        """Those that a user may mean by (src, name, dst), by src.name.dst or by the name alone."""
+        return [edge_type for edge_type in self.edges if name in (edge_type, edge_type.name, str(edge_type))]
 
     def into(self, node_type: str) -> list[EdgeType]:
         return [edge_type for edge_type in self.edges if edge_type.dst == node_type]
 
     def reached(self, hops: int) -> list[list[str]]:
         """For 0 to `hops` hops, the node types that a seed can reach within so many."""
-        reached = [[self.labelled]]
+        reached = [self.seeded]
         for _ in range(hops):
             sources = {edge_type.src for edge_type in self.edges if edge_type.dst in reached[-1]}
             reached.append([name for name in self.nodes if name in sources or name in reached[-1]])

@@ -22,6 +22,9 @@ class Purpose(enum.IntEnum):
     NEIGHBOURS = 2
     DROPOUT = 3
     OWN_CODE = 4  # torch's generators, while the user's layers and loss run
+    EDGE_SPLIT = 5
+    NEGATIVES = 6
+    SCORING = 7  # the samples by which links are scored
 
 
 @register_jitable

@@ -56,7 +56,7 @@ class Sampling(NamedTuple):
             fanouts = fanout_list(given)
             if len(fanouts) != len(self.fanouts):
                 raise InputError(f"{name} has {len(fanouts)} fanout(s), but there are {len(self.fanouts)} hops.")
-            named = [each for each in types.edges if name in (each, each.name, str(each))]
+            named = types.edges_named(name)
             if not named:
                 raise InputError(f"There is no edge type {name!r}. {did_you_mean(str(name), map(str, types.edges))}")
             for edge_type in named:

@@ -66,13 +66,7 @@ def _learned_rows(graph: Graph, config: Config) -> dict[str, tuple[int, int]]:
     if not config.id_embeddings:
         return {}
     reached = graph.types.reached(len(config.fanouts))[-1]
-    featureless = [name for name in reached if graph.nodes[name].num_features == 0 or _has_only_degree(graph)]
+    featureless = [name for name in reached if graph.nodes[name].num_features == 0 or graph.has_only_degree]
     if not featureless:
         raise InputError("--id-embeddings is for nodes with no features, but all that the model reads have some.")
     return {name: (len(graph.nodes[name]), config.id_embeddings) for name in featureless}
-
-
-def _has_only_degree(graph: Graph) -> bool:
-    """Whether it is plain, and its import found no feature and made some of the degree."""
-    features = (graph.encoding or {}).get("features", []) if graph.is_plain else []
-    return [feature["kind"] for feature in features] == ["degree"]
