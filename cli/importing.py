@@ -14,6 +14,7 @@ from sagehop.runtime import InputError
 
 TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all read."
 FEATURE_FILE = "More features: JSON of {id: [tokens]}, or a .npy array in the nodes' order."
+LABEL = "What to predict; for several labels, columns of 0 and 1: a,b. With none, training learns the links."
 SEVERAL_FILES = ("--edges", "--nodes")
 DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "memory"}  # all that a named dataset takes
 SCHEMA_ARGUMENTS = {  # all that a schema takes
@@ -49,9 +50,9 @@ def import_(
     out: NewStore,
     dataset: Annotated[str | None, typer.Argument(help="A dataset's name, in place of tables.")] = None,
     edges: Annotated[list[Path] | None, _text(f"The edges: {TABLE} Or Matrix Market.", "FILE...")] = None,
-    nodes: Annotated[list[Path] | None, _text(f"The nodes: {TABLE}", "FILE...")] = None,
+    nodes: Annotated[list[Path] | None, _text(f"The nodes, if they have a table: {TABLE}", "FILE...")] = None,
     schema: Annotated[Path | None, _text("A TOML file that describes several tables, in their place.", "FILE")] = None,
-    label: Annotated[list[str] | None, _text("What to predict; for several labels, columns of 0 and 1: a,b")] = None,
+    label: Annotated[list[str] | None, _text(LABEL)] = None,
     id: Annotated[str | None, _text("The node's id; else id, node_id or the first column.")] = None,
     src: Annotated[str | None, _text("The edge's source, if the names and values do not say.")] = None,
     dst: Annotated[str | None, _text("The edge's target, likewise.")] = None,
@@ -106,8 +107,8 @@ def import_(
 
 
 def _check_form(given: Set[str], is_dataset: bool) -> None:
-    """The command imports a named dataset, a schema's tables or two tables. Refuse the arguments of two, or of none."""
-    advice = "Give either a dataset's name, or --edges and --nodes, or --schema."
+    """It imports a named dataset, a schema's tables or the flags' own. Refuse the arguments of two, or of none."""
+    advice = "Give either a dataset's name, or --edges, or --schema."
     if is_dataset:
         misplaced = given - DATASET_ARGUMENTS
     elif "schema" in given:
@@ -118,5 +119,5 @@ def _check_form(given: Set[str], is_dataset: bool) -> None:
     if misplaced:
         flag = "--" + min(misplaced).replace("_", "-")
         raise InputError(f"{advice} {flag} belongs to another form.")
-    if not (is_dataset or "schema" in given or given >= {"edges", "nodes"}):
+    if not (is_dataset or "schema" in given or "edges" in given):
         raise InputError(advice)

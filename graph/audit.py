@@ -22,19 +22,20 @@ class Audit(Json):
 
 
 def render(audit: Json) -> str:
-    if "node_types" in audit:
-        return "\n".join(_lines_of_several_types(audit))
-    lines = [
+    lines = _lines_of_several_types(audit) if "node_types" in audit else _lines_of_one_type(audit)
+    return "\n".join(lines + _lines_on_links(audit))
+
+
+def _lines_of_one_type(audit: Json) -> list[str]:
+    return [
         _nodes_line("Nodes", audit),
         *_edge_lines("Edges", audit["edges"]),
         *_feature_file_lines(audit.get("feature_file")),
-        *_label_lines(audit["label"], audit["nodes"]),
-        *_split_lines(audit["split"]),
+        *_lines_on_labels(audit),
         *_feature_lines(audit),
         *_warnings(audit, where=""),
         *_warnings_on_the_split(audit["split"]),
     ]
-    return "\n".join(lines)
 
 
 def _lines_of_several_types(audit: Json) -> list[str]:
@@ -47,9 +48,30 @@ def _lines_of_several_types(audit: Json) -> list[str]:
     for name, edges in audit["edge_types"].items():
         heading = f"Edges {name!r}"
         lines += [_link_line(heading, edges)] if "link" in edges else _edge_lines(heading, edges)
+    return [*lines, *_lines_on_labels(audit), *warnings, *_warnings_on_the_split(audit["split"])]
+
+
+def _lines_on_labels(audit: Json) -> list[str]:
+    if "label" not in audit:
+        return []
     label = audit["label"]
-    lines += _label_lines(label, audit["node_types"][label["nodes"]]["nodes"])
-    return [*lines, *_split_lines(audit["split"]), *warnings, *_warnings_on_the_split(audit["split"])]
+    labelled = audit["node_types"][label["nodes"]] if "node_types" in audit else audit
+    return _label_lines(label, labelled["nodes"]) + _split_lines(audit["split"])
+
+
+def _lines_on_links(audit: Json) -> list[str]:
+    """They come last, where a user who forgot the label will see them."""
+    if "label" in audit:
+        return []
+    lines = ["Split: training holds out some of the edges", *_period_lines(audit["split"])]
+    lines.append("Task: links. There is no label, so training will learn to predict edges.")
+    parts = audit.get("node_types", {"": audit}).values()
+    if any(part["features"] or part["left_out"] for part in parts):
+        lines.append("  To predict a column of the nodes instead, name it with --label, or in a schema's [labels].")
+        lines.append("  A feature that was computed from all the edges gives the held-out ones away: see --exclude.")
+    else:
+        lines.append("  To predict a column of the nodes instead, give their table, and name it with --label.")
+    return lines
 
 
 def _nodes_line(heading: str, part: Json) -> str:
@@ -129,10 +151,17 @@ def _class_lines(label: Json, num_labelled: int) -> list[str]:
 
 
 def _split_lines(split: Json) -> list[str]:
-    lines = [f"Split: {split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test; {split['method']}"]
-    if "training_period" in split:
-        lines.append(f"  the training period ends with {split['training_period']}, and alone decides the encoding")
-    return lines
+    return [f"Split: {_sizes(split)}; {split['method']}", *_period_lines(split)]
+
+
+def _sizes(split: Json) -> str:
+    return f"{split['train']:,} train, {split['valid']:,} valid, {split['test']:,} test"
+
+
+def _period_lines(split: Json) -> list[str]:
+    if "training_period" not in split:
+        return []
+    return [f"  the training period ends with {split['training_period']}, and alone decides the encoding"]
 
 
 def _feature_lines(part: Json) -> list[str]:

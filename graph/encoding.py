@@ -1,6 +1,7 @@
 """`encoding.json`: how a store's features and labels were made from its tables. A run's folder has a copy.
 
 `tables/schema.py` has its fields. Version 3 added those of a graph with several types, weights or times.
+Since version 4 it may have no label.
 """
 
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from sagehop.graph.types import NODE, Types
 from sagehop.runtime.disk.manifest import Json, Manifest
 
-MANIFEST = Manifest("encoding", "encoding.json", version=3)
+MANIFEST = Manifest("encoding", "encoding.json", version=4)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.
 HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads", "label_names", "date_orders", "time_unit")
 UNNAMED = Types().to_json()

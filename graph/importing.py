@@ -11,6 +11,7 @@ from sagehop.graph.tables.requesting.arguments import (
     memory_in_bytes,
     options_from,
     refuse_what_the_run_decides,
+    refuse_without,
     require_choice,
     schema_of,
     sources,
@@ -24,12 +25,13 @@ from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, as_path, require_vacant
 
 Names = str | Sequence[str] | None
+NAME_THE_LABEL = "Name the column to predict with --label."
 
 
 def import_tables(
     edges: object,
-    nodes: object,
-    out: PathLike,
+    nodes: object = None,
+    out: PathLike | None = None,
     *,
     label: Names = None,
     id: str | None = None,
@@ -62,12 +64,13 @@ def import_tables(
     seed: int = 0,
     memory: int | str | None = None,
 ) -> Graph:
-    """Write a store from a table of edges and one of nodes, and open it. `graph.audit` says what was done.
+    """Write a store from a table of edges and any table of nodes, and open it. `graph.audit` says what was done.
 
     Args:
-        edges, nodes: Each a file, a folder of parts or a data frame, or a list of those.
+        edges, nodes: Each a file, a folder of parts or a data frame, or a list of those. With no `nodes`, the nodes
+            are the ids that the edges name.
         out: The store. It must not exist.
-        label: The column to predict, or several of zeros and ones. It may be left out only with `like`.
+        label: The column to predict, or several of zeros and ones. With none, training learns the links.
         id, src, dst, split: Columns, if their names or places do not say.
         features: The only columns to use. By default all that can be used.
         exclude: Columns not to use.
@@ -100,8 +103,15 @@ def import_tables(
         decimal, date_order, hash_lines, drop_dangling, add_missing_nodes, accept_shift, seed, memory
     )
     schema = None if like is None else schema_of(like)
-    if schema is None and label in (None, "", []):
-        raise InputError("Name the column to predict with --label, or encode the graph as a run's was with --like.")
+    if out is None:
+        raise InputError("Name the store to write, with out=.")
+    if nodes is None:
+        of_columns = {"label": label, "id": id, "features": features, "exclude": exclude, "categories": categories}
+        refuse_without("a node table", "Give one with --nodes.", **of_columns, node_time=node_time)
+    has_labels = bool(texts(label) or (schema and schema.label))
+    if not has_labels:
+        refuse_without("labels", f"{NAME_THE_LABEL} For a split of the edges, see --edge-split.", split=split)
+        refuse_without("labels", NAME_THE_LABEL, task=task, positive=positive, unlabelled=unlabelled)
     if schema is not None:
         refuse_what_the_run_decides(
             features=features,
@@ -120,7 +130,7 @@ def import_tables(
     node_request = NodeRequest(
         name=NODE,
         options=options,
-        tables=sources(nodes, "nodes"),
+        tables=[] if nodes is None else sources(nodes, "nodes"),
         id=text_or_none(id),
         time=text_or_none(node_time),
         features=None if features is None else texts(features),
@@ -149,7 +159,9 @@ def import_tables(
         positive=positive,
         unlabelled=texts(unlabelled),
     )
-    request = Request(nodes=[node_request], edges=[edge_request], labels=labels, options=options)
+    request = Request(
+        nodes=[node_request], edges=[edge_request], labels=labels if has_labels else None, options=options
+    )
     if bipartite:
         require_vacant(as_path(out))  # before the tables are read
         request = as_bipartite(request, text_or_none(nodes_of), schema)
@@ -191,6 +203,9 @@ def import_schema(
     if of_the_run is not None:
         refuse_what_the_run_decides(task=task, positive=positive)
     request = request_from_file(file, options, of_the_run)
+    if request.labels is None:
+        refuse_without("labels", "Add a section [labels].", task=task, positive=positive, unlabelled=unlabelled)
+        return _imported(request, of_the_run, out)
     labels = dataclasses.replace(
         request.labels,
         task=task or request.labels.task,

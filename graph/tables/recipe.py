@@ -1,5 +1,6 @@
 """The name of the recipe that suits a newly imported graph. `train/recipes.py` has the settings."""
 
+LINKS = "links"  # that of a graph with no labels
 # Up to these, a step can afford to reach the whole graph, and an epoch has few steps.
 SMALL_NODES = 50_000
 SMALL_EDGES = 5_000_000

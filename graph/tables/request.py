@@ -116,26 +116,34 @@ class LabelRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The whole graph, with its types in their order. A plain one has one of each."""
+    """The whole graph, with its types in their order. A plain one has one of each.
+
+    `labels` is None for a graph that has only links to learn. That of a later graph whose run had labels is not.
+    """
 
     nodes: list[NodeRequest]
     edges: list[EdgeRequest]
-    labels: LabelRequest
+    labels: LabelRequest | None
     options: Options
     place: Place | None = None
     like: Schema | None = None
 
     @property
+    def labelled(self) -> str:
+        """With no labels, the type from which the first edges start."""
+        return self.labels.nodes if self.labels else self.edges[0].type.src
+
+    @property
     def types(self) -> Types:
         edge_types = tuple(edge_type for edges in self.edges for edge_type in edges.types)
-        return Types(tuple(nodes.name for nodes in self.nodes), edge_types, self.labels.nodes)
+        return Types(tuple(nodes.name for nodes in self.nodes), edge_types, self.labelled)
 
     @property
     def is_timed(self) -> bool:
         if self.like:
             return self.like.timed
-        parts: list[NodeRequest | EdgeRequest | LabelRequest] = [*self.nodes, *self.edges, self.labels]
-        return any(part.time for part in parts)
+        parts: list[NodeRequest | EdgeRequest | LabelRequest | None] = [*self.nodes, *self.edges, self.labels]
+        return any(part and part.time for part in parts)
 
     @property
     def has_one_type_of_each(self) -> bool:
@@ -148,6 +156,8 @@ class Request:
     def labels_in_table_of(self, node_type: str) -> LabelRequest | None:
         """The labels, if that type's table holds them or may. It does not if the run's had a table of their own."""
         labels = self.labels
+        if labels is None:
+            return None
         were_apart = self.like is not None and "id" in self.like.label_names
         are_elsewhere = labels.tables or (were_apart and not labels.columns)
         return labels if labels.nodes == node_type and not are_elsewhere else None
@@ -156,7 +166,7 @@ class Request:
         """One that has one `NodeRequest` and one `EdgeRequest`, with these names for them."""
         (nodes,) = self.nodes
         (edges,) = self.edges
-        labels = replace(self.labels, nodes=node_type)
+        labels = replace(self.labels, nodes=node_type) if self.labels else None
         return replace(
             self, nodes=[replace(nodes, name=node_type)], edges=[replace(edges, type=edge_type)], labels=labels
         )

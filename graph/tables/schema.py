@@ -192,6 +192,7 @@ class Schema:
     As JSON, the label and the labelled type's columns are at the top. A plain graph with no weights has no more.
 
     Attributes:
+        label: None for a graph that has only links to learn.
         timed, dated: Whether anything has a time, and whether the times are dates.
         unlabelled: The label's values that stand for none.
         label_names: Those of the labels' own columns `id` and `time`, if they have them.
@@ -202,7 +203,7 @@ class Schema:
     types: Types
     nodes: dict[str, NodeSchema]
     edges: list[EdgeSchema]
-    label: Label
+    label: Label | None
     timed: bool
     dated: bool
     unlabelled: list[str]
@@ -226,7 +227,7 @@ class Schema:
             types=types,
             nodes={name: NodeSchema.from_json(by_type[name]) for name in types.nodes},
             edges=[EdgeSchema.from_json(fields) for fields in encoding.get("edges", plain_edges)],
-            label=Label(**encoding["label"]),
+            label=Label(**encoding["label"]) if "label" in encoding else None,
             timed=encoding.get("timed", False),
             dated=encoding.get("dated", False),
             unlabelled=encoding.get("unlabelled", []),
@@ -240,7 +241,7 @@ class Schema:
         labelled = by_type[self.types.labelled]
         top = {
             "directed": all(edges.directed for edges in self.edges),
-            "label": self.label.to_json(),
+            **({"label": self.label.to_json()} if self.label else {}),
             "unlabelled": self.unlabelled,
             **{key: labelled.pop(key) for key in AT_THE_TOP},
         }

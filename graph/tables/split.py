@@ -34,6 +34,7 @@ MISSING_CELL = len(WORDS)
 OTHER_TEXT = len(WORDS) + 1
 COLUMN_NAME = re.compile(r"(data)?(split|set|subset|partition|fold)")
 MEND = "Mend the split, name another column with --split, or leave it out with --exclude so that one is drawn."
+HOLDS_A_SPLIT = "it holds a split"
 HELD_OUT = 0.1  # for each of valid and test
 STRATA = 10  # of a regression's values
 
@@ -104,7 +105,7 @@ def guess_by_name(title: str) -> str:
 def find_given(columns: Sequence[Column]) -> list[Given]:
     """The splits among these columns: one of words such as train and test, or a mask for each part."""
     found = []
-    for column in filter(_holds_split_words, columns):
+    for column in filter(holds_split_words, columns):
         with _guessing([column], BY_VALUES):
             found.append(from_words(column)._replace(reason=BY_VALUES))
     for masks in _mask_groups(columns):
@@ -180,7 +181,7 @@ def _places(cells: pa.Array) -> np.ndarray:
     return np.where(mask(places.is_valid()), places.fill_null(0).to_numpy(), otherwise)
 
 
-def _holds_split_words(column: Column) -> bool:
+def holds_split_words(column: Column) -> bool:
     """Train, and another part. One odd cell does not make it a feature: `from_words` refuses that."""
     if not column.is_text or not np.any(_places(column.read(slice(1000))) != OTHER_TEXT):
         return False

@@ -23,18 +23,19 @@ def of_graph(
     request: Request,
     features: Sequence[NodeFeatures],
     edges: Sequence[EdgeTypeImport],
-    labels: LabelRows,
+    labels: LabelRows | None,
     dated: bool,
     until: float | None,
 ) -> Json:
     """With one type of each, their parts are at the top. `until` is the end of the training period, if it has one."""
     of_node_types = {each.node_type.name: _of_node_type(each) for each in features}
     of_edge_types = {str(each.request.type): _of_edge_type(each) for each in edges}
-    audit = {"label": _of_label(labels), "split": _of_split(labels)}
+    audit: Json = {"label": _of_label(labels), "split": _of_split(labels)} if labels else {"split": {}}
     if until is not None:
         audit["split"]["training_period"] = time_as_text(until, dated)
     if not request.has_one_type_of_each:
-        audit["label"]["nodes"] = request.labels.nodes
+        if labels:
+            audit["label"]["nodes"] = request.labelled
         return {"node_types": of_node_types, "edge_types": of_edge_types, **audit}
     (of_nodes,) = of_node_types.values()
     (of_edges,) = of_edge_types.values()

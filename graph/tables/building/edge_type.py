@@ -8,7 +8,9 @@ import numpy as np
 from sagehop.graph import store
 from sagehop.graph.edge_records import Edges
 from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter, WeightOverflow
+from sagehop.graph.tables.building import link_period
 from sagehop.graph.tables.building.node_type import NodeType
+from sagehop.graph.tables.building.written_edges import written_edges
 from sagehop.graph.tables.clock import Clock
 from sagehop.graph.tables.edges.edge_source import EdgeSource
 from sagehop.graph.tables.edges.edge_table import EdgeTable
@@ -67,6 +69,16 @@ class EdgeTypeImport:
         self._source.has_an_edge |= self.counts.is_source
         self._target.has_an_edge |= self.counts.degree > 0
 
+    def last_training_time(self, draft: store.Draft) -> float | None:
+        """If these written edges were to be predicted. None unless they would be split by time."""
+        one_type = self._source is self._target
+        return link_period.last_training_time(lambda: self._read_back(draft), self.counts.stored, one_type)
+
+    def note_period(self, draft: store.Draft, until: float) -> None:
+        """For a training period that was not yet known to `write`."""
+        for edges in self._read_back(draft):
+            self._note_early_edges(edges, until)
+
     def schema(self) -> EdgeSchema:
         request = self.request
         return EdgeSchema(
@@ -90,7 +102,8 @@ class EdgeTypeImport:
 
     def _opened(self, table: object, clock: Clock) -> EdgeTable:
         adviser = self._source.adviser if self._source is self._target else None
-        opened = EdgeTable(table, self.request, self._source.nodes.index if adviser else None, clock)
+        ids = self._source.nodes.index if adviser else None
+        opened = EdgeTable(table, self.request, ids, clock, brings_ids=self._source is self._target and not adviser)
         if adviser:
             adviser.edge_tables.append(opened)
         return opened
@@ -118,6 +131,9 @@ class EdgeTypeImport:
         for end in dict.fromkeys([self._source, self._target]) if dropped else ():
             with end.explaining(self.request.place):
                 end.refuse_a_poor_guess(f"--drop-dangling would leave out {dropped:,} edge(s).")
+
+    def _read_back(self, draft: store.Draft) -> Iterator[Edges]:
+        return written_edges(draft.part(self.request.type).folder, self._target.nodes.time)
 
     def _note_early_edges(self, edges: Edges, until: float) -> None:
         """An edge is there once it and both its ends are. One with no such time says nothing of when a node came."""

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sagehop.graph import store
+from sagehop.graph.checks import UNLABELLED
 from sagehop.graph.label_forms import is_labelled
+from sagehop.graph.store_layout import SPLITS
 from sagehop.graph.tables import labels, split, targets, time_split
 from sagehop.graph.tables.building.label_table import LabelTable
 from sagehop.graph.tables.building.node_type import NodeType
@@ -162,6 +164,11 @@ class LabelRows:
             self.targets = self._encoded()
             self.split.parts[~is_labelled(self.targets.y)] = split.NONE
             split.require_trainable(self.split, self._given, label, self.targets.y)
+
+
+def write_no_labels(draft: store.Draft, count: int) -> None:
+    """For `count` nodes of a graph that has only links to learn."""
+    draft.save(y=np.full(count, UNLABELLED), **{name: np.empty(0, np.int64) for name in SPLITS})
 
 
 def _taken(values: np.ndarray, rows: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

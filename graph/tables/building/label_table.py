@@ -7,13 +7,14 @@ import numpy as np
 
 from sagehop.graph.tables import roles
 from sagehop.graph.tables.building.node_type import NodeType
-from sagehop.graph.tables.building.table_columns import HOLDS_A_SPLIT, TableColumns
+from sagehop.graph.tables.building.table_columns import TableColumns
 from sagehop.graph.tables.edges.links import StoredIds
 from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.nodes import Nodes
 from sagehop.graph.tables.references import Dangling
 from sagehop.graph.tables.request import LabelRequest, NodeRequest
+from sagehop.graph.tables.split import HOLDS_A_SPLIT
 from sagehop.graph.tables.stored_rows import StoredRows
 from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError

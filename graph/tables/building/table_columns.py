@@ -2,7 +2,7 @@
 
 import functools
 
-from sagehop.graph.tables import roles, split
+from sagehop.graph.tables import link_features, roles, split
 from sagehop.graph.tables.column import FEATURE_FILE, Column
 from sagehop.graph.tables.labels import is_one_of
 from sagehop.graph.tables.names import shown
@@ -12,8 +12,6 @@ from sagehop.graph.tables.request import LabelRequest, NodeRequest
 from sagehop.graph.tables.stored_rows import StoredRows
 from sagehop.graph.tables.times import is_temporal
 from sagehop.runtime import InputError
-
-HOLDS_A_SPLIT = "it holds a split"
 
 
 class TableColumns:
@@ -45,11 +43,19 @@ class TableColumns:
         candidates = [column for column in columns if column.name not in as_features]
         found = split.find_given([column for column in candidates if not is_temporal(column.cells.type)])
         for given in found:
-            self.left_out.update(dict.fromkeys(given.columns, HOLDS_A_SPLIT))
+            self.left_out.update(dict.fromkeys(given.columns, split.HOLDS_A_SPLIT))
         if self.roles.split is not None:
             chosen = self.rows.column(self.roles.split)
             found = [split.named(chosen, columns)] if self._labels.split else [split.by_its_name(chosen, found), *found]
         return split.agreed(found)
+
+    def leave_out_what_links_may_not_see(self) -> None:
+        """In a graph with no labels, unless --features or --keep names it. Call it before asking for any column."""
+        kept = {*(self.roles.named_features or ()), *titles(self._request.keep, "--keep", self.table)}
+        for column in map(self.rows.column, self.roles.others):
+            reason = None if column.name in kept else link_features.reason_against(column)
+            if reason:
+                self.left_out[column.name] = reason
 
     @functools.cached_property
     def feature_columns(self) -> list[Column]:

@@ -23,12 +23,13 @@ from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
 
-def expected_of_edges(request: EdgeRequest, ids: IdIndex | None) -> Expected:
+def expected_of_edges(request: EdgeRequest, ids: IdIndex | None, brings_ids: bool = False) -> Expected:
     return Expected(
         conventions=[names.SOURCE, names.TARGET],
         given=names.plain_names([request.src, request.dst]),
         remembered=names.plain_names(map(request.remembered, ("src", "dst"))),
         ids=ids,
+        brings_ids=brings_ids and not (request.src and request.dst),
         ids_in_a_row=2,
         hash_lines=request.options.hash_lines,
     )
@@ -50,15 +51,17 @@ class EdgeEnds(Reference):
 
 
 class EdgeTable(EdgeSource):
-    """One of the request's `tables`. Each has its own columns. `ids` is as in `find_ends`.
+    """One of the request's `tables`. Each has its own columns. `ids` and `brings_ids` are as in `Expected`.
 
     Attributes:
         titles: As `names`, but a column with no name has its number.
     """
 
-    def __init__(self, source: object, request: EdgeRequest, ids: IdIndex | None, clock: Clock) -> None:
+    def __init__(
+        self, source: object, request: EdgeRequest, ids: IdIndex | None, clock: Clock, brings_ids: bool
+    ) -> None:
         super().__init__(request, "edges")
-        self._expected = expected_of_edges(request, ids)
+        self._expected = expected_of_edges(request, ids, brings_ids)
         self._request = request
         self._clock = clock
         self.table = table = Table([source], "the edge table", self._expected)
@@ -87,6 +90,8 @@ class EdgeTable(EdgeSource):
         return [EdgeEnds(self.table, columns, self._guesses)] if columns else []
 
     def edges(self, sources: Nodes, targets: Nodes) -> Iterator[Edges]:
+        if self._expected.brings_ids and sources.index.count_among([self.names["src"], self.names["dst"]]):
+            self._refuse_a_doubtful_header()
         both_ends = EdgeEnds(self.table, list(self.ends.columns), self._guesses)
         for rows in self.table.read(list(self._columns.values())):
             source_ids, target_ids = both_ends.ids_in(rows)

@@ -67,7 +67,7 @@ def find_ends(table: Table, request: EdgeRequest, ids: IdIndex | None) -> Ends:
         return ends
     named = [column for column, name in enumerate(table.names) if name]
     is_numbered = [table.names[column] for column in named] == list(map(str, range(len(named))))  # by pandas
-    if ids is not None and not is_given and is_numbered and len(named) != 1:
+    if not is_given and is_numbered and len(named) != 1:
         _refuse_another_shape(table, ids, request.options.add_missing_nodes)
         first, second = named[:2] or (0, 1)
         return Ends(Choice(first, BY_PLACE), Choice(second, BY_PLACE))
@@ -223,16 +223,17 @@ def _may_match_by_chance(table: Table, matches: dict[int, Matches], candidates: 
     return False
 
 
-def _refuse_another_shape(table: Table, ids: IdIndex, adds_nodes: bool) -> None:
+def _refuse_another_shape(table: Table, ids: IdIndex | None, adds_nodes: bool) -> None:
     """PyG's `edge_index`, an adjacency matrix, and triples with the kind of edge in the middle."""
     width = len(table.names)
-    if width > 8 or width == len(ids.ids) > 3:
+    side = width if ids is None else len(ids.ids)  # that an adjacency matrix would have
+    if width > 8 or width == side > 3:
         height = sum(len(rows.numbers) for rows in table.read([0]))
         if height == 2:
             raise InputError(f"{table.label} has two rows and many columns. Transpose it, to one edge in each row.")
-        if height == width == len(ids.ids):
+        if height == width == side:
             raise InputError(f"{table.label} looks like an adjacency matrix. Give a table with one edge in each row.")
-    if adds_nodes and width == 3 and not ids.are_integers:
+    if ids is not None and adds_nodes and width == 3 and not ids.are_integers:
         matches = count_matches(table, [1, 2], ids)
         if matches[2].cells > matches[1].cells:
             raise InputError(f"{table.label} has more nodes in its third column than in its second. Add a header.")

@@ -43,7 +43,10 @@ def propose(paths: Sequence[Path], file: Path, label: str | None, date_order: st
     if labels:
         sections.add_labels(labels)
     else:
-        draft.section().note("No labels were found. To predict a column, propose the schema again with --label COLUMN.")
+        draft.section().note(
+            "No labels were found, so training will learn the links. To predict a column, propose the schema again "
+            "with --label COLUMN."
+        )
 
     if not any(links.of[table] for table in tables if table is not label_table):
         top.note("No column was found that holds another table's ids. A graph needs edges: add links or [edges.NAME].")

@@ -16,7 +16,8 @@ class Expected:
         conventions: Patterns of the names that such a table usually has.
         given: Plain names that flags give.
         remembered: Plain names that the tables of an earlier run had.
-        ids: The nodes, for a table that refers to them. Only such a table may lack a header.
+        ids: The nodes, for a table that refers to them. Such a table may lack a header.
+        brings_ids: Whether its first two columns are all that says which nodes there are. It may lack one too.
         ids_in_a_row: How many of a row's cells name a node.
         hash_lines: `comments` or `rows`, if the user has said what the lines that start with # are.
     """
@@ -25,6 +26,7 @@ class Expected:
     given: frozenset[str] = frozenset()
     remembered: frozenset[str] = frozenset()
     ids: IdIndex | None = None
+    brings_ids: bool = False
     ids_in_a_row: int = 0
     hash_lines: str | None = None
 

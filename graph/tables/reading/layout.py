@@ -42,7 +42,7 @@ def layout_of(path: Path, expected: Expected) -> Layout:
     sample = max((Sample(str(path), top, separator, expected) for separator in SEPARATORS), key=Sample.merit)
     if not (sample.rows or sample.comments):
         raise InputError(f"{path} is empty.")
-    header = _header_by_names(sample) if expected.ids is None else _header_above_ids(sample)
+    header = _header(sample)
     first_line = sample.first_row().line if header is None else header.line + header.line_count
     _refuse_quoted_rows(sample, first_line)
     rows = [row.cells for row in sample.rows if row.line >= first_line and not row.cells[0].startswith("#")]
@@ -56,6 +56,26 @@ def layout_of(path: Path, expected: Expected) -> Layout:
     padding = sample.width - len(cells) if is_padded else 0
     repeated = "" if header.ids else header.text
     return Layout(sample.separator, cells, header.line_count, first_line, rows, padding, repeated)
+
+
+def _header(sample: Sample) -> Record | None:
+    if sample.expected.ids is not None:
+        return _header_above_ids(sample)
+    return _header_above_new_ids(sample) if sample.expected.brings_ids else _header_by_names(sample)
+
+
+def _header_above_new_ids(sample: Sample) -> Record | None:
+    """Of edges whose nodes are not known yet. One usual name, such as `to`, may as well be a node's."""
+    full_rows = [row for row in sample.rows[:MAX_TITLES] if sample.is_full(row)]
+    for row in full_rows:
+        if row.names >= sample.expected.ids_in_a_row:
+            return _uncommented(sample, row)
+        if sample.is_like_the_rows_below(row) and not sample.is_above_row_numbers(row):
+            break
+    first = full_rows[0] if full_rows else sample.first_row()
+    if sample.is_above_row_numbers(first) or not sample.is_like_the_rows_below(first):
+        return first
+    return _commented_header(sample)
 
 
 def _header_by_names(sample: Sample) -> Record:

@@ -24,7 +24,8 @@ class MatrixMarketPart(DelimitedPart):
     def __init__(self, path: Path, expected: Expected) -> None:
         banner, size_line, sizes = _top_of(path)
         found = re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\d+)\s*", sizes)
-        if expected.ids is None or banner[1:3] != ["matrix", "coordinate"] or len(banner) != 5 or not found:
+        is_edges = expected.ids is not None or expected.brings_ids
+        if not is_edges or banner[1:3] != ["matrix", "coordinate"] or len(banner) != 5 or not found:
             raise InputError(
                 f"{path} is a Matrix Market file, which is read only as edges, with a banner of the coordinate format."
             )
@@ -33,7 +34,7 @@ class MatrixMarketPart(DelimitedPart):
         if size != columns:
             raise InputError(f"{path} is a matrix of {size:,} by {columns:,}. An adjacency matrix is square.")
         self._from_zero = bool(expected.count_ids(["0"]))
-        if self._from_zero == bool(expected.count_ids([str(size)])):
+        if not expected.brings_ids and self._from_zero == bool(expected.count_ids([str(size)])):
             ends = f"both the ids 0 and {size}" if self._from_zero else f"neither the id 0 nor {size}"
             raise InputError(
                 f"{path} is a Matrix Market file of {size:,} rows, and the nodes have {ends}, so its first row "

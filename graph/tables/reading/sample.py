@@ -87,6 +87,14 @@ class Sample:
         id_shapes = {_shape(cell) for row in self.rows for cell in itertools.compress(row.cells, row.is_id)}
         return not all(_shape(cell) in id_shapes for cell in record.cells[:2])
 
+    def is_like_the_rows_below(self, record: Record) -> bool:
+        """As a header is not: it has a number, or its first two cells are among theirs, but for their digits."""
+        below = [row for row in self.rows if row.line > record.line and row.cells != record.cells]
+        shapes = {_shape(cell) for row in below for cell in row.cells[:2]}
+        ends = [cell for cell in record.cells[:2] if cell]
+        has_their_shape = bool(ends) and all(_shape(cell) in shapes for cell in ends)
+        return any(map(NUMBER.fullmatch, record.cells)) or has_their_shape
+
     def is_full(self, row: Record) -> bool:
         """Whether it fills the table's width. A spreadsheet pads a title to that, with empty cells."""
         if len(row.cells) == self.width:

@@ -51,6 +51,13 @@ def refuse_what_the_run_decides(**arguments: object) -> None:
             raise InputError(f"--{name} cannot go with --like: the run decides it.")
 
 
+def refuse_without(lacking: str, cure: str, **arguments: object) -> None:
+    """For arguments that would have no effect, as another is `lacking`."""
+    for name, given in arguments.items():
+        if given is not None:
+            raise InputError(f"--{name.replace('_', '-')} is for an import with {lacking}. {cure}")
+
+
 def schema_of(run: PathLike) -> Schema:
     folder = as_path(run)
     if not folder.is_dir():

@@ -22,6 +22,7 @@ from sagehop.graph.types import EDGE, EdgeType
 from sagehop.runtime import InputError
 
 LEAST_SHARE = 0.01  # of an end's cells, where a flag lets the others dangle
+NAMED_BY_COLUMNS = "--bipartite names the node types by the edges' columns"
 
 
 def was_bipartite(like: Schema) -> bool:
@@ -37,28 +38,52 @@ def as_bipartite(plain: Request, nodes_of: str | None, like: Schema | None) -> R
     if like:
         remembering = replace(remembering, weight=edges.weight or remembering.remembered("weight"))
         remembering = replace(remembering, time=edges.time or remembering.remembered("time"))
-    table = Table(edges.tables[:1], "the edge table", expected_of_edges(remembering, None))
+    table = Table(edges.tables[:1], "the edge table", expected_of_edges(remembering, None, not nodes.tables))
+    if not any(table.names):
+        raise InputError(f"{NAMED_BY_COLUMNS}, but {table.label} has no header. Add one, such as user,item.")
     if not (edges.src and edges.dst) and any(map(NUMBER.fullmatch, table.names)):
         raise _no_header(table)
     ends = list(find_ends(table, remembering, None).columns)
     src, dst = (table.names[end] for end in ends)
     if not (src + dst).isprintable():
         raise InputError(f"In {table.label}, {listed([src, dst])} cannot name node types, as they cannot be printed.")
-    if like:
-        edge_type = like.edges[0].type
-        labelled = like.types.labelled
-    else:
-        edge_type = EdgeType(src, EDGE.name, dst)
-        labelled, id_name = (_named_end(table, ends, nodes_of), nodes.id) if nodes_of else _guessed(plain, table, ends)
+    edge_type = like.edges[0].type if like else EdgeType(src, EDGE.name, dst)
+    described = _described_in(like) if like else None
+    if described is None:
+        end, id_name = _described_end(plain, table, ends, nodes_of)
+        described = edge_type.src if end == src else edge_type.dst
         nodes = replace(nodes, id=id_name)
     by_name = {name: NodeRequest(name=name, options=plain.options) for name in (edge_type.src, edge_type.dst)}
-    by_name[labelled] = replace(nodes, name=labelled)
+    by_name[described] = replace(nodes, name=described)
     return replace(
         plain,
         nodes=list(by_name.values()),
         edges=[replace(edges, type=edge_type, src=src, dst=dst)],
-        labels=replace(plain.labels, nodes=labelled),
+        labels=replace(plain.labels, nodes=described) if plain.labels else None,
     )
+
+
+def _described_in(like: Schema) -> str | None:
+    """The type that had the run's labels, node table or feature file, if any did."""
+    if like.label:
+        return like.types.labelled
+    return next((name for name, nodes in like.nodes.items() if nodes.names or nodes.features), None)
+
+
+def _described_end(plain: Request, table: Table, ends: list[int], nodes_of: str | None) -> tuple[str, str | None]:
+    """As `_guessed` gives them. With no node table and no feature file, either end will do."""
+    (nodes,) = plain.nodes
+    if nodes_of:
+        return _named_end(table, ends, nodes_of), nodes.id
+    if nodes.tables:
+        return _guessed(plain, table, ends)
+    if nodes.feature_file is not None:
+        raise InputError(f"Say which of the two node types --feature-file describes, with {_choices(table, ends)}.")
+    return table.names[ends[0]], None
+
+
+def _choices(table: Table, ends: list[int]) -> str:
+    return " or ".join(f"--nodes-of {as_typed(table.names[end])}" for end in ends)
 
 
 def _named_end(table: Table, ends: list[int], name: str) -> str:
@@ -95,10 +120,10 @@ def _guessed(plain: Request, table: Table, ends: list[int]) -> tuple[str, str | 
     if len(possible) == 1:
         return table.names[possible[0]], nodes.id
     shares = " and ".join(f"{matches[end].share:.1%} of {shown(table.names[end])}" for end in ends)
-    either = " or ".join(f"--nodes-of {as_typed(name)}" for name in names)
     raise InputError(
         f"It is not clear which of the two node types {node_table.label} lists: the ids in "
-        f"{shown(node_table.title(choice.column))} make up {shares} in {table.label}. Choose with {either}."
+        f"{shown(node_table.title(choice.column))} make up {shares} in {table.label}. "
+        f"Choose with {_choices(table, ends)}."
     )
 
 
@@ -110,6 +135,6 @@ def _are_about_one_thing(end: str, clue: str) -> bool:
 
 def _no_header(table: Table) -> InputError:
     return InputError(
-        f"--bipartite names the node types by the edges' columns, but {listed(table.names)} in {table.label} looks "
+        f"{NAMED_BY_COLUMNS}, but {listed(table.names)} in {table.label} looks "
         f"like an edge. Add a header. If it is one: {CHOOSE}"
     )

@@ -15,7 +15,7 @@ def request_from_file(file: SchemaFile, options: Options, like: Schema | None) -
     ]
     tables = [_edges(edges, options) for edges in file.edges.values()]
     referred_to = {edges.type.dst for edges in links + tables} | {edges.type.src for edges in tables}
-    if labels.tables:
+    if labels and labels.tables:
         referred_to.add(labels.nodes)
     nodes = [_nodes(nodes, options, is_referred_to=name in referred_to) for name, nodes in file.nodes.items()]
     return Request(nodes=nodes, edges=links + tables, labels=labels, options=options, place=file.place)
@@ -58,11 +58,11 @@ def _edges(edges: EdgeTable, options: Options) -> EdgeRequest:
     )
 
 
-def _labels(file: SchemaFile, like: Schema | None) -> LabelRequest:
+def _labels(file: SchemaFile, like: Schema | None) -> LabelRequest | None:
     labels: LabelTable | None = file.labels
     if labels is None:
-        if like is None:
-            file.place.refuse("Name what to predict in a section [labels], or encode as a run's graph was with --like.")
+        if like is None or like.label is None:
+            return None
         is_named_alike = like.types.labelled in file.nodes
         return LabelRequest(nodes=like.types.labelled if is_named_alike else next(iter(file.nodes)))
     return LabelRequest(

@@ -31,7 +31,8 @@ def following(request: Request, like: Schema) -> Request:
 
 def _nodes(nodes: NodeRequest, like: NodeSchema) -> NodeRequest:
     if not nodes.tables and (like.columns or like.timed):
-        _refuse(nodes.place, f"The run's nodes of the type {shown(nodes.name)} had a table. Give theirs in a --schema.")
+        cure = "Give theirs." if nodes.place else "Give theirs with --nodes, or in a --schema."
+        _refuse(nodes.place, f"The run's nodes of the type {shown(nodes.name)} had a table. {cure}")
     if nodes.time and not like.timed:
         _refuse(nodes.place, "The run's nodes had no time, so these can have none.")
     time = nodes.time or like.names.get("time")
@@ -53,7 +54,11 @@ def _edges(edges: EdgeRequest, like: EdgeSchema) -> EdgeRequest:
     return replace(edges, weight=weight, time=time, directed=like.directed, like=like)
 
 
-def _labels(labels: LabelRequest, like: Schema) -> LabelRequest:
+def _labels(labels: LabelRequest | None, like: Schema) -> LabelRequest | None:
+    if labels is None:
+        return None
+    if like.label is None:
+        _refuse(labels.place, "The run's graph had no labels, so this one can have none. Leave them out.")
     if labels.nodes != like.types.labelled:
         _refuse(labels.place, f"The run's labels were on {shown(like.types.labelled)}, not {shown(labels.nodes)}.")
     if labels.time and not like.timed:

@@ -173,7 +173,6 @@ def test_a_faulty_cell_is_refused_with_its_line(name, cells, message):
             '[nodes.x]\ntable = "views.csv"\n[labels]\nnodes = "x"',
             "No edge leads into",
         ),
-        (SCHEMA[SCHEMA.index("[labels]") :], "", r"in a section \[labels\]"),
     ],
 )
 def test_a_faulty_schema_is_refused_with_its_place(old, new, message):
