@@ -1,9 +1,12 @@
 """From a user's list of ids to the nodes' numbers."""
 
 import os
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sagehop.graph.tables import names, roles
 from sagehop.graph.tables.edges.ends import NEARLY_ALL, count_matches
@@ -14,47 +17,79 @@ from sagehop.graph.tables.text_table import UNKNOWN
 from sagehop.runtime import InputError
 
 
+class UnknownId(NamedTuple):
+    """`text` gives its place and the id."""
+
+    text: str
+    column: int
+    may_be_a_header: bool
+
+
 def select_rows(source: object, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarray:
     """`source` is a sequence of ids, a table with or without a header, or a list of `Path`s of such tables.
 
     `id_name` is the name of the node table's own column.
     """
-    index = IdIndex(ids.cast(pa.large_string()).combine_chunks())
+    index = index_of(ids)
     expected = Expected(conventions=[names.ID], remembered=names.plain_names([id_name]), ids=index, ids_in_a_row=1)
-    tables = [Table([table], "the list of nodes", expected) for table in _tables(source)]
+    given = tables_in(source) or [{"id": as_list(source)}]
+    tables = [Table([table], "the list of nodes", expected) for table in given]
     return np.concatenate([_nodes_in(table, _id_column(table, id_name, index), index) for table in tables])
 
 
-def _tables(source: object) -> list[object]:
+def index_of(ids: pa.ChunkedArray) -> IdIndex:
+    return IdIndex(ids.cast(pa.large_string()).combine_chunks())
+
+
+def tables_in(source: object) -> list[object] | None:
+    """None if `source` holds bare ids."""
     if isinstance(source, str | os.PathLike | dict) or hasattr(source, "columns"):
         return [source]
     if isinstance(source, list) and source and isinstance(source[0], os.PathLike):
         return source
-    return [{"id": source.tolist() if hasattr(source, "tolist") else source}]
+    return None
+
+
+def as_list(values: object) -> object:
+    """An array's values as Python's own."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
+def look_up(table: Table, indexes: Mapping[int, IdIndex]) -> tuple[np.ndarray, UnknownId | None]:
+    """The int64 (columns, rows) nodes that these columns name, each in its index, and the first that is UNKNOWN."""
+    columns = list(indexes)
+    found = [np.empty((len(columns), 0), np.int64)]
+    first = None
+    for rows in table.read(columns):
+        wanted = [table.ids_in(cells, column) for cells, column in zip(rows.columns, columns, strict=True)]
+        nodes = np.stack([_find(ids, indexes[column]) for ids, column in zip(wanted, columns, strict=True)])
+        if first is None and (nodes == UNKNOWN).any():
+            row, which = np.argwhere(nodes.T == UNKNOWN)[0]
+            may_be_a_header = row == 0 and len(found) == 1 and not any(table.names)
+            text = f"{rows.place(row)}: {shown(wanted[which][row].as_py() or '')}"
+            first = UnknownId(text, columns[which], may_be_a_header)
+        found.append(nodes)
+    return np.concatenate(found, axis=1), first
+
+
+def _find(ids: pa.Array, index: IdIndex) -> np.ndarray:
+    """Our own CSV files put an apostrophe before an id that a spreadsheet would run, such as @ann."""
+    nodes = index.find(ids)
+    unknown = np.flatnonzero(nodes == UNKNOWN)
+    if len(unknown):
+        nodes[unknown] = index.find(pc.replace_substring_regex(ids.take(unknown), r"^'(['\s]*[-=+@])", r"\1"))
+    return nodes
 
 
 def _nodes_in(table: Table, column: int, index: IdIndex) -> np.ndarray:
-    found: list[np.ndarray] = []
-    first_unknown = ""
-    hint = ""
-    for rows in table.read([column]):
-        wanted = table.ids_in(rows.columns[0], column)
-        nodes = index.find(wanted)
-        unknown = np.flatnonzero(nodes == UNKNOWN)
-        if len(unknown) and not first_unknown:
-            row = unknown[0]
-            first_unknown = f"{rows.place(row)}: {shown(wanted[row].as_py() or '')}"
-            is_first_row = row == 0 and not found
-            if is_first_row and not any(table.names):
-                hint = " If it is a header, make it id."
-        found.append(nodes)
-    if not found:
+    (nodes,), unknown = look_up(table, {column: index})
+    if not len(nodes):
         raise InputError(f"{table.label} names no node.")
-    nodes = np.concatenate(found).astype(np.int64)
-    if first_unknown:
+    if unknown:
         count = np.count_nonzero(nodes == UNKNOWN)
+        hint = " If it is a header, make it id." if unknown.may_be_a_header else ""
         hint += _on_the_guess(table, column, index)
-        raise InputError(f"{first_unknown} is not a node of the graph. Unknown ids: {count:,}.{hint}")
+        raise InputError(f"{unknown.text} is not a node of the graph. Unknown ids: {count:,}.{hint}")
     return nodes
 
 

@@ -109,6 +109,11 @@ def affinity(column: str, table: str) -> int:
     return int(is_abbreviated or any(tails[0] in singulars(word) for word in of_table))
 
 
+def are_about_one_thing(name: str, other: str) -> bool:
+    """As `user`, `userId` and `users` are."""
+    return names.plain_name(name) == names.plain_name(other) or affinity(name, "_".join(subject(other))) == PLAINLY
+
+
 def is_label_name(name: str) -> bool:
     """Of a column or a table, such as `y` or `churn_labels`, but not `cabin_class` or `target_id`."""
     words = words_of(name)

@@ -12,7 +12,7 @@ from sagehop.graph.tables.edges.ends import CHOOSE, count_matches, find_ends
 from sagehop.graph.tables.guesses import BY_PLACE
 from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.ids import IdIndex
-from sagehop.graph.tables.names import as_typed, listed, plain_name, shown
+from sagehop.graph.tables.names import as_typed, listed, shown
 from sagehop.graph.tables.proposing import words
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.reading.sample import NUMBER
@@ -102,7 +102,7 @@ def _guessed(plain: Request, table: Table, ends: list[int]) -> tuple[str, str | 
     assert choice is not None
     files = [Path(source).name.partition(".")[0] for source in nodes.tables if isinstance(source, str | os.PathLike)]
     for clue in (node_table.names[choice.column], *files[:1]):
-        fitting = [name for name in names if _are_about_one_thing(name, clue)]
+        fitting = [name for name in names if words.are_about_one_thing(name, clue)]
         if len(fitting) == 1:
             return fitting[0], nodes.id
     shared = [name for name in names if node_table.matching(name)]
@@ -125,12 +125,6 @@ def _guessed(plain: Request, table: Table, ends: list[int]) -> tuple[str, str | 
         f"{shown(node_table.title(choice.column))} make up {shares} in {table.label}. "
         f"Choose with {_choices(table, ends)}."
     )
-
-
-def _are_about_one_thing(end: str, clue: str) -> bool:
-    """As `user`, `userId` and `users` are."""
-    noun = "_".join(words.subject(clue))
-    return plain_name(end) == plain_name(clue) or words.affinity(end, noun) == words.PLAINLY
 
 
 def _no_header(table: Table) -> InputError:
