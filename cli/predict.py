@@ -14,6 +14,8 @@ def predict(
     run: Annotated[Path, typer.Argument(help="A run's folder.")],
     out: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
     dataset: Annotated[str | None, typer.Argument(help="The graph; else the one that the run trained on.")] = None,
+    top: Annotated[int | None, typer.Option(help="For links, each source's K best targets.", metavar="K")] = None,
+    pairs: Annotated[Path | None, typer.Option(help="For links, a table of pairs to score.", metavar="FILE")] = None,
     nodes: Annotated[
         list[Path] | None, typer.Option(help="A table or a plain list of the ids wanted; else all.", metavar="FILE")
     ] = None,
@@ -30,7 +32,10 @@ def predict(
     scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
     distributed: Annotated[bool, typer.Option(help="Under torchrun or srun, the processes share the work.")] = True,
 ) -> None:
-    """Write a trained model's prediction for each node, by your own ids."""
+    """Write a trained model's prediction for each node, by your own ids.
+
+    A run that learned links writes embeddings, or with --top recommendations, or with --pairs their scores.
+    """
     import sagehop.train
 
     first_rank = is_first_rank(distributed)
@@ -39,6 +44,8 @@ def predict(
             run,
             dataset,
             out,
+            top=top,
+            pairs=pairs,
             nodes=nodes,
             at=at,
             embeddings=embeddings,

@@ -69,6 +69,8 @@ def _metavar(field: dataclasses.Field[object]) -> str | None:
         return "N,N,..."
     if field.name == "edge_fanouts":
         return "NAME=N,N;..."
+    if field.name == "edge_type":
+        return "NAME"
     if field.name == "threshold":
         return "RULE"
     if field.type is bool:

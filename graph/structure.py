@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import label_forms, store_layout
 from sagehop.graph.feature_forms import Features
-from sagehop.graph.links.link_set import LinkSet
+from sagehop.graph.link_set import LinkSet
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation
 from sagehop.graph.types import NODE, EdgeType, Types

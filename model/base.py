@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from sagehop.graph import Graph
-from sagehop.model.inference import infer
+from sagehop.graph import Graph, checks
+from sagehop.model.inference import infer_by_type
 from sagehop.model.modes import evaluating
 from sagehop.model.network import NO_DROPOUT, Dropout, Network
 from sagehop.model.scaling import FeatureScaling
@@ -81,6 +81,7 @@ class Model(nn.Module, ABC):
         graph: Graph,
         nodes: ArrayLike | Tensor | None = None,
         *,
+        node_type: str | None = None,
         x: FeaturesByType | None = None,
         scratch: PathLike | None = None,
     ) -> Tensor:
@@ -92,7 +93,8 @@ class Model(nn.Module, ABC):
 
         Args:
             graph: The graph. It has no time, as under time each seed has its own past.
-            nodes: Ids of the labelled type, in the order wanted, or a boolean mask. By default every node.
+            nodes: Ids, in the order wanted, or a boolean mask. By default every node.
+            node_type: Theirs, for a model of links between two types. By default the labelled one, or the sources'.
             x: Features to use in place of the graph's.
             scratch: The folder for what goes to disk. By default the temporary one.
         """
@@ -100,8 +102,12 @@ class Model(nn.Module, ABC):
         features = as_tables(graph.x_dict if x is None else x)
         check_rows(features, {name: len(each) for name, each in graph.nodes.items()})
         folder = as_path(scratch) if scratch else None
+        name = node_type or graph.labelled
+        if name not in graph.types.seeded:
+            raise InputError(f"The model has outputs for {' and '.join(graph.types.seeded)}, not for {name!r}.")
+        wanted = None if nodes is None else {name: checks.as_nodes(nodes, len(graph.nodes[name]), "nodes")}
         with evaluating(self), torch.no_grad():
-            return infer(self.network(features), graph, nodes, features, scratch=folder).outputs
+            return infer_by_type(self.network(features), graph, wanted, features, scratch=folder)[name].outputs
 
     def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
         if not self.training or not (self.dropout or self.input_dropout):

@@ -166,7 +166,7 @@ class GraphSAGE(Model):
                 each_layers = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
             by_layer = [{NODE: neighbourhood} for neighbourhood in each_layers]
         with tracking_in_proportion(self, graph):
-            return network.forward(features, by_layer, dropout)
+            return network.forward(features, by_layer, dropout, graph.output_rows if isinstance(graph, Batch) else ())
 
     def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
         if NODE not in features:

@@ -101,7 +101,7 @@ class Head:
         last = network.last
         cut = last.join.cut_before_product(last.layers)
         is_wide = cut is not None and last.out_channels > max(NARROW, cut.join.out_channels(cut.layers))
-        self._cut = cut if is_wide else None
+        self._cut = cut if is_wide and len(network.stages[-1]) == 1 else None
         self.body = network
         if self._cut is not None:
             operands = dataclasses.replace(last, join=self._cut.join, layers=self._cut.layers)

@@ -7,6 +7,7 @@ neighbourhoods, and exact inference runs its stages on the graph's.
 """
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sagehop.model import ops
 from sagehop.model.kernels import Activation
 from sagehop.model.layers.layer import Footprint
 from sagehop.model.layers.neighbourhood import Neighbourhoods, compacted
@@ -21,6 +23,7 @@ from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
 from sagehop.model.tables import DenseTable, FeatureTable, FeatureTables, Table
 from sagehop.runtime.hashing import Key, Purpose, derive, stream_of
+from sagehop.sampler.batch import OutputRows
 from sagehop.sampler.capacity import HopSizes, sources_in, targets_in
 
 INPUT_DEPTH = -1  # the place of the input's dropout among the layers'
@@ -72,11 +75,20 @@ class Network:
     inputs: Mapping[str, Input]
 
     def forward(
-        self, features: FeatureTables, neighbourhoods: Sequence[Neighbourhoods], dropout: Dropout = NO_DROPOUT
+        self,
+        features: FeatureTables,
+        neighbourhoods: Sequence[Neighbourhoods],
+        dropout: Dropout = NO_DROPOUT,
+        rows: Sequence[OutputRows] = (),
     ) -> Tensor:
-        """The output for the last layer's targets. Each layer's targets are the next one's sources."""
+        """The output for the last layer's targets, or these `rows`. A layer's targets are the next one's sources."""
         (outputs,) = collections.deque(self.layer_outputs(features, neighbourhoods, dropout), maxlen=1)
-        return outputs[self.last.node_type].dense()
+        if not rows:
+            return outputs[self.last.node_type].dense()
+        parts = []
+        for name, of_type in itertools.groupby(rows, key=lambda each: each.node_type):
+            parts.append(ops.gather(outputs[name].dense(), torch.cat([each.places for each in of_type])))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def layer_outputs(
         self, features: FeatureTables, neighbourhoods: Sequence[Neighbourhoods], dropout: Dropout = NO_DROPOUT
@@ -102,8 +114,8 @@ class Network:
 
     @property
     def last(self) -> Stage:
-        (stage,) = self.stages[-1].values()
-        return stage
+        """Links between two types have one for each, which are alike but for their edge types."""
+        return next(iter(self.stages[-1].values()))
 
     @property
     def takes_padding(self) -> bool:

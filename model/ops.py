@@ -52,6 +52,12 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     return kernels_for(x).take(x, rows)
 
 
+def gather(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]` for int32 rows that may repeat. As a sum over one edge each, its gradient adds up in a fixed order."""
+    capacity = len(x) if backends.on_triton(x) else None  # which spares a GPU's host the check of the rows
+    return aggregate(x, Block.one_edge_each(rows, len(x), capacity), "sum", None, None, x.dtype)
+
+
 def add(one: Tensor, other: Tensor) -> Tensor:
     """`one + other` for two of one shape, in pooled memory. With `+`, a step with residuals takes 1.12x as long."""
     if _is_pooled(one) and one.dtype == other.dtype:

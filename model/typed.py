@@ -117,7 +117,7 @@ class TypedGraphSAGE(Model):
     def forward(
         self, x: FeaturesByType, batch: Batch, *, dropout_key: tuple[Key, ...] | None = None, ranks: Ranks | None = None
     ) -> Tensor:
-        """The output for a `BlockLoader`'s batch. `x` is `graph.x_dict`, and the rest is as in `GraphSAGE`."""
+        """The output for a loader's batch. `x` is `graph.x_dict`, and the rest is as in `GraphSAGE`."""
         if not isinstance(batch, Batch) or batch.source is None:
             raise InputError(f"TypedGraphSAGE takes a BlockLoader's batch, not a {type(batch).__name__}.")
         self._check_shape(batch.source.shape)
@@ -125,10 +125,9 @@ class TypedGraphSAGE(Model):
         check_rows(features, batch.source.node_counts)
         self._check_learned_rows(batch.source.node_counts)
         network = self.network(features, ranks)
+        by_layer = neighbourhoods.of_batch(batch, network, features)
         with tracking_in_proportion(self, batch):
-            return network.forward(
-                features, neighbourhoods.of_batch(batch, network, features), self._dropout(dropout_key)
-            )
+            return network.forward(features, by_layer, self._dropout(dropout_key), batch.output_rows)
 
     def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
         ranks = ranks or Ranks()

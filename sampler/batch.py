@@ -29,6 +29,13 @@ class Source(NamedTuple):
         return cls(GraphShape.of(graph), {name: len(nodes) for name, nodes in graph.nodes.items()})
 
 
+class OutputRows(NamedTuple):
+    """Some rows of a model's output: int32 places among the last hop's targets of one type."""
+
+    node_type: str
+    places: Tensor
+
+
 class _Relabelled(NamedTuple):
     """The outermost hop's blocks from only the nodes that they use, and the int32 ids of those of each type."""
 
@@ -45,6 +52,7 @@ class Batch:
         n_id: int64. The graph's ids of `blocks[0]`'s sources. Every block's sources and targets are a
             prefix of it, and so are the seeds.
         fullness: Its seeds as a share of a full batch's, so below 1 only for an epoch's short last batch.
+        output_rows: If given, the output is these rows one after another, in place of the last hop's targets.
 
     With several types, `blocks_dict` and `n_id_dict` have these by type. All four are made on first use.
     Our models need none of them. They read `hops`, whose outermost blocks still have
@@ -58,12 +66,14 @@ class Batch:
         fullness: Fullness = 1.0,
         row_order: RowOrder | None = None,
         source: Source | None = None,
+        output_rows: Sequence[OutputRows] = (),
     ) -> None:
+        self.output_rows = output_rows
         self.source = source
         self.seeds = seeds
         self.padded_hops = tuple(hops)
         self._fullness = fullness
-        self._row_order = RowOrder() if row_order is None else row_order
+        self.row_order = RowOrder() if row_order is None else row_order
 
     @property
     def fullness(self) -> float | Tensor:
@@ -98,7 +108,7 @@ class Batch:
     @cached_property
     def n_id(self) -> Tensor:
         self._require_one_type("n_id")
-        (self._row_order.n_id,) = self._relabelled.sources.values()
+        (self.row_order.n_id,) = self._relabelled.sources.values()
         (n_id,) = self.n_id_dict.values()
         return n_id
 
@@ -124,7 +134,7 @@ class Batch:
 
     def check_table(self, x: Tensor | SparseRows) -> None:
         """Refuse an `x` that has a row for each node of the graph, but may have them in the order of `n_id`."""
-        self._row_order.check(x)
+        self.row_order.check(x)
 
     def to(self, device: torch.device | str) -> "Batch":
         seeds = self.seeds.to(device)
@@ -133,7 +143,8 @@ class Batch:
         fullness = self.fullness
         if isinstance(fullness, Tensor):
             fullness = fullness.to(device)
-        return Batch(seeds, [hop.to(device) for hop in self.hops], fullness, self._row_order, self.source)
+        rows = [OutputRows(name, places.to(device)) for name, places in self.output_rows]
+        return Batch(seeds, [hop.to(device) for hop in self.hops], fullness, self.row_order, self.source, rows)
 
     def __repr__(self) -> str:
         return f"Batch(seeds={len(self.seeds)}, hops={len(self.padded_hops)})"

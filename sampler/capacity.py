@@ -21,9 +21,10 @@ class HopSize(NamedTuple):
 
 HopSizes = Mapping[EdgeType, HopSize]
 Capacities = Sequence[HopSizes]  # from the seeds outward
+SeedCounts = int | Mapping[str, int]  # of the labelled type, or by type
 
 
-def capacities_for(graph: Graph, seeds: int, rules: Rules, repeats: int = 0) -> Capacities | None:
+def capacities_for(graph: Graph, seeds: SeedCounts, rules: Rules, repeats: int = 0) -> Capacities | None:
     """Sizes that hold each hop of any batch, or None if most of it would be padding.
 
     `repeats` is the most seeds that may repeat an earlier one.
@@ -38,14 +39,16 @@ def capacities_for(graph: Graph, seeds: int, rules: Rules, repeats: int = 0) -> 
     return largest if _total(largest) <= WASTE * _total(typical) else None
 
 
-def hop_sizes(graph: Graph, seeds: int, rules: Rules, repeats: int, degrees: Mapping[EdgeType, int]) -> Capacities:
+def hop_sizes(
+    graph: Graph, seeds: SeedCounts, rules: Rules, repeats: int, degrees: Mapping[EdgeType, int]
+) -> Capacities:
     """The most that each hop can hold, if no node has more edges of a type than `degrees` says."""
-    copies = seeds if graph.is_timed else 1  # of a node, which is listed once for each time
+    targets = dict(seeds) if isinstance(seeds, Mapping) else {graph.labelled: seeds}
+    copies = sum(targets.values()) if graph.is_timed else 1  # of a node, which is listed once for each time
     repeated = {name: repeats if name == graph.labelled else 0 for name in graph.nodes}
     if graph.is_timed:  # two rows of labels may have one node and one time
-        repeated[graph.labelled] = seeds
+        repeated.update(targets)
     sizes = []
-    targets = {graph.labelled: seeds}
     for hop in rules:
         edges = {}
         sources = dict(targets)

@@ -57,7 +57,20 @@ def sample_hops(
     """
     nodes, times = graph.seeds(rows)
     seeds = {graph.labelled: Frontier.of_seeds(nodes.int(), times)}
-    sample = sample_outward(GraphTopology(graph), seeds, rules, seed, step, relabel_last=False, capacities=capacities)
+    return hops_around(GraphTopology(graph), seeds, rules, seed, step, capacities)
+
+
+def hops_around(
+    topology: GraphTopology,
+    seeds: Mapping[str, Frontier],
+    rules: Rules,
+    seed: int,
+    step: Key,
+    capacities: Capacities | None,
+) -> list[Hop]:
+    """As `sample_hops`, around seeds of each type that gets an output."""
+    graph = topology.graph
+    sample = sample_outward(topology, seeds, rules, seed, step, relabel_last=False, capacities=capacities)
     hops = []
     for depth, sampled in enumerate(sample.hops):
         sizes = capacities[depth] if capacities else {}

@@ -27,7 +27,7 @@ class Origin(NamedTuple):
 
 
 class SeenDegrees(NamedTuple):
-    """Under time: the edges that each target sees."""
+    """Under time, or where some are hidden: the edges that each target sees."""
 
     counts: Tensor
 

@@ -12,6 +12,7 @@ from sagehop.graph import checks
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.kernels import kernels_for
+from sagehop.sampler.kernels.hidden import Hidden
 
 EVERY_EDGE = -1  # as a fanout
 
@@ -38,12 +39,13 @@ class Request(NamedTuple):
     key: Key
     capacity: int | None
     spans: Tensor | None
+    hidden: Hidden | None
 
     def sample(self, fanout: int, *, replace: bool = False, cumulative: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        indptr, indices, targets, key, capacity, spans = self
+        indptr, indices, targets, key, capacity, spans, hidden = self
         kernels = kernels_for(targets)
         return kernels.sample(
-            indptr, indices, targets, fanout, key, capacity, replace, spans=spans, cumulative=cumulative
+            indptr, indices, targets, fanout, key, capacity, replace, spans=spans, cumulative=cumulative, hidden=hidden
         )
 
 
@@ -63,20 +65,32 @@ class Rule(ABC):
         return degree if self.fanout == EVERY_EDGE else min(degree, self.fanout)
 
     def pick(
-        self, edges: Edges, targets: Tensor, key: Key, capacity: int | None = None, spans: Tensor | None = None
+        self,
+        edges: Edges,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None = None,
+        spans: Tensor | None = None,
+        hidden: Hidden | None = None,
     ) -> tuple[Tensor, Tensor]:
         """(indptr, positions): a CSR row for each of the int32 `targets`, with its edges' int64 positions.
 
-        `spans` has each target's first position and degree, if it may choose among only those edges. On a GPU,
-        `capacity` pads the positions with -1 to that length.
+        `spans` has each target's first position and degree, if it may choose among only those edges. That degree
+        leaves out any that are `hidden`. On a GPU, `capacity` pads the positions with -1 to that length.
         """
-        return self._sample(Request(edges.indptr, None, targets, key, capacity, spans))
+        return self._sample(Request(edges.indptr, None, targets, key, capacity, spans, hidden))
 
     def pick_neighbours(
-        self, edges: Edges, targets: Tensor, key: Key, capacity: int | None = None
+        self,
+        edges: Edges,
+        targets: Tensor,
+        key: Key,
+        capacity: int | None = None,
+        spans: Tensor | None = None,
+        hidden: Hidden | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The rows of `pick`, with each edge's int32 source in place of its position. It saves a pass over them."""
-        return self._sample(Request(edges.indptr, edges.indices, targets, key, capacity, None))
+        return self._sample(Request(edges.indptr, edges.indices, targets, key, capacity, spans, hidden))
 
     def drawn_by_weight(self, degrees: Tensor) -> Tensor | None:
         """A mask of the targets whose edges were drawn in proportion to weight, and so now count alike."""

@@ -1,5 +1,6 @@
 """The edges that a loader samples from, and what one hop picks of them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from sagehop.runtime import backends
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.kernels import kernels_for
+from sagehop.sampler.kernels.hidden import Hidden
 from sagehop.sampler.rules import Rule
 
 
@@ -21,8 +23,8 @@ class Picked(NamedTuple):
         indptr: int64. Where each target's edges start.
         sources: int32. Each edge's source.
         positions: int64. Where each edge lies in the graph, if the topology keeps that.
-        spans: int64 (targets, 2). Where the edges have times, the first position and the number of those that each
-            target sees.
+        spans: int64 (targets, 2). Where the edges have times or some are hidden, the first position and the number of
+            those that each target sees.
         ages: float32. Where they have times, how long before its target's time each edge happened.
         shares: float32. Where the edges have weights, each one's share of its row. A row of no weight has zeros.
     """
@@ -49,10 +51,11 @@ class Topology(Protocol):
 
 
 class GraphTopology:
-    """A `Graph`'s edges, read in place."""
+    """A `Graph`'s edges, read in place, but for those that are `hidden`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, hidden: Mapping[EdgeType, Hidden] | None = None) -> None:
         self.graph = graph
+        self._hidden = hidden or {}
 
     def count(self, node_type: str) -> int:
         return len(self.graph.nodes[node_type])
@@ -60,19 +63,26 @@ class GraphTopology:
     def expand(
         self, edge_type: EdgeType, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None
     ) -> Picked:
-        return pick(self.graph.edges[edge_type], targets, rule, key, capacity)
+        return pick(self.graph.edges[edge_type], targets, rule, key, capacity, self._hidden.get(edge_type))
 
 
-def pick(relation: Relation, targets: Frontier, rule: Rule, key: Key, capacity: int | None = None) -> Picked:
+def pick(
+    relation: Relation,
+    targets: Frontier,
+    rule: Rule,
+    key: Key,
+    capacity: int | None = None,
+    hidden: Hidden | None = None,
+) -> Picked:
     """Of bare edges, the sources come straight from the kernel. No positions are kept.
 
     Targets that have no times see every edge.
     """
     edge_times = None if targets.moments is None else relation.time
-    if edge_times is None and relation.weight is None:
+    if edge_times is None and relation.weight is None and hidden is None:
         picked = Picked(*rule.pick_neighbours(relation, targets.nodes, key, capacity))
     else:
-        picked = _pick_by_position(relation, edge_times, targets, rule, key, capacity)
+        picked = _pick_within_spans(relation, edge_times, targets, rule, key, capacity, hidden)
     if not backends.is_gpu(targets.nodes.device):
         _check_sources(relation, picked.sources)
     return picked
@@ -88,18 +98,29 @@ def seen_degrees(graph: Graph, rows: Tensor) -> Tensor:
     return total
 
 
-def _pick_by_position(
-    relation: Relation, edge_times: Tensor | None, targets: Frontier, rule: Rule, key: Key, capacity: int | None
+def _pick_within_spans(
+    relation: Relation,
+    edge_times: Tensor | None,
+    targets: Frontier,
+    rule: Rule,
+    key: Key,
+    capacity: int | None,
+    hidden: Hidden | None,
 ) -> Picked:
     kernels = kernels_for(targets.nodes)
     times = targets.times
     spans = kernels.spans(relation.indptr, relation.indices, targets.nodes, edge_times, times)
-    indptr, positions = rule.pick(relation, targets.nodes, key, capacity, spans)
+    if hidden is not None:
+        hidden = hidden._replace(rows=kernels.hide(spans, hidden.positions))
+    if edge_times is None and relation.weight is None:
+        return Picked(*rule.pick_neighbours(relation, targets.nodes, key, capacity, spans, hidden), spans=spans)
+
+    indptr, positions = rule.pick(relation, targets.nodes, key, capacity, spans, hidden)
     shares = None
     if relation.weight is not None:
         shares = kernels.shares(relation.weight, indptr, positions, rule.drawn_by_weight(spans[:, 1]))
     if edge_times is None or times is None:
-        return Picked(indptr, kernels.look_up(relation.indices, positions, torch.int32), shares=shares)
+        return Picked(indptr, kernels.look_up(relation.indices, positions, torch.int32), spans=spans, shares=shares)
     sources, ages = kernels.follow_timed(relation.indices, edge_times, indptr, positions, times)
     return Picked(indptr, sources, spans=spans, ages=ages, shares=shares)
 

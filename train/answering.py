@@ -51,7 +51,13 @@ class Batching(NamedTuple):
         return Sampling(self.fanouts, by_edge_type, self.neighbours, self.unread_types)
 
     def loader(
-        self, graph: Graph, rows: Tensor | None = None, *, shuffle: bool = False, kind: type[BlockLoader] = BlockLoader
+        self,
+        graph: Graph,
+        rows: Tensor | None = None,
+        *,
+        shuffle: bool = False,
+        epoch_size: int | None = None,
+        kind: type[BlockLoader] = BlockLoader,
     ) -> BlockLoader:
         fanouts, by_edge_type, neighbours, unread_types = self.sampling
         return kind(
@@ -61,6 +67,7 @@ class Batching(NamedTuple):
             self.batch_size,
             shuffle,
             seed=self.seed,
+            epoch_size=epoch_size,
             edge_fanouts=by_edge_type,
             neighbours=neighbours,
             unread_types=unread_types,

@@ -32,7 +32,7 @@ from sagehop.train.placement import Placement
 from sagehop.train.resident import Resident
 from sagehop.train.runs import learned_ids, model_file, run_folder
 from sagehop.train.runs.result import Result
-from sagehop.train.tasks import NodeTask, OutputSpec, task_of
+from sagehop.train.tasks import LinkTask, NodeTask, OutputSpec, task_of
 from sagehop.train.threshold_rule import Threshold
 
 log = logging.getLogger(__name__)
@@ -43,9 +43,47 @@ class Answers(NamedTuple):
     embeddings: Table | None
 
 
+class OpenedRun(NamedTuple):
+    """A run's files, and a graph that is encoded as the run's was. `encoding` is the run's."""
+
+    folder: Path
+    saved: model_file.SavedModel
+    encoding: Json | None
+    graph: Graph
+
+    @classmethod
+    def of(
+        cls, run: Result | PathLike, graph: Graph | PathLike | None, conv: MakeConv | None, data_root: PathLike | None
+    ) -> "OpenedRun":
+        """The arguments are `predict`'s."""
+        folder = run.folder if isinstance(run, Result) else as_path(run)
+        if conv is None and isinstance(run, Result):
+            conv = run.conv
+        _require_model(folder)
+        saved = model_file.load(folder / model_file.FILE, conv)
+        graph = _graph_for(folder, graph, data_root)
+        encoding = read_encoding(folder)
+        _check_encoding(folder, encoding, graph)
+        return cls(folder, saved, encoding, graph)
+
+    @property
+    def learned_links(self) -> bool:
+        return isinstance(self.saved.task, LinkTask)
+
+    def model_for(self, graph: Graph) -> Model:
+        """With a learned row for each of its nodes. A graph that does not suit the model is refused."""
+        model = self.saved.model
+        learned_ids.match_rows(model, self.saved.ids, graph)
+        model.check_graph(graph)
+        model.check_widths(graph)
+        if isinstance(model, GraphSAGE):
+            _check_weights(self.saved.is_weighted, graph)
+        return model
+
+
 @dataclass(frozen=True)
 class AppliedRun:
-    """`encoding` is the run's."""
+    """A run that learned labels. `encoding` is the run's."""
 
     folder: Path
     model: Model
@@ -55,24 +93,9 @@ class AppliedRun:
     batching: Batching | None
 
     @classmethod
-    def open(
-        cls, run: Result | PathLike, graph: Graph | PathLike | None, conv: MakeConv | None, data_root: PathLike | None
-    ) -> "AppliedRun":
-        """The arguments are `predict`'s. A graph that does not suit the model is refused."""
-        folder = run.folder if isinstance(run, Result) else as_path(run)
-        if conv is None and isinstance(run, Result):
-            conv = run.conv
-        _require_model(folder)
-        model, task, batching, ids, is_weighted = model_file.load(folder / model_file.FILE, conv)
-        graph = _graph_for(folder, graph, data_root)
-        encoding = read_encoding(folder)
-        _check_encoding(folder, encoding, graph)
-        learned_ids.match_rows(model, ids, graph)
-        model.check_graph(graph)
-        model.check_widths(graph)
-        if isinstance(model, GraphSAGE):
-            _check_weights(is_weighted, graph)
-        return cls(folder, model, task, encoding, graph, batching)
+    def of(cls, run: OpenedRun) -> "AppliedRun":
+        assert isinstance(run.saved.task, NodeTask)
+        return cls(run.folder, run.model_for(run.graph), run.saved.task, run.encoding, run.graph, run.saved.batching)
 
     @property
     def class_names(self) -> list[object]:
@@ -129,7 +152,7 @@ class AppliedRun:
         scratch: PathLike | None = None,
     ) -> Answers:
         """For these rows of `graph.y`, or with None for all. By default what does not fit goes to the run's folder."""
-        resident = _place(self.graph, devices.choose(device, self.graph.device))
+        resident = place(self.graph, devices.choose(device, self.graph.device))
         features = resident.features()
         head = Head(self.model.to(resident.device).network(features))
         folder = as_path(scratch or self.folder)
@@ -187,7 +210,7 @@ def _check_weights(run_had_weights: bool, graph: Graph) -> None:
         raise InputError("This graph has edge weights, and the run's had none. Leave them out, or train on them.")
 
 
-def _place(graph: Graph, device: torch.device) -> Resident:
+def place(graph: Graph, device: torch.device) -> Resident:
     """On a GPU the topology comes first, and the features if there is still room."""
     topology = sum(relation.nbytes for relation in graph.edges.values())
     placement = Placement(

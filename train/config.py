@@ -5,6 +5,7 @@ import json
 import math
 import numbers
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +17,12 @@ from sagehop.runtime.arguments import fanout_list, whole
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.errors import did_you_mean
 from sagehop.train import edge_fanouts, recipes, run_manifest, threshold_rule
+from sagehop.train.link_recipe import Outline
 from sagehop.train.threshold_rule import ThresholdRule
 
 MAX_HIDDEN = 16384
+COLDEST = 0.025  # below it, the exponential of a difference of two scores could overflow
+WITH_CUTOFF = re.compile(r"(hits|recall|ndcg)@[1-9][0-9]{0,8}")  # the metrics whose names end with a number
 OWN_CODE = "own_code"  # a key in the config.toml of a run that had layers or a loss of the user's
 
 # What other libraries call our settings.
@@ -26,6 +30,8 @@ SYNONYMS = {
     "fanouts": ("num_neighbors", "num_neighbours", "sizes", "num_layers", "layers", "hops"),
     "neighbours": ("neighbors", "temporal_strategy"),
     "id_embeddings": ("embedding_dim", "node_embeddings"),
+    "negatives": ("num_negatives", "neg_sampling_ratio", "num_neg_samples"),
+    "temperature": ("tau",),
     "hidden": ("hidden_channels", "hidden_size", "hidden_dim", "n_hidden", "width"),
     "aggr": ("aggregator", "aggregator_type", "aggregation"),
     "epochs": ("num_epochs", "n_epochs", "max_epochs"),
@@ -75,12 +81,24 @@ class Config:
         None, "A run whose weights to start from. Its settings take the recipe's place.", identity=False
     )
 
+    task: str = _setting(
+        "auto",
+        "What is learned; auto is nodes if the graph has labels, else links.",
+        choices=("auto", "nodes", "links"),
+    )
+    edge_type: str | None = _setting(None, "For links, the edges to predict, if there are several types of them.")
+    negatives: int = _setting(512, "For links, the nodes that a batch's edges share as negatives.", least=1)
+    link_loss: str = _setting(
+        "softmax", "For links, the loss; sigmoid is the GraphSAGE paper's.", choices=("softmax", "sigmoid")
+    )
+    temperature: float = _setting(0.1, f"For links, the loss divides each cosine by this; at least {COLDEST}.")
+
     fanouts: tuple[int, ...] = _setting((15, 10, 5), "Neighbours for each layer, from the seeds outward; -1 takes all.")
     edge_fanouts: str | None = _setting(None, "Other fanouts for some edge types, as in cites=10,5;writes=5,5.")
     neighbours: str = _setting(
         "recent", "Under time, which of its earlier edges a node gets.", choices=("recent", "uniform")
     )
-    hidden: int = _setting(256, f"Width of the hidden layers, at most {MAX_HIDDEN}.", least=1)
+    hidden: int = _setting(256, f"Width of the hidden layers and of embeddings, at most {MAX_HIDDEN}.", least=1)
     aggr: str = _setting(
         "mean",
         "How neighbours are combined; pool is max after a learned layer.",
@@ -95,8 +113,9 @@ class Config:
     normalize_features: bool = _setting(False, "Divide each node's features by their L1 norm, inside the model.")
     input_dropout: float = _setting(0.0, "Share of input features dropped in training.")
 
-    batch_size: int = _setting(1024, "Seed nodes in a step.", least=1)
-    epochs: int = _setting(20, "The most passes over the training nodes.", least=1, identity=False)
+    batch_size: int = _setting(1024, "Seed nodes or edges in a step.", least=1)
+    epoch_size: int = _setting(0, "Seed nodes or edges in an epoch; 0 takes all.")
+    epochs: int = _setting(20, "The most epochs.", least=1, identity=False)
     patience: int = _setting(20, "Stop after this many epochs with no better validation score; 0 never stops.")
     lr: float = _setting(0.003, "Adam's learning rate.")
     weight_decay: float = _setting(0.0, "Adam's L2 penalty.")
@@ -112,10 +131,15 @@ class Config:
     metric: str = _setting(
         "auto",
         "The score that picks the best epoch; auto suits the label and its balance.",
-        choices=("auto", "accuracy", "f1", "roc-auc", "average-precision", "rmse", "mae", "r2", "rmsle", "log-rmse"),
+        choices=(
+            *("auto", "accuracy", "f1", "roc-auc", "average-precision", "rmse", "mae", "r2", "rmsle", "log-rmse"),
+            *("mrr", "hits@K", "recall@K", "ndcg@K"),
+        ),
     )
     validation: str = _setting(
-        "auto", "How each epoch is scored; auto is exact up to 5 million edges.", choices=("auto", "exact", "sampled")
+        "auto",
+        "How each epoch is scored; auto is exact up to 5 million edges, or for links if cheap.",
+        choices=("auto", "exact", "sampled"),
     )
     target_scale: str = _setting(
         "linear",
@@ -165,6 +189,8 @@ class Config:
         for name in ("lr", "rank_timeout"):
             if getattr(self, name) == 0:
                 raise InputError(f"{name} must be above 0.")
+        if self.temperature < COLDEST:
+            raise InputError(f"temperature must be at least {COLDEST}, not {self.temperature}.")
 
     @classmethod
     def resolve(cls, dataset: PathLike | None = None, file: PathLike | None = None, **settings: Any) -> "Config":
@@ -183,18 +209,18 @@ class Config:
         name = name or cls._dataset_of(_as_name("init", chosen.get("init"))) or "demo"
         is_a_path = isinstance(dataset, os.PathLike)
         if name.lower() in recipes.OF_DATASETS and not is_a_path:
-            return cls.following(name, **{**chosen, "dataset": name.lower()})
-        return cls.following(recipes.named_by_store(as_path(name)), **{**chosen, "dataset": name})
+            return cls.following(recipes.outline_of_dataset(name.lower()), **{**chosen, "dataset": name.lower()})
+        return cls.following(Outline.of_store(as_path(name)), **{**chosen, "dataset": name})
 
     @classmethod
-    def following(cls, default_recipe: object, /, recipe: object = None, **settings: Any) -> "Config":
-        """`settings` over `recipe`; with none over those of the run `init`; with neither over `default_recipe`."""
+    def following(cls, outline: Outline, /, recipe: object = None, **settings: Any) -> "Config":
+        """`settings` over `recipe`; with none over those of the run `init`; with neither over the graph's recipe."""
         init = _as_name("init", settings.get("init"))
         if recipe is None and init is not None:
             recorded = run_manifest.settings_of(as_path(init))
             of_run = {field.name: recorded[field.name] for field in dataclasses.fields(cls) if field.name in recorded}
             return cls(**{**of_run, **settings})
-        return cls(**{**recipes.settings_of(default_recipe if recipe is None else recipe), **settings})
+        return cls(**{**recipes.settings_of(recipe, outline, settings), **settings})
 
     @classmethod
     def read(cls, file: PathLike) -> "Config":
@@ -255,6 +281,10 @@ def _checked(field: dataclasses.Field[Any], value: object) -> object:
         return fanout_list(_split(value) if isinstance(value, str) else value)
     if name == "edge_fanouts":
         return edge_fanouts.as_text(value)
+    if name == "edge_type" and isinstance(value, tuple | list):
+        return ".".join(map(str, value))
+    if name == "metric" and WITH_CUTOFF.fullmatch(str(value).lower()):
+        return str(value).lower()
     if name == "threshold":
         return ThresholdRule.parse(value).setting
     if field.type is int:

@@ -74,7 +74,8 @@ def _on_cpu(job: Job) -> _Estimate:
         + memory.training_state_bytes(job)
         + SAVING_COPIES * memory.state_bytes(job)
     )
-    training += memory.step_bytes(job, memory.measured_sizes(job, job.config.batch_size), on_gpu=False)
+    seeds = memory.trial_loader(job, job.config.batch_size).full_batch_size
+    training += memory.step_bytes(job, memory.measured_sizes(job, seeds), on_gpu=False, seeds=seeds)
     converted = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in features.values())
     if converted != sum(table.nbytes for table in features.values()):
         training += converted
@@ -83,7 +84,7 @@ def _on_cpu(job: Job) -> _Estimate:
     tables = memory.scoring_tables(job, sizes)
     in_memory = lay_out(tables, budget=math.inf)
     on_disk = lay_out(tables, budget=0)
-    scored = len(job.seeds("valid")) + len(job.seeds("test"))
+    scored = memory.count_scored(job)
     scoring = loaded + memory.normalized_bytes(job)
     scoring += SCORING_WEIGHT_COPIES * (memory.weight_bytes(job) + memory.learned_bytes(job))
     scoring += min(working_bytes(graph, CPU_CHUNK), 2 * in_memory.memory)

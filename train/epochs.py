@@ -151,7 +151,7 @@ class Attempt:
         device = self._trainer.plan.device
         line = {
             "epoch": len(progress.history) + 1,
-            "loss": progress.loss_sum / len(self._trainer.loader.nodes),
+            "loss": progress.loss_sum / self._trainer.loader.epoch_size,
             "steps": progress.steps,
             "train_seconds": progress.train_seconds,
             "valid": score,
@@ -165,7 +165,7 @@ class Attempt:
     def _report(self, line: Json) -> None:
         epochs = self._config.epochs
         seconds = line["train_seconds"] + line["valid_seconds"]
-        seeds_a_second = len(self._trainer.loader.nodes) / line["train_seconds"]
+        seeds_a_second = self._trainer.loader.epoch_size / line["train_seconds"]
         left = timedelta(seconds=round(seconds * (epochs - line["epoch"])))
         log.info(
             f"epoch {line['epoch']}/{epochs}  loss {line['loss']:.4f}  valid {format_score(line['valid'])}  "

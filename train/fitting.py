@@ -25,7 +25,7 @@ from sagehop.train import arguments, own_code
 from sagehop.train.config import Config
 from sagehop.train.epochs import Attempt, Callbacks, OnEpoch, OnStep, Trained
 from sagehop.train.health import self_test
-from sagehop.train.job import Job
+from sagehop.train.job import Job, outline_of
 from sagehop.train.machine import hardware, versions
 from sagehop.train.placement import LOWER
 from sagehop.train.plan import Plan, make_plan
@@ -62,7 +62,7 @@ def fit(
     Under torchrun or srun, every process must call it.
 
     Args:
-        graph: It needs features, labels, and train and valid splits.
+        graph: To learn its labels, it needs features, and train and valid splits. With none, it learns its links.
         config: The settings. By default those of the graph's recipe, or of the one that `recipe=` names.
         conv: Makes each layer from `in_channels` and `out_channels`, in place of `SAGEConv`. It may return any of
             PyG's bipartite layers, or a module that is called as they are.
@@ -76,7 +76,7 @@ def fit(
     arguments.check_fit(graph, config, on_step, on_epoch)
     if isinstance(settings.get("init"), Result):
         settings["init"] = settings["init"].folder
-    config = dataclasses.replace(config, **settings) if config else Config.following(graph.recipe, **settings)
+    config = dataclasses.replace(config, **settings) if config else Config.following(outline_of(graph), **settings)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -176,7 +176,7 @@ def _announce(running: _Running, plan: Plan) -> None:
     reached = job.graph.types.reached(job.model.num_layers)[-1]
     unread = [name for name in job.graph.nodes if name not in reached]
     if unread:
-        log.info(f"The model reads nothing of {', '.join(unread)}: no label is within {job.model.num_layers} hop(s).")
+        log.info(f"The model reads nothing of {', '.join(unread)}: no seed is within {job.model.num_layers} hop(s).")
     for name, embedding in job.model.embeddings.items():
         log.info(f"Each of {len(embedding.weight):,} nodes of the type {name} gets a learned row.")
     for note in plan.notes:
@@ -210,6 +210,7 @@ def _score_and_finish(running: _Running, resident: Resident, trained: Trained) -
                 "test": scores.test,
                 "scores": scores.by_split,
                 **scores.task.choices(),
+                **scores.method,
                 "epochs": len(progress.history),
                 "seconds": progress.seconds + time.perf_counter() - started,
                 "versions": versions(),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
+from sagehop.graph.links.preparing import for_links
 from sagehop.model import GraphSAGE
 from sagehop.model.base import Model
 from sagehop.model.layers.building import MakeConv
@@ -17,18 +18,22 @@ from sagehop.model.tables import FeatureTables, as_tables, sparse_if_mostly_zero
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
+from sagehop.sampler import Batch
+from sagehop.sampler.base_loader import Loader
 from sagehop.train import own_code
 from sagehop.train.answering import Batching
 from sagehop.train.config import Config
 from sagehop.train.feature_scaling import fit_scaling
+from sagehop.train.link_recipe import Outline
 from sagehop.train.new_model import new_model
-from sagehop.train.tasks import NodeTask, Task, task_for
+from sagehop.train.tasks import LinkTask, NodeTask, Task, task_for
 from sagehop.train.tasks.own_loss import LossFunction, OwnLoss
 from sagehop.train.training_period import nodes_in_training
 
 EXACT_VALIDATION_EDGES = 5_000_000
+FOR_LINKS = ("edge_type", "negatives", "link_loss", "temperature")  # settings
 
-Loss = Callable[[Tensor, Graph, Tensor], Tensor]  # as `Task.loss`
+Loss = Callable[[Tensor, Graph, Batch], Tensor]  # as `Task.loss`
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Job:
     """A model to train, and all that decides what it learns.
 
     Attributes:
+        graph: As the model may see it: for links, without the held-out ones.
         config: With its metric and target scale chosen, and no threshold rule that the task has no use for.
         model: It takes features that have been through `scalings`, so that no step repeats that work.
         scalings: By node type, if they are asked for and some feature needs one.
@@ -63,8 +69,18 @@ class Job:
             return self.graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in self.config.fanouts
         return self.config.validation == "exact"
 
+    @property
+    def node_task(self) -> NodeTask:
+        """For work that only a job of labels has."""
+        assert isinstance(self.task, NodeTask)
+        return self.task
+
     def seeds(self, split: str) -> Tensor:
-        return self.task.seeds(self.graph, split)
+        return self.node_task.seeds(self.graph, split)
+
+    def loader(self, graph: Graph) -> Loader:
+        """That of the training batches, from the job's graph wherever it has been placed."""
+        return self.task.loader(graph, self.batching, self.config)
 
     @property
     def batching(self) -> Batching:
@@ -94,10 +110,33 @@ class Job:
         return dataclasses.replace(self, task=task, loss=loss)
 
 
+def outline_of(graph: Graph) -> Outline:
+    shapes = {path: tuple(tensor.shape) for path, tensor in graph.tensors().items()}
+    return Outline.of_shapes(graph.recipe, graph.has_labels, list(graph.edges), shapes, graph.encoding or {})
+
+
+def learns_links(graph: Graph, config: Config) -> bool:
+    return config.task == "links" or (config.task == "auto" and not graph.has_labels)
+
+
 def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: LossFunction | None = None) -> Job:
     """A graph that cannot be trained on is refused."""
-    _check(graph, config)
-    task = task_for(graph, config.target_scale, config.threshold)
+    task: Task
+    if learns_links(graph, config):
+        _check_link_settings(config, loss)
+        if graph.links is None or config.edge_type not in (None, str(graph.links.edge_type)):
+            graph = for_links(graph, config.edge_type)
+        task = LinkTask.for_training(graph, config)
+        named = None if graph.is_plain else str(task.edge_type)
+        config = dataclasses.replace(config, task="links", edge_type=named)
+    else:
+        _check_for_labels(graph, config)
+        task = task_for(graph, config.target_scale, config.threshold)
+        config = dataclasses.replace(config, task="auto")  # it means the same, and is what earlier runs have
+    if graph.is_timed and config.validation == "exact":
+        raise InputError(
+            "Under time each seed has its own past, so validation is sampled. Leave out --validation exact."
+        )
     config = dataclasses.replace(
         config,
         metric=task.choose_metric(graph, config.metric),
@@ -115,19 +154,34 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
         described["layers"] = own_code.describe_layers(model)
     if loss is None:
         return Job(graph, config, task, model, scalings, task.loss, conv, described)
+    assert isinstance(task, NodeTask)
     own_loss = OwnLoss(task, loss)
     described["loss"] = own_code.describe_loss(own_loss, devices.choose(config.device, graph.device))
     return Job(graph, config, task, model, scalings, own_loss, conv, described)
 
 
-def _check(graph: Graph, config: Config) -> None:
+def _check_link_settings(config: Config, loss: LossFunction | None) -> None:
+    """A recipe for labels may have chosen the scale of amounts, and thresholds by macro-F1."""
+    if loss is not None:
+        raise InputError(
+            "loss takes labels, and this run learns links. For a loss of your own, loop over a LinkLoader."
+        )
+    for name, usual in (
+        ("sampler", ["sagehop"]),
+        ("target_scale", ["linear", "auto"]),
+        ("threshold", [0.5, "macro-f1"]),
+    ):
+        if getattr(config, name) not in usual:
+            raise InputError(f"{name} {getattr(config, name)} is for labels, but this run learns links. Leave it out.")
+
+
+def _check_for_labels(graph: Graph, config: Config) -> None:
     graph.check(afresh=True)
+    for name in FOR_LINKS:
+        if getattr(config, name) != getattr(Config, name):
+            raise InputError(f"{name} is for links, but this run learns labels. Add --task links, or leave it out.")
     if graph.is_plain and graph.num_features == 0 and not config.id_embeddings:
         raise InputError("The graph has no features (x), and training needs them, or else --id-embeddings.")
-    if graph.is_timed and config.validation == "exact":
-        raise InputError(
-            "Under time each seed has its own past, so validation is sampled. Leave out --validation exact."
-        )
     for name, nodes in (("train", graph.train), ("valid", graph.valid)):
         if len(nodes) == 0:
             cure = " Import the tables with their labels." if graph.audit else ""

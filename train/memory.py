@@ -1,5 +1,6 @@
 """The memory that a job's steps and its final scores need. The model's own parts say what they hold."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from sagehop.model.inference.targets import hop_sizes, needed_nodes
 from sagehop.model.layers.neighbourhood import size_of
 from sagehop.model.network import Dropout
 from sagehop.sampler import Block, capacity
+from sagehop.sampler.base_loader import Loader
 from sagehop.sampler.capacity import Capacities, HopSize, HopSizes, seeds_in, sources_in
 from sagehop.train.job import Job
 from sagehop.train.precision import dtype_of
@@ -20,7 +22,6 @@ EDGE_BYTES = 16  # an edge's ids, before and after relabelling, and reversed
 GPU_EDGE_BYTES = 40  # with the temporaries of the sorts that do that
 DETAILED_EDGE_BYTES = 32  # more, for an edge's position, and its share or its age
 GPU_TARGET_BYTES = 32  # a target's id and offsets, which on the CPU are lost among the rest
-LOSS_BYTES = 8  # for each output of a batch: its log-probability, and that one's gradient
 GPU_MARGIN = 1.3  # a GPU must never run out, so there the estimate becomes a bound
 
 
@@ -52,13 +53,16 @@ def cumulative_bytes(job: Job) -> int:
     return sum(torch.float64.itemsize * each.num_edges for each in job.graph.edges.values() if each.weight is not None)
 
 
-def step_bytes(job: Job, sizes: Capacities, *, on_gpu: bool) -> int:
-    """The buffers of one training step whose hops, from the seeds outward, have these sizes."""
+def step_bytes(job: Job, sizes: Capacities, *, on_gpu: bool, seeds: int | None = None) -> int:
+    """The buffers of one training step whose hops, from the `seeds` outward, have these sizes.
+
+    By default the seeds are the first hop's targets.
+    """
     features = job.features
     dtype = dtype_of(job.config.precision)
     dropout = Dropout(job.config.dropout, job.config.input_dropout)
     model = job.model.network(features).footprint(features, sizes[::-1], dtype, dropout, on_gpu)
-    total = model.kept + model.transient + LOSS_BYTES * seeds_in(sizes) * job.task.num_outputs
+    total = model.kept + model.transient + job.task.loss_bytes(job.graph, seeds or seeds_in(sizes))
     blocks = [size for hop in sizes for size in hop.values()]
     if job.graph.is_timed or job.graph.is_weighted:
         total += sum(DETAILED_EDGE_BYTES * size.edges for size in blocks)
@@ -72,11 +76,18 @@ def step_bytes(job: Job, sizes: Capacities, *, on_gpu: bool) -> int:
     return int(GPU_MARGIN * total) + sampling + copied_from_host
 
 
+def trial_loader(job: Job, batch_size: int) -> Loader:
+    """For measuring training batches, with our own sampler."""
+    config = dataclasses.replace(job.config, sampler="sagehop")
+    return job.task.loader(job.graph, job.batching._replace(batch_size=batch_size), config)
+
+
 def measured_sizes(job: Job, batch_size: int, growth: float = 1) -> Capacities:
     """Those of one batch's hops from the seeds outward, times `growth`."""
     graph = job.graph
-    loader = job.batching._replace(batch_size=batch_size).loader(graph, job.seeds("train"), shuffle=True)
-    largest = capacity.hop_sizes(graph, loader.full_batch_size, loader.rules(), 0, graph.max_degrees)
+    loader = trial_loader(job, batch_size)
+    largest = capacity.hop_sizes(graph, loader.seed_nodes(loader.full_batch_size), loader.rules(), 0, graph.max_degrees)
+    step, seeds = next(loader.schedule(0))
 
     def grown(block: Block, limit: HopSize) -> HopSize:
         return HopSize(
@@ -85,7 +96,7 @@ def measured_sizes(job: Job, batch_size: int, growth: float = 1) -> Capacities:
 
     return [
         {edge_type: grown(block, limits[edge_type]) for edge_type, block in blocks.items()}
-        for blocks, limits in zip(reversed(next(iter(loader)).blocks_dict), largest, strict=True)
+        for blocks, limits in zip(reversed(loader.sample(seeds, step).blocks_dict), largest, strict=True)
     ]
 
 
@@ -102,14 +113,17 @@ def scoring_sizes(job: Job) -> list[HopSizes]:
     """Each layer's work for the final scores. Under time there is none: they go in batches, as training does."""
     if job.graph.is_timed:
         return []
-    nodes = torch.cat([job.seeds("valid"), job.seeds("test")])
-    return hop_sizes(job.graph, needed_nodes(job.graph, nodes, job.model.num_layers))
+    return hop_sizes(job.graph, needed_nodes(job.graph, job.task.scored_nodes(job.graph), job.model.num_layers))
+
+
+def count_scored(job: Job) -> int:
+    return sum(map(len, job.task.scored_nodes(job.graph).values()))
 
 
 def scoring_tables(job: Job, sizes: Sequence[HopSizes]) -> list[TableBytes]:
     body = Head(job.model.network(job.features)).body
     if not sizes:
-        outputs = (len(job.seeds("valid")) + len(job.seeds("test"))) * body.out_channels * torch.float32.itemsize
+        outputs = count_scored(job) * body.out_channels * torch.float32.itemsize
         return [TableBytes(messages=0, aggregates=0, outputs=(outputs,))]
     with torch.no_grad():
         return [plan.table_bytes for plan in plan_layers(body, job.features, sizes)]

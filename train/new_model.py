@@ -17,11 +17,18 @@ def new_model(graph: Graph, config: Config, sampling: Sampling, num_outputs: int
         raise InputError(f"aggr is '{config.aggr}', but conv makes the layers. Give them their aggregator in there.")
     if graph.is_weighted:
         require_mean(config.aggr if conv is None else "layers of your own")
+    has_no_input = not any(nodes.num_features for nodes in graph.nodes.values()) and not config.id_embeddings
+    if has_no_input and graph.links is not None and not (config.degree or graph.is_timed):
+        raise InputError(
+            "The graph has no features, so all its nodes would be alike. Pass --id-embeddings, such as 64."
+        )
     with seeded(config.seed):
-        if graph.is_plain and not config.id_embeddings:
+        if graph.is_plain and not config.id_embeddings and not has_no_input:
             return _plain(graph, config, num_outputs, conv)
         if conv is not None:
-            raise InputError("conv serves a graph with no types, no time and no learned ids. Leave it out.")
+            raise InputError(
+                "conv serves a graph with no types, no time, no learned ids and no directed links. Leave it out."
+            )
         return _typed(graph, config, sampling, num_outputs)
 
 
@@ -67,6 +74,6 @@ def _learned_rows(graph: Graph, config: Config) -> dict[str, tuple[int, int]]:
         return {}
     reached = graph.types.reached(len(config.fanouts))[-1]
     featureless = [name for name in reached if graph.nodes[name].num_features == 0 or graph.has_only_degree]
-    if not featureless:
+    if not featureless and (graph.links is None or all(nodes.num_features for nodes in graph.nodes.values())):
         raise InputError("--id-embeddings is for nodes with no features, but all that the model reads have some.")
     return {name: (len(graph.nodes[name]), config.id_embeddings) for name in featureless}

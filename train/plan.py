@@ -20,6 +20,7 @@ from sagehop.train import memory
 from sagehop.train.job import Job
 from sagehop.train.placement import ON_DEVICE, Needs, Placement, place
 from sagehop.train.precision import dtype_of
+from sagehop.train.tasks import NodeTask
 
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
@@ -77,7 +78,7 @@ def plan_replays(job: Job, ranks: Ranks) -> Replays:
     obstacle = _obstacle(job)
     if obstacle is not None:
         return Replays(obstacle=obstacle)
-    training = _capacities(job, "train", ranks)
+    training = _training_capacities(job, ranks)
     if training is None:
         fanouts = ",".join(map(str, config.fanouts))
         return Replays(obstacle=f"batches of this graph vary too much in size with the fanouts {fanouts}")
@@ -87,9 +88,9 @@ def plan_replays(job: Job, ranks: Ranks) -> Replays:
 def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
     """What is on the GPU whatever the placement."""
     graph = job.graph
-    seeds = _largest_share(job, "train", ranks)
-    hops = replays.training or _capacities(job, "train", ranks)
-    step = memory.step_bytes(job, hops or memory.measured_sizes(job, seeds, GROWTH), on_gpu=True)
+    seeds = _largest_share(job, ranks)
+    hops = replays.training or _training_capacities(job, ranks)
+    step = memory.step_bytes(job, hops or memory.measured_sizes(job, seeds, GROWTH), on_gpu=True, seeds=seeds)
     # A replayed validation keeps its buffers too, but has no gradients.
     validation = memory.step_bytes(job, replays.validation, on_gpu=True) // 2 if replays.validation else 0
     labels = (
@@ -130,8 +131,11 @@ def _obstacle(job: Job) -> str | None:
 
 
 def _validation_capacities(job: Job, ranks: Ranks) -> Capacities | None:
+    if not isinstance(job.task, NodeTask):  # only labels are validated in batches of one shape
+        return None
     if not job.validates_exactly:
-        return _capacities(job, "valid", ranks)
+        seeds = math.ceil(min(job.config.batch_size, len(job.seeds("valid"))) / ranks.size)
+        return capacities_for(job.graph, seeds, job.batching.sampling.rules(job.graph))
     seeds = math.ceil(len(job.seeds("valid")) / ranks.size)
     capacities = capacities_for(job.graph, seeds, Sampling([-1] * job.model.num_layers).rules(job.graph))
     if capacities is None or memory.step_bytes(job, capacities, on_gpu=True) > WHOLE_VALIDATION:
@@ -139,14 +143,14 @@ def _validation_capacities(job: Job, ranks: Ranks) -> Capacities | None:
     return capacities
 
 
-def _capacities(job: Job, split: str, ranks: Ranks) -> Capacities | None:
-    return capacities_for(job.graph, _largest_share(job, split, ranks), job.batching.sampling.rules(job.graph))
+def _training_capacities(job: Job, ranks: Ranks) -> Capacities | None:
+    return memory.trial_loader(job, job.config.batch_size).capacities(_largest_share(job, ranks))
 
 
 def _topology_bytes(job: Job) -> int:
     return sum(relation.nbytes for relation in job.graph.edges.values())
 
 
-def _largest_share(job: Job, split: str, ranks: Ranks) -> int:
-    """The most seeds of a batch that one rank gets."""
-    return math.ceil(min(job.config.batch_size, len(job.seeds(split))) / ranks.size)
+def _largest_share(job: Job, ranks: Ranks) -> int:
+    """The most seeds of a training batch that one rank gets."""
+    return math.ceil(memory.trial_loader(job, job.config.batch_size).full_batch_size / ranks.size)

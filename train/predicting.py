@@ -1,6 +1,8 @@
 """`predict`: a trained model's answer for each node, by the user's own ids and label values."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,9 @@ from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.distributed.rendezvous import joined, require_same
 from sagehop.runtime.memory import pool
 from sagehop.train import arguments, prediction_files
-from sagehop.train.applying import AppliedRun
+from sagehop.train.applied_links.applying import AppliedLinks
+from sagehop.train.applied_links.predicting import Question
+from sagehop.train.applying import AppliedRun, OpenedRun
 from sagehop.train.as_of import as_of
 from sagehop.train.config import Config
 from sagehop.train.prediction_rows import PredictionRows, probability_columns
@@ -29,6 +33,8 @@ def predict(
     graph: Graph | PathLike | None = None,
     out: PathLike | None = None,
     *,
+    top: int | None = None,
+    pairs: object = None,
     nodes: object = None,
     at: object = None,
     embeddings: bool = False,
@@ -42,6 +48,9 @@ def predict(
 ) -> pa.Table | None:
     """Predictions, with the columns id, prediction, probability, split and label, and more on request.
 
+    A run that learned links gives src, dst, rank and score with `top`; src, dst and score with `pairs`; and otherwise
+    id and embedding. Its messages pass along all the graph's edges.
+
     They are exact, unless the graph has times: then each node's past is sampled as in training, with a fixed key.
 
     Args:
@@ -49,7 +58,9 @@ def predict(
         graph: A `Graph`, a store or a dataset's name, encoded as the run's was. By default the very
             one that the run trained on, which is refused if its path or name now gives another.
         out: A .parquet or .csv file, which replaces only earlier predictions. With none, the table is returned.
-        nodes: The ids wanted, in order: a list, a data frame or a file. By default every node.
+        top: For links, so many of the best targets for each source, without itself and those that it is linked to.
+        pairs: For links, the pairs of ids to score: a list of them, a data frame or a file.
+        nodes: The ids wanted, in order: a list, a data frame or a file. By default every node. For links, sources.
         at: For a timed graph, a date or a number: each node sees only what is earlier. By default it sees everything,
             unless its label is as of its own time. The column `time` says which, and later nodes are left out.
         embeddings: Whether to add the last hidden layer's output.
@@ -65,8 +76,22 @@ def predict(
     """
     arguments.check_predict(run, graph, out)
     if out is not None:
-        prediction_files.check_path(as_path(out))
-    applied = AppliedRun.open(run, graph, conv, data_root)
+        prediction_files.check_path(as_path(out), inputs=[pairs, nodes])
+    opened = OpenedRun.of(run, graph, conv, data_root)
+    settings = Config(device=device)
+    if opened.learned_links:
+        _refuse_for_links(top is not None or pairs is not None, embeddings, probabilities, threshold)
+        links = AppliedLinks.of(opened, hold_out=False)
+        question = Question.of(links, top, pairs, nodes, at)
+        with _tidily(), joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
+            _require_same_request(ranks, opened.folder, opened.graph, {"question": question.fingerprint()})
+            with links.embedding(settings.device, ranks, scratch) as embedder:
+                return _delivered(question.answered(links, embedder), out, ranks)
+
+    for flag, value in (("--top", top), ("--pairs", pairs)):
+        if value is not None:
+            raise InputError(f"{flag} needs a run that learned links, but this one learned labels. See --task links.")
+    applied = AppliedRun.of(opened)
     graph = applied.graph
     if embeddings and applied.model.num_layers == 1:
         raise InputError("A model of one layer has no hidden layer to take embeddings from.")
@@ -75,10 +100,11 @@ def predict(
     rows = None if nodes is None else _rows_of(nodes, ids, graph.encoding)
     graph, rows = as_of(graph, at, rows)
 
-    settings = Config(device=device)
-    try:
+    with _tidily():
         with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
-            _require_same_request(ranks, applied.folder, graph, rows, embeddings, threshold)
+            wanted = None if rows is None else rows.tobytes()
+            request = {"embeddings": embeddings, "threshold": str(threshold), "nodes": wanted}
+            _require_same_request(ranks, applied.folder, graph, request)
             applied = applied.settled(threshold, settings.device, ranks=ranks, scratch=scratch)
             applied = dataclasses.replace(applied, graph=graph)
             answers = applied.answers(rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch)
@@ -87,13 +113,37 @@ def predict(
             batches = PredictionRows(applied, np.arange(len(ids)), ids, answers, columns).batches()
         else:
             batches = PredictionRows(applied, rows, ids.take(rows), answers, columns).batches()
-        if out is None:
-            return pa.Table.from_batches(batches)
-        if ranks.leads:
-            prediction_files.write(as_path(out), batches)
-        return None
+        return _delivered(batches, out, ranks) if out is None or ranks.leads else None
+
+
+@contextmanager
+def _tidily() -> Iterator[None]:
+    """Idle buffers go back to the system at the end."""
+    try:
+        yield
     finally:
         pool.release()
+
+
+def _delivered(batches: Iterator[pa.RecordBatch], out: PathLike | None, ranks: Ranks) -> pa.Table | None:
+    """Every rank goes through the batches, as making one may be work that they share."""
+    if out is None:
+        return pa.Table.from_batches(batches)
+    if ranks.leads:
+        prediction_files.write(as_path(out), batches)
+    for _ in batches:
+        pass
+    return None
+
+
+def _refuse_for_links(
+    asks_for_scores: bool, embeddings: bool, probabilities: bool, threshold: Threshold | None
+) -> None:
+    if probabilities or threshold is not None:
+        flag = "--probabilities" if probabilities else "--threshold"
+        raise InputError(f"{flag} needs a run that learned labels, but this one learned links. Leave it out.")
+    if embeddings and asks_for_scores:
+        raise InputError("--embeddings goes with neither --top nor --pairs. Write them to a file of their own.")
 
 
 def _rows_of(nodes: object, ids: pa.ChunkedArray, encoding: Json | None) -> np.ndarray:
@@ -103,16 +153,6 @@ def _rows_of(nodes: object, ids: pa.ChunkedArray, encoding: Json | None) -> np.n
     return select_rows(nodes, ids, id_column)
 
 
-def _require_same_request(
-    ranks: Ranks, folder: Path, graph: Graph, rows: np.ndarray | None, embeddings: bool, threshold: Threshold | None
-) -> None:
-    if ranks.alone:
-        return
-    request = {
-        "data": graph.digest(),
-        "model": (folder / model_file.FILE).read_bytes(),
-        "embeddings": embeddings,
-        "threshold": str(threshold),
-        "nodes": None if rows is None else rows.tobytes(),
-    }
-    require_same(ranks, request)
+def _require_same_request(ranks: Ranks, folder: Path, graph: Graph, request: Json) -> None:
+    if not ranks.alone:
+        require_same(ranks, {"data": graph.digest(), "model": (folder / model_file.FILE).read_bytes(), **request})

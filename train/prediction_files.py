@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +18,8 @@ from sagehop.runtime.disk.files import atomic
 
 COLUMNS = ["id", "prediction", "probability"]
 KNOWN = ["split", "label"]  # which files of earlier releases lack
+OF_LINKS = (["src", "dst", "rank", "score"], ["src", "dst", "score"], ["id", "embedding"], ["id", "embedding", "type"])
+MARK = {b"written_by": b"sagehop predict"}  # in a Parquet file's metadata
 PROBABILITY_OF = "probability_"  # and then a class's name
 HEADER_BYTES = 1 << 24  # at most
 REPEATING = ["prediction", "split", "label", "prediction.list.element", "label.list.element"]  # as Parquet names them
@@ -25,11 +27,16 @@ FORMULA = r"^'*(?:\s*[-=+@]|[\t\r\n])"  # with any apostrophes before it, so tha
 NEGATIVE_NUMBER = r"^-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
 
 
-def check_path(path: Path) -> None:
-    """Refuse another format, and a path where writing would replace anything but earlier predictions."""
+def check_path(path: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse another format, and a path where writing would replace an input, or anything but earlier predictions."""
     if path.suffix.lower() not in (".parquet", ".csv"):
         raise InputError(f"--out must end in .parquet or .csv, not {path.name!r}.")
-    if os.path.lexists(path) and not _are_of_predictions(_columns(path)):
+    for given in itertools.chain.from_iterable(each[:100] if isinstance(each, list) else [each] for each in inputs):
+        if isinstance(given, str | os.PathLike) and path.exists() and os.path.exists(given) and path.samefile(given):
+            raise InputError(
+                f"{path} is also the list of what to predict, so it is not overwritten. Choose another --out."
+            )
+    if os.path.lexists(path) and not (_are_of_predictions(_columns(path)) or _is_ours_of_links(path)):
         raise InputError(f"{path} exists and holds no predictions, so it is not overwritten. Choose another --out.")
 
 
@@ -41,7 +48,7 @@ def write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     else:
         new_writer = functools.partial(pq.ParquetWriter, use_dictionary=REPEATING)
     first = next(batches)
-    with atomic(path) as draft, draft.open("wb") as file, new_writer(file, first.schema) as writer:
+    with atomic(path) as draft, draft.open("wb") as file, new_writer(file, first.schema.with_metadata(MARK)) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
 
@@ -57,6 +64,18 @@ def _are_of_predictions(columns: list[str] | None) -> bool:
     adds_one_probability = len(columns) - len(others) == 1  # we write one for each class, and so several
     layouts = ([*start, *time, *KNOWN] for start in earlier for time in ([], ["time"]))
     return others in layouts and not adds_one_probability
+
+
+def _is_ours_of_links(path: Path) -> bool:
+    """A user's own edges or embeddings may have these very columns, so the file must also be as we write it."""
+    columns = _columns(path)
+    if columns not in OF_LINKS:
+        return False
+    with path.open("rb") as file:
+        start = file.readline(HEADER_BYTES)
+        if start.startswith(b"PAR1"):
+            return pq.read_schema(file).metadata == MARK
+    return start == ",".join(f'"{name}"' for name in columns or ()).encode() + b"\n"
 
 
 def _columns(path: Path) -> list[str] | None:

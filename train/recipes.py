@@ -1,9 +1,13 @@
 """The named sets of settings that a run starts from. A store names its recipe, and a named dataset has its own."""
 
-from pathlib import Path
+from collections.abc import Mapping
 
 from sagehop.runtime import InputError
-from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
+from sagehop.runtime.disk.manifest import PLAIN_RECIPE, Json
+from sagehop.train import link_recipe
+from sagehop.train.link_recipe import Outline
+
+LINKS = "links"
 
 # Chosen on Cora's validation nodes alone; docs/performance.md gives the method.
 _CORA: Json = {
@@ -24,6 +28,15 @@ OF_DATASETS: dict[str, Json] = {
     "pubmed": _CORA,
     "ogbn-products": {},  # the reference job
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
+}
+# Their directed edges, in round numbers.
+_EDGES = {
+    "demo": 1_200_000,
+    "cora": 10_000,
+    "citeseer": 9_000,
+    "pubmed": 90_000,
+    "ogbn-products": 120_000_000,
+    "ogbn-arxiv": 2_300_000,
 }
 
 # For imported tables. They were chosen on the validation nodes of six real jobs; docs/performance.md has the scores.
@@ -86,19 +99,24 @@ RECIPES: dict[str, Json] = {
     "timed": _TIMED,
     "large-typed": _TYPED | _FOR_MANY_LABELS,
     "large-timed": _TIMED | _FOR_MANY_LABELS,
+    LINKS: {"task": LINKS, **link_recipe.FROM_FEATURES},
     **OF_DATASETS,
 }
 
 
-def settings_of(recipe: object) -> Json:
+def settings_of(recipe: object, outline: Outline, chosen: Mapping[str, object]) -> Json:
+    """Those of `recipe`, or with None of the one that suits the graph and the task that is `chosen`."""
+    task = str(chosen.get("task", "auto")).lower()
+    edge_type = chosen.get("edge_type")
+    if recipe is None:
+        if task == LINKS or (task == "auto" and not outline.has_labels):
+            return link_recipe.settings_for(outline, edge_type)
+        recipe = PLAIN_RECIPE if outline.recipe == LINKS else outline.recipe
     name = recipe.lower() if isinstance(recipe, str) else None
     if name not in RECIPES:
         raise InputError(f"There is no recipe {recipe!r}. Pass --recipe with one of {', '.join(RECIPES)}.")
-    return RECIPES[name]
+    return RECIPES[name] | link_recipe.settings_for(outline, edge_type) if name == LINKS else RECIPES[name]
 
 
-def named_by_store(path: Path) -> object:
-    """A path that is no store is refused later, when it is opened."""
-    if not (path / STORE.file).is_file():
-        return PLAIN_RECIPE
-    return STORE.read(path).get("recipe", PLAIN_RECIPE)
+def outline_of_dataset(name: str) -> Outline:
+    return Outline(name, True, {(): _EDGES[name]})

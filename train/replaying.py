@@ -8,22 +8,25 @@ from torch import Tensor
 
 from sagehop.runtime.cuda.replay import replayed
 from sagehop.runtime.hashing import Key
-from sagehop.sampler.capacity import Capacities, seeds_in
+from sagehop.sampler.capacity import Capacities
 
-BatchWork = Callable[[Tensor, Key], Tensor]  # from a batch's seed nodes and its step
+BatchWork = Callable[[Tensor, Key], Tensor]  # from a batch's seeds and its step
 
 
 @contextmanager
-def replaying(work: BatchWork, capacities: Capacities | None, device: torch.device) -> Iterator[BatchWork]:
+def replaying(
+    work: BatchWork, capacities: Capacities | None, most_seeds: int, device: torch.device
+) -> Iterator[BatchWork]:
     """`work` replayed, for which it must pad its batch to `capacities`; or with none, `work` as it is.
 
-    The CUDA graph is freed at the end, as NCCL cannot shut down while one holds its kernels.
+    The seeds are padded to `most_seeds`. The CUDA graph is freed at the end, as NCCL cannot shut down while one holds
+    its kernels.
     """
     if capacities is None:
         yield work
         return
     # A replay reads the same memory each time.
-    padded_seeds = torch.empty(seeds_in(capacities), dtype=torch.int64, device=device)
+    padded_seeds = torch.empty(most_seeds, dtype=torch.int64, device=device)
     current_step = torch.empty(1, dtype=torch.int64, device=device)
 
     with closing(replayed(lambda: work(padded_seeds, current_step), device)) as replays:

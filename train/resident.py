@@ -4,7 +4,7 @@ import dataclasses
 
 import torch
 
-from sagehop.graph import Graph, NodeSet, Relation, checks
+from sagehop.graph import Graph, Relation, checks
 from sagehop.model.inference.storage import fits
 from sagehop.model.tables import FeatureTable, FeatureTables, as_tables
 from sagehop.model.tables.dense import moved
@@ -33,7 +33,7 @@ class Resident:
         in_host = placement.topology_in_host
         self.graph = dataclasses.replace(
             graph,
-            nodes={name: _without_features(nodes) for name, nodes in graph.nodes.items()},
+            nodes={name: nodes.without_features() for name, nodes in graph.nodes.items()},
             edges={each: _placed(relation, device, in_host=in_host) for each, relation in graph.edges.items()},
         ).to(device)
 
@@ -74,10 +74,6 @@ class Resident:
         if table.dtype != source.dtype:
             checks.check_finite(table.dense())
         return table
-
-
-def _without_features(nodes: NodeSet) -> NodeSet:
-    return dataclasses.replace(nodes, x=torch.empty(len(nodes), 0))
 
 
 def _placed(relation: Relation, device: torch.device, *, in_host: bool) -> Relation:

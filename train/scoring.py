@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,53 +17,35 @@ from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import BlockLoader
-from sagehop.sampler.capacity import Capacities
+from sagehop.sampler.capacity import Capacities, seeds_in
 from sagehop.train.answering import answers
 from sagehop.train.divergence import diverged
 from sagehop.train.job import Job
+from sagehop.train.links.scoring import LinkScorer
 from sagehop.train.precision import Precision
 from sagehop.train.replaying import BatchWork, replaying
 from sagehop.train.resident import Resident
-from sagehop.train.tasks import Task
+from sagehop.train.scorer import BaseScorer, Scores
+from sagehop.train.tasks import LinkTask
 from sagehop.train.tasks.metrics import METRICS
 
 
-class Scores(NamedTuple):
-    """The final ones.
-
-    Attributes:
-        valid, test: By the job's metric.
-        by_split: For valid, and for test if there is one, by every metric that is defined.
-        task: The job's, with the thresholds that these scores used.
-    """
-
-    valid: float
-    test: float | None
-    by_split: dict[str, dict[str, float]]
-    task: Task
-
-
 @dataclass(frozen=True)
-class Scorer:
-    """It scores the job's model as that is now.
+class Scorer(BaseScorer):
+    """That of labels.
 
     What is `held` for a node is its outputs, or under a very wide last layer that layer's input (see `Head`).
-
-    Attributes:
-        graph, features: The job's, as they have been placed for its device.
-        scratch: Where exact inference may put what does not fit in memory.
     """
 
-    job: Job
-    graph: Graph
-    features: FeatureTables
-    precision: Precision
-    ranks: Ranks
-    scratch: Path | None
+    def for_epochs(
+        self, sampled: Graph, capacities: Capacities | None, stride: int
+    ) -> AbstractContextManager[BaseScorer]:
+        if capacities is None and self.job.validates_exactly:
+            return nullcontext(self)
+        return _in_batches(self, sampled, capacities, stride)
 
     def validate(self) -> float:
-        """The score that picks the best epoch."""
-        task, metric = self.job.task, self.job.config.metric
+        task, metric = self.job.node_task, self.job.config.metric
         seeds = task.seeds(self.graph, "valid")
         with self._evaluating() as head:
             with self.precision.autocast():
@@ -76,18 +57,17 @@ class Scorer:
             return self.ranks.from_lead(score)  # other processors may round otherwise
 
     def exact_scores(self) -> Scores:
-        valid = self.job.task.seeds(self.graph, "valid")
-        test = self.job.task.seeds(self.graph, "test")
+        valid = self.job.node_task.seeds(self.graph, "valid")
+        test = self.job.node_task.seeds(self.graph, "test")
         with self._evaluating() as head:
             with self.precision.autocast():
                 of_valid, of_test = self._exact(head, torch.cat([valid, test])).split([len(valid), len(test)])
             outputs = self._outputs(head, of_valid)
-            task = self.job.task.settled_on(outputs, self.graph, valid)
+            task = self.job.node_task.settled_on(outputs, self.graph, valid)
             by_split = {"valid": task.scores(outputs, self.graph, valid)}
             if len(test):
                 by_split["test"] = task.scores(self._outputs(head, of_test), self.graph, test)
-        metric = self.job.config.metric
-        return Scores(by_split["valid"][metric], by_split["test"][metric] if len(test) else None, by_split, task)
+        return Scores.of(by_split, self.job.config.metric, task, {})
 
     @contextmanager
     def _evaluating(self) -> Iterator[Head]:
@@ -134,21 +114,28 @@ class BatchScorer(Scorer):
         return self.ranks.add_up(held)
 
 
+def scorer_for(
+    job: Job, graph: Graph, features: FeatureTables, precision: Precision, ranks: Ranks, scratch: Path | None
+) -> BaseScorer:
+    kind = LinkScorer if isinstance(job.task, LinkTask) else Scorer
+    return kind(job, graph, features, precision, ranks, scratch)
+
+
 def final_scores(job: Job, resident: Resident, ranks: Ranks, scratch: Path | None = None) -> Scores:
     """With every neighbour unless there is time, and in float32 whatever the precision of training."""
     precision = Precision("fp32", resident.device)
-    return Scorer(job, resident.graph, resident.features(), precision, ranks, scratch).exact_scores()
+    return scorer_for(job, resident.graph, resident.features(), precision, ranks, scratch).exact_scores()
 
 
 @contextmanager
-def in_batches(scorer: Scorer, sampled: Graph, capacities: Capacities | None, stride: int) -> Iterator[Scorer]:
+def _in_batches(scorer: Scorer, sampled: Graph, capacities: Capacities | None, stride: int) -> Iterator[Scorer]:
     """`scorer`, but validating in batches from the graph `sampled`, which are replayed if there are `capacities`.
 
     For exact validation that is one batch with every neighbour.
     """
     job, features = scorer.job, scorer.features
     config = job.config
-    seeds = job.task.seeds(scorer.graph, "valid")
+    seeds = job.node_task.seeds(scorer.graph, "valid")
     if job.validates_exactly:
         loader = BlockLoader(sampled, [-1] * job.model.num_layers, seeds, len(seeds), seed=config.seed)
     else:
@@ -159,5 +146,6 @@ def in_batches(scorer: Scorer, sampled: Graph, capacities: Capacities | None, st
         batch = loader.sample(batch_seeds, step, capacities)
         return body.forward(features, neighbourhoods.of_batch(batch, body, features))
 
-    with replaying(held_for, capacities, scorer.graph.device) as work:
+    most_seeds = seeds_in(capacities) if capacities else 0
+    with replaying(held_for, capacities, most_seeds, scorer.graph.device) as work:
         yield BatchScorer(**vars(scorer), loader=loader, work=work, stride=stride)

@@ -14,7 +14,7 @@ from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key, Purpose, derive
 from sagehop.runtime.process.generators import seeded
-from sagehop.sampler import BlockLoader
+from sagehop.sampler.base_loader import Loader
 from sagehop.sampler.capacity import Capacities
 from sagehop.train.job import Job
 from sagehop.train.precision import Precision
@@ -36,7 +36,7 @@ class TrainingStep:
     job: Job
     graph: Graph
     features: FeatureTables
-    loader: BlockLoader
+    loader: Loader
     optimizer: torch.optim.Optimizer
     row_optimizer: RowAdam
     precision: Precision
@@ -50,11 +50,11 @@ class TrainingStep:
         is in, and whichever rank has it.
         """
         job = self.job
-        batch = self.loader.sample(seeds, step, self.capacities)
+        batch = self.loader.sample(seeds, step, self.capacities, self.ranks.part)
         with self.precision.products(), self._generators_for(step):
             with self.precision.autocast():
                 outputs = job.model(self.features, batch, dropout_key=(job.config.seed, step), ranks=self.ranks)
-            loss = job.loss(outputs, self.graph, batch.seeds) / self.loader.full_batch_size
+            loss = job.loss(outputs, self.graph, batch) / self.loader.full_batch_size
             self.optimizer.zero_grad()
             loss.backward()
         loss = self._add_up_over_ranks(loss.detach())
@@ -71,7 +71,7 @@ class TrainingStep:
         batches = itertools.islice(self.loader.schedule(0), math.ceil(MEASURED_SEEDS / self.loader.batch_size))
         for step, seeds in batches:
             self.ranks.meet()
-            batch = self.loader.sample(seeds[self.ranks.part].contiguous(), step)
+            batch = self.loader.sample(seeds, step, part=self.ranks.part)
             with (
                 torch.no_grad(),
                 self.precision.products(),

@@ -11,8 +11,6 @@ from torch import Tensor
 from sagehop.runtime import backends
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.memory import pool
-from sagehop.sampler import BlockLoader
-from sagehop.sampler.pyg_lib_loader import PygLibLoader
 from sagehop.train import scoring
 from sagehop.train.averaging import AveragedWeights, LatestWeights
 from sagehop.train.divergence import diverged
@@ -27,7 +25,6 @@ from sagehop.train.runs.checkpoints import State
 from sagehop.train.step import TrainingStep
 
 REPLAYS_BETWEEN_MEETINGS = 8  # a meeting takes the host about as long as a replay takes the GPU
-LOADERS = {"sagehop": BlockLoader, "pyg-lib": PygLibLoader}
 
 
 class Trainer:
@@ -73,8 +70,7 @@ class Trainer:
         self._row_optimizer = RowAdam(
             self.model.embeddings, config.lr, ranks, rows_repeat=graph.is_timed, is_padded=replays.training is not None
         )
-        seeds = job.task.seeds(graph, "train")
-        self.loader = job.batching.loader(sampled, seeds, shuffle=True, kind=LOADERS[config.sampler])
+        self.loader = job.loader(sampled)
 
         precision = Precision(config.precision, device)
         self.step = TrainingStep(
@@ -84,11 +80,10 @@ class Trainer:
         if config.average_weights:
             self._kept = AveragedWeights(self.model, self.step.measure_norms)
         self._cuda_graphs = ExitStack()
-        self._run_step = self._cuda_graphs.enter_context(replaying(self.step, replays.training, device))
-        self._scorer = scoring.Scorer(job, graph, features, precision, ranks, scratch)
-        if replays.validation or not job.validates_exactly:
-            batched = scoring.in_batches(self._scorer, sampled, replays.validation, self.stride)
-            self._scorer = self._cuda_graphs.enter_context(batched)
+        most_seeds = math.ceil(self.loader.full_batch_size / ranks.size) * ranks.size  # so all the shares are alike
+        self._run_step = self._cuda_graphs.enter_context(replaying(self.step, replays.training, most_seeds, device))
+        scorer = scoring.scorer_for(job, graph, features, precision, ranks, scratch)
+        self._scorer = self._cuda_graphs.enter_context(scorer.for_epochs(sampled, replays.validation, self.stride))
 
     def steps(self, epoch: int, first: int = 0) -> Iterator[Tensor]:
         """Train for an epoch from its step `first`, both counted from 0, yielding each step's loss.
@@ -98,14 +93,14 @@ class Trainer:
         self.model.train()
         for step, seeds in self.loader.schedule(epoch, first):
             with self.ranks.stepping():
-                loss = self._run_step(seeds[self.ranks.part].contiguous(), step)
+                loss = self._run_step(seeds, step)
             self._kept.update(step)
             if not backends.is_gpu(self.plan.device):
                 self._check_loss(float(loss), step)
             yield loss
 
     def add_losses(self, total: float, losses: Sequence[Tensor], epoch: int, first: int = 0) -> float:
-        """`total` plus the loss of each seed node, from what `steps` yielded, in an order that a resume keeps."""
+        """`total` plus the loss of each seed, from what `steps` yielded, in an order that a resume keeps."""
         for step, loss in enumerate(torch.stack(list(losses)).tolist(), epoch * len(self.loader) + first):
             self._check_loss(loss, step)
             total += loss * self.loader.full_batch_size

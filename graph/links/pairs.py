@@ -12,7 +12,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import checks
-from sagehop.graph.links.link_set import Links
+from sagehop.graph.link_set import Links
 from sagehop.graph.relation import Relation
 from sagehop.runtime.cpu.jit import Kernel
 from sagehop.runtime.hashing import draw

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from sagehop.graph import checks
 from sagehop.graph.graph import Graph
+from sagehop.graph.link_set import Events, Links, LinkSet
 from sagehop.graph.links import edge_types, pairs, splitting
 from sagehop.graph.links.edge_types import EdgeTypeName
-from sagehop.graph.links.link_set import Events, Links, LinkSet
 from sagehop.graph.links.splitting import HeldOut, Shape
 from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation

@@ -13,8 +13,8 @@ from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
+from sagehop.graph.link_set import Links
 from sagehop.graph.links import pairs
-from sagehop.graph.links.link_set import Links
 from sagehop.graph.relation import TEST, TRAIN, VALID, Relation
 from sagehop.runtime import InputError
 from sagehop.runtime.cpu.jit import Kernel

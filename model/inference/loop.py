@@ -1,5 +1,6 @@
 """Exact inference as a loop over layers, each computed only for the nodes that the result depends on."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,24 +39,38 @@ def infer(
 
     The caller has turned off gradients, and made the network in evaluation mode.
     """
+    wanted = None if nodes is None else {graph.labelled: checks.as_nodes(nodes, len(graph.y), "nodes")}
+    by_type = infer_by_type(network, graph, wanted, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
+    return by_type[graph.labelled]
+
+
+def infer_by_type(
+    network: Network,
+    graph: Graph,
+    wanted: Mapping[str, Tensor] | None,
+    features: FeatureTables,
+    *,
+    with_hidden: bool = False,
+    ranks: Ranks | None = None,
+    scratch: Path | None = None,
+) -> dict[str, Inferred]:
+    """As `infer`, for checked nodes of each type that gets an output. A type that is left out gets no rows."""
     graph.check()
     if graph.is_timed:
         raise InputError("Under time each seed has its own past, so there is no exact inference. Use predict.")
     tables = network.tables(features)
-    wanted = None if nodes is None else checks.as_nodes(nodes, len(graph.y), "nodes")
     needed = needed_nodes(graph, wanted, len(network.stages))
     plans = plan_layers(network, tables, hop_sizes(graph, needed), with_hidden=with_hidden)
     storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch)
 
     # One table for each type, unless the plan passes on messages.
     layer_input = {name: [_first_input(network.inputs[name], table, storage)] for name, table in tables.items()}
-    hidden = None
+    hidden = {}
     for passes in passes_over(graph, needed, plans, storage):
-        if with_hidden and passes[graph.labelled].stage.is_last:
-            hidden = passes[graph.labelled].own_rows(layer_input[graph.labelled][0])
+        if with_hidden:
+            hidden = {name: each.own_rows(layer_input[name][0]) for name, each in passes.items() if each.stage.is_last}
         layer_input = {name: each.run(layer_input) for name, each in passes.items()}
-    (outputs,) = layer_input[graph.labelled]
-    return Inferred(outputs.dense(), hidden)
+    return {name: Inferred(outputs.dense(), hidden.get(name)) for name, (outputs,) in layer_input.items()}
 
 
 def _first_input(how: Input, features: FeatureTable, storage: Storage) -> Table:

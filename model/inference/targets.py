@@ -22,7 +22,7 @@ GPU_SHARE = 4  # a chunk takes at most this part of the free memory
 Needed = Mapping[str, Tensor]  # one layer's int32 targets, by type
 
 
-def needed_nodes(graph: Graph, nodes: Tensor | None, num_layers: int) -> list[Needed]:
+def needed_nodes(graph: Graph, nodes: Mapping[str, Tensor] | None, num_layers: int) -> list[Needed]:
     """For each layer, the targets that the last layer's output for `nodes` depends on. None means all."""
     if nodes is None:
         reached = graph.types.reached(num_layers - 1)
@@ -30,7 +30,8 @@ def needed_nodes(graph: Graph, nodes: Tensor | None, num_layers: int) -> list[Ne
             name: torch.arange(len(graph.nodes[name]), dtype=torch.int32, device=graph.device) for name in reached[-1]
         }
         return [{name: every[name] for name in names} for names in reversed(reached)]
-    needed: list[Needed] = [{graph.labelled: nodes.to(graph.device, torch.int32)}]
+    last = {name: nodes.get(name, torch.empty(0)).to(graph.device, torch.int32) for name in graph.types.seeded}
+    needed: list[Needed] = [last]
     while len(needed) < num_layers:
         needed.insert(0, _with_neighbours(graph, needed[0]))
     return needed

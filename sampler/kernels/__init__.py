@@ -16,6 +16,7 @@ from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.kernels import cpu
+from sagehop.sampler.kernels.hidden import Hidden
 
 
 class Kernels(Protocol):
@@ -31,6 +32,7 @@ class Kernels(Protocol):
         *,
         spans: Tensor | None = None,
         cumulative: Tensor | None = None,
+        hidden: Hidden | None = None,
     ) -> tuple[Tensor, Tensor]:
         """CSR rows of min(degree, fanout) in-edges for each target, holding the graph's node ids.
 
@@ -38,6 +40,21 @@ class Kernels(Protocol):
         `indices`, the rows hold the edges' int64 positions. With `replace`, a node that has any edge
         gets `fanout` independent draws. `spans` stand in for the targets' whole rows. With `cumulative`, the running
         sums of each row's weights, a row that is longer than `fanout` gets independent draws in proportion to weight.
+        `hidden` edges are passed over, and go with the `spans` that `hide` has shortened.
+        """
+
+    def hide(self, spans: Tensor, positions: Tensor) -> Tensor:
+        """`Hidden.rows` for these spans, whose degrees it lowers by as much. `positions` is not empty."""
+
+    def locate(self, indptr: Tensor, indices: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        """int64: each pair's position in rows that rise strictly, or -1. The pairs are int64."""
+
+    def strike(
+        self, scores: Tensor, indptr: Tensor, indices: Tensor, sources: Tensor, candidates: Tensor, own: bool
+    ) -> None:
+        """Write -inf into float32 (sources, candidates) `scores` where a source's row lists the candidate.
+
+        The rows and the candidates rise, and the nodes are int64. With `own`, a source counts as listing itself.
         """
 
     def spans(

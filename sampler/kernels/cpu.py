@@ -11,16 +11,21 @@ from numpy import ndarray
 from torch import Tensor
 
 from sagehop.graph import checks
+from sagehop.graph.links.pairs import locate
 from sagehop.runtime.cpu.intrinsics import prefetch
 from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.memory import pool
+from sagehop.sampler.kernels.cpu_links import as_arrays, hidden_before, hide, strike
 from sagehop.sampler.kernels.cpu_time import first_places, follow_timed, keep_earlier
 from sagehop.sampler.kernels.cpu_weights import draw_by_weight, shares
+from sagehop.sampler.kernels.hidden import Hidden
 
 __all__ = [
     "first_places",
     "follow_timed",
+    "hide",
+    "locate",
     "look_up",
     "pairs",
     "relabel",
@@ -28,6 +33,7 @@ __all__ = [
     "sample",
     "shares",
     "spans",
+    "strike",
     "transpose",
 ]
 
@@ -49,6 +55,7 @@ def sample(
     *,
     spans: Tensor | None = None,
     cumulative: Tensor | None = None,
+    hidden: Hidden | None = None,
 ) -> tuple[Tensor, Tensor]:
     assert capacity is None
     nodes = targets.numpy()
@@ -63,10 +70,13 @@ def sample(
 
     table = NO_INDICES if indices is None else indices
     out = pool.array(count, dtype=np.int64 if indices is None else np.int32)
+    gaps, sums, hidden_rows = as_arrays(hidden)
     if cumulative is None:
-        _pick(len(nodes), CHUNK, table, nodes, rows, offsets, np.uint64(key), replace, out)
+        _pick(len(nodes), CHUNK, table, nodes, rows, offsets, np.uint64(key), replace, gaps, hidden_rows, out)
     else:
-        draw_by_weight(len(nodes), CHUNK // 4, cumulative, nodes, rows, offsets, np.uint64(key), out)
+        draw_by_weight(
+            len(nodes), CHUNK // 4, cumulative, nodes, rows, offsets, np.uint64(key), gaps, sums, hidden_rows, out
+        )
     return torch.from_numpy(offsets), torch.from_numpy(out)
 
 
@@ -203,6 +213,8 @@ def _pick(
     offsets: ndarray,
     key: np.uint64,
     replace: bool,
+    gaps: ndarray,
+    hidden_rows: ndarray,
     out: ndarray,
 ) -> None:
     """Fill an int32 `out` with the picked edges' sources, or an int64 one with their positions.
@@ -256,7 +268,13 @@ def _pick(
             degree = spans[row, 1]
             at = offsets[row]
             size = offsets[row + 1] - at
-            if size == degree and not replace:
+            is_whole = size == degree and not replace
+            if len(hidden_rows) and hidden_rows[row, 1]:
+                for j in range(size):
+                    position = first + (j if is_whole else out[at + j])
+                    position += hidden_before(gaps, hidden_rows[row, 0], hidden_rows[row, 1], position)
+                    out[at + j] = indices[position] if wants_sources else position
+            elif is_whole:
                 for j in range(size):
                     out[np.uint64(at + j)] = indices[np.uint64(first + j)] if wants_sources else first + j
             else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from numpy import ndarray
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from sagehop.runtime.cpu.intrinsics import prefetch
 from sagehop.runtime.cpu.jit import Kernel
 from sagehop.runtime.hashing import draw
 from sagehop.runtime.memory import pool
+from sagehop.sampler.kernels.cpu_links import hidden_before
 
 CHUNK = 2048  # rows
 AHEAD = 64  # edges between asking for a weight and reading it
@@ -22,6 +24,15 @@ def shares(weight: Tensor, indptr: Tensor, positions: Tensor, drawn: Tensor | No
     return out
 
 
+@register_jitable
+def _running_sum(cumulative: ndarray, gaps: ndarray, sums: ndarray, low: int, hidden: int, place: int) -> float:
+    """A row's up to `place`, as if its `hidden` edges had been taken out. The first of those is numbered `low`."""
+    if hidden == 0:
+        return cumulative[np.uint64(place)]
+    passed = hidden_before(gaps, low, hidden, place)
+    return cumulative[place + passed] - (sums[low + passed] - sums[low])
+
+
 @Kernel
 def draw_by_weight(
     start: int,
@@ -31,6 +42,9 @@ def draw_by_weight(
     spans: ndarray,
     offsets: ndarray,
     key: np.uint64,
+    gaps: ndarray,
+    sums: ndarray,
+    hidden_rows: ndarray,
     out: ndarray,
 ) -> None:
     """Fill `out` with positions. A draw is a point below the row's total: the first edge whose sum is above it."""
@@ -43,17 +57,20 @@ def draw_by_weight(
         at = offsets[i]
         size = offsets[i + 1] - at
         stream = draw(key, targets[i])
+        low = hidden_rows[i, 0] if len(hidden_rows) else 0
+        hidden = hidden_rows[i, 1] if len(hidden_rows) else 0
+        total = _running_sum(cumulative, gaps, sums, low, hidden, first + degree - 1) if size < degree else 0.0
         for j in range(size):
             position = first + j
             if size < degree:
-                point = (draw(stream, j) >> np.uint64(11)) * 2.0**-53 * cumulative[first + degree - 1]
+                point = (draw(stream, j) >> np.uint64(11)) * 2.0**-53 * total
                 position = first
                 length = degree
                 while length > 1:
                     half = length // 2
-                    position += half * (cumulative[np.uint64(position + half - 1)] <= point)
+                    position += half * (_running_sum(cumulative, gaps, sums, low, hidden, position + half - 1) <= point)
                     length -= half
-            out[np.uint64(at + j)] = position
+            out[np.uint64(at + j)] = position + hidden_before(gaps, low, hidden, position)
 
 
 @Kernel

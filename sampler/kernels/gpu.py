@@ -8,12 +8,16 @@ from torch import Tensor
 from sagehop.runtime.cuda.triton_hashing import draw, on_device
 from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items, scattered
 from sagehop.runtime.hashing import Key
+from sagehop.sampler.kernels.gpu_links import hidden_before, hide, locate, strike
 from sagehop.sampler.kernels.gpu_time import first_places, follow_timed, spans, whole_row
-from sagehop.sampler.kernels.gpu_weights import rank_by_weight, shares
+from sagehop.sampler.kernels.gpu_weights import rank_among_unhidden, rank_by_weight, shares
+from sagehop.sampler.kernels.hidden import Hidden
 
 __all__ = [
     "first_places",
     "follow_timed",
+    "hide",
+    "locate",
     "look_up",
     "pairs",
     "relabel",
@@ -21,6 +25,7 @@ __all__ = [
     "sample",
     "shares",
     "spans",
+    "strike",
     "transpose",
 ]
 
@@ -39,6 +44,7 @@ def sample(
     *,
     spans: Tensor | None = None,
     cumulative: Tensor | None = None,
+    hidden: Hidden | None = None,
 ) -> tuple[Tensor, Tensor]:
     count = len(targets)
     replace = replace and fanout >= 0
@@ -54,9 +60,9 @@ def sample(
         capacity = int(offsets[-1])  # the host waits here
     out = empty(indptr if indices is None else indices, capacity)  # int64 positions, or int32 node ids
     key = on_device(key, out)
-    _pick.over(
-        capacity, targets, indices, cumulative, spans, offsets, key, out, count, capacity, replace=replace, tile=tile
-    )
+    of_hidden = (None, None, None) if hidden is None else (hidden.gaps, hidden.sums, hidden.rows)
+    tables = indices, cumulative, *of_hidden
+    _pick.over(capacity, targets, *tables, spans, offsets, key, out, count, capacity, replace=replace, tile=tile)
     return offsets, out
 
 
@@ -151,6 +157,9 @@ def _pick(
     targets: tl.tensor,
     indices: tl.tensor,
     cumulative: tl.tensor,
+    gaps: tl.tensor,
+    sums: tl.tensor,
+    hidden_rows: tl.tensor,
     spans: tl.tensor,
     offsets: tl.tensor,
     key: tl.tensor,
@@ -168,6 +177,9 @@ def _pick(
     degree = tl.load(spans + 2 * row + 1)
     stream = draw(tl.load(key), tl.load(targets + row))
     first = tl.load(spans + 2 * row)
+    if gaps is not None:
+        low = tl.load(hidden_rows + 2 * row)
+        hidden = tl.load(hidden_rows + 2 * row + 1, mask=real, other=0)
     if replace:
         rank = _below(draw(stream, edge - start), degree)
     else:
@@ -175,10 +187,15 @@ def _pick(
         drawn = real & (spare > 0)
         if cumulative is None:
             chosen = _floyd(stream, edge - start, spare, drawn)
-        else:
+        elif gaps is None:
             chosen = rank_by_weight(draw(stream, edge - start), cumulative, first, tl.where(drawn, degree, 0))
+        else:
+            bits = draw(stream, edge - start)
+            chosen = rank_among_unhidden(bits, cumulative, first, tl.where(drawn, degree, 0), gaps, sums, low, hidden)
         rank = tl.where(drawn, chosen, edge - start)
     position = first + rank
+    if gaps is not None:
+        position += hidden_before(gaps, low, hidden, position)
     found = tl.where(real, position, -1) if indices is None else tl.load(indices + position, mask=real, other=-1)
     tl.store(out + edge, found, mask=edge < capacity)
 

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from sagehop.runtime.cuda.triton_jit import Kernel, count_in_rows, items
+from sagehop.sampler.kernels.gpu_links import hidden_before
 
 ROWS = 8  # of a program's tile
 RUN = tl.constexpr(32)  # edges of each that it reads at once
@@ -22,8 +23,51 @@ def shares(weight: Tensor, indptr: Tensor, positions: Tensor, drawn: Tensor | No
 def rank_by_weight(bits: tl.tensor, cumulative: tl.tensor, first: tl.tensor, degree: tl.tensor) -> tl.tensor:
     """A draw is a point below the row's total, and takes the first edge whose sum is above it, or else the last."""
     total = tl.load(cumulative + first + degree - 1, mask=degree > 0, other=0)
-    point = (bits >> 11).to(tl.int64).to(tl.float64) * 2.0**-53 * total
-    return count_in_rows(cumulative, first, tl.maximum(degree - 1, 0), point, False)
+    return count_in_rows(cumulative, first, tl.maximum(degree - 1, 0), _point(bits, total), False)
+
+
+@triton.jit
+def rank_among_unhidden(
+    bits: tl.tensor,
+    cumulative: tl.tensor,
+    first: tl.tensor,
+    degree: tl.tensor,
+    gaps: tl.tensor,
+    sums: tl.tensor,
+    low: tl.tensor,
+    hidden: tl.tensor,
+) -> tl.tensor:
+    """The same, as if a row's `hidden` edges had been taken out. The first of those is numbered `low`."""
+    point = _point(bits, _running_sum(cumulative, gaps, sums, low, hidden, first + degree - 1, degree > 0))
+    rank = tl.full(first.shape, 0, tl.int64)
+    last = tl.maximum(degree - 1, 0)
+    while tl.max(last - rank) > 0:
+        middle = (rank + last) // 2
+        is_open = rank < last
+        is_later = _running_sum(cumulative, gaps, sums, low, hidden, first + middle, is_open) <= point
+        rank = tl.where(is_open & is_later, middle + 1, rank)
+        last = tl.where(is_open & ~is_later, middle, last)
+    return rank
+
+
+@triton.jit
+def _point(bits: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return (bits >> 11).to(tl.int64).to(tl.float64) * 2.0**-53 * total
+
+
+@triton.jit
+def _running_sum(
+    cumulative: tl.tensor,
+    gaps: tl.tensor,
+    sums: tl.tensor,
+    low: tl.tensor,
+    hidden: tl.tensor,
+    place: tl.tensor,
+    wanted: tl.tensor,
+) -> tl.tensor:
+    passed = hidden_before(gaps, low, tl.where(wanted, hidden, 0), place)
+    of_hidden = tl.load(sums + low + passed, mask=wanted, other=0) - tl.load(sums + low, mask=wanted, other=0)
+    return tl.load(cumulative + place + passed, mask=wanted, other=0) - of_hidden
 
 
 @Kernel

@@ -16,7 +16,7 @@ from sagehop.train.evaluation.result import MODEL, Row
 from sagehop.train.evaluation.sampling import Bootstrap, Estimate, sample
 from sagehop.train.evaluation.selection import Selection
 from sagehop.train.evaluation.verdict import Gains, verdict
-from sagehop.train.tasks.metrics import METRICS
+from sagehop.train.tasks.metrics import metric_named
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Comparison:
         return self._scores[key][self.metric]
 
     def _gain(self, one: str, other: str) -> Estimate:
-        if METRICS[self.metric].lower_is_better:
+        if metric_named(self.metric).lower_is_better:
             one, other = other, one
         differences = self._resampled[one] - self._resampled[other]
         return self._bootstrap.estimate(self._value(one) - self._value(other), differences)

@@ -13,7 +13,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.memory import pool
 from sagehop.runtime.process.precision import matmul_precision
-from sagehop.train.applying import AppliedRun
+from sagehop.train.applying import AppliedRun, OpenedRun
 from sagehop.train.arguments import TO_A_GRAPH
 from sagehop.train.config import Config
 from sagehop.train.evaluation import page, sections, selection
@@ -55,7 +55,7 @@ def evaluate(
     _check_types(run, graph, out, trained_on)
     selection.check_split(split)
     device = Config(device=device).device
-    applied = AppliedRun.open(run, graph, conv, data_root)
+    applied = AppliedRun.of(OpenedRun.of(run, graph, conv, data_root))
     report = applied.folder / page.FILE if out is None else as_path(out)
     page.check_path(report)
 

@@ -11,7 +11,7 @@ from sagehop.train.evaluation.markup import Html, element, table
 from sagehop.train.evaluation.sampling import Estimate
 from sagehop.train.evaluation.selection import SPLITS
 from sagehop.train.spelling import format_score, printable
-from sagehop.train.tasks.metrics import METRICS
+from sagehop.train.tasks.metrics import metric_named
 
 MODEL = "model"
 NO_VALUE = "-"
@@ -61,7 +61,7 @@ class Evaluation:
         return json.dumps(_plain(vars(self)), indent=2, allow_nan=False)
 
     def headline(self) -> str:
-        direction = " (lower is better)" if METRICS[self.metric].lower_is_better else ""
+        direction = " (lower is better)" if metric_named(self.metric).lower_is_better else ""
         interval = "" if self.score.low is None else f", 95% interval {_interval(self.score)}"
         value = shown_score(self.score.value)
         return f"{self.metric}{direction} on {self.nodes:,} {SPLITS[self.split]}: {value}{interval}"

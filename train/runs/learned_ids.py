@@ -33,7 +33,8 @@ def match_rows(model: Model, saved: PackedIds, graph: Graph) -> None:
     for number, (name, embedding) in enumerate(model.embeddings.items()):
         if name not in graph.nodes:
             continue  # which the model refuses
-        old_rows = _old_rows(saved.get(f"{PREFIX}{number}"), len(embedding.weight), graph, name)
+        key = f"{PREFIX}{number}"
+        old_rows = numbers_among(_unpack(saved[key]) if key in saved else None, len(embedding.weight), graph, name)
         if old_rows is not None:
             weight = embedding.weight.new_zeros(len(old_rows), embedding.weight.size(1))
             weight[old_rows >= 0] = embedding.weight[old_rows[old_rows >= 0]]
@@ -43,25 +44,30 @@ def match_rows(model: Model, saved: PackedIds, graph: Graph) -> None:
                 log.info(f"{new:,} of the {len(old_rows):,} nodes of the type {name} are new, and get rows of zeros.")
 
 
-def _old_rows(saved: Tensor | None, count: int, graph: Graph, node_type: str) -> Tensor | None:
-    """Each node's learned row, or -1. None if nothing has moved."""
+def numbers_among(old_ids: "pa.ChunkedArray | None", count: int, graph: Graph, node_type: str) -> Tensor | None:
+    """Each node's number among the `count` that a run had of its type, or -1. None if nothing has moved."""
     nodes = graph.nodes[node_type]
-    if (saved is None) != (nodes.ids is None):
+    if (old_ids is None) != (nodes.ids is None):
         raise InputError(
             f"Learned rows are matched by id, but only one of the run and this graph has ids for {node_type}."
         )
-    if saved is None or nodes.ids is None:
+    if old_ids is None or nodes.ids is None:
         numbers = torch.arange(len(nodes))
         return None if len(nodes) == count else numbers.masked_fill(numbers >= count, -1)
 
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    old_ids = pa.ipc.open_stream(saved.numpy().tobytes()).read_all()["id"]
     if old_ids.equals(nodes.ids):
         return None
     found = pc.index_in(nodes.ids.cast(pa.large_string()), old_ids.cast(pa.large_string()).combine_chunks())
     return torch.tensor(found.fill_null(-1).to_numpy(), dtype=torch.int64)
+
+
+def _unpack(packed_ids: Tensor) -> "pa.ChunkedArray":
+    import pyarrow as pa
+
+    return pa.ipc.open_stream(packed_ids.numpy().tobytes()).read_all()["id"]
 
 
 def _pack(ids: "pa.ChunkedArray") -> Tensor:

@@ -26,12 +26,12 @@ from sagehop.train.job import Job
 from sagehop.train.runs import learned_ids, migrations, summary, typed_models
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints, checksum, read_tensors
 from sagehop.train.runs.learned_ids import PackedIds
-from sagehop.train.tasks import NodeTask, OutputSpec, task_of
+from sagehop.train.tasks import OutputSpec, Task, saved_task
 
 log = logging.getLogger(__name__)
 
 FILE = summary.MODEL
-VERSION = 3
+VERSION = 4
 RESTORE = "The command that trained it restores it from a checkpoint, or else trains it again."
 
 
@@ -53,7 +53,7 @@ class SavedModel(NamedTuple):
     """
 
     model: Model
-    task: NodeTask
+    task: Task
     batching: Batching | None
     ids: PackedIds
     is_weighted: bool
@@ -110,7 +110,7 @@ def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
         seed = int(metadata.get("seed", 0))
         if layers is not None and not own_code.is_description({"layers": layers}):
             raise ValueError("layers")
-        task = task_of(OutputSpec(**json.loads(metadata["outputs"])), arguments["out_channels"])
+        task = saved_task(OutputSpec(**json.loads(metadata["outputs"])), arguments["out_channels"])
     ids = {name: weights.pop(name) for name in list(weights) if name.startswith(learned_ids.PREFIX)}
     batching = None
     model: Model

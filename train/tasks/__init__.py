@@ -4,11 +4,12 @@ from sagehop.graph import Graph
 from sagehop.train.tasks.amounts import Amounts
 from sagehop.train.tasks.classes import Classes, TwoClasses
 from sagehop.train.tasks.label_sets import LabelSets
+from sagehop.train.tasks.links import LinkTask
 from sagehop.train.tasks.task import NodeTask, OutputSpec, Task
 from sagehop.train.tasks.yes_or_no import YesOrNo
 from sagehop.train.threshold_rule import DEFAULT, MACRO_F1, Threshold
 
-__all__ = ["NodeTask", "OutputSpec", "Task", "task_for", "task_of"]
+__all__ = ["LinkTask", "NodeTask", "OutputSpec", "Task", "saved_task", "task_for", "task_of"]
 
 _TASKS: dict[str, type[NodeTask]] = {kind.name: kind for kind in (TwoClasses, Classes, LabelSets, Amounts)}
 
@@ -22,5 +23,10 @@ def task_for(graph: Graph, target_scale: str = "linear", threshold: Threshold = 
 
 
 def task_of(spec: OutputSpec, num_outputs: int) -> NodeTask:
-    """A saved model's."""
+    """That of a saved model of labels."""
     return _TASKS[spec.task](num_outputs, spec)
+
+
+def saved_task(spec: OutputSpec, num_outputs: int) -> Task:
+    """That of any saved model."""
+    return LinkTask(num_outputs, spec) if spec.task == LinkTask.name else task_of(spec, num_outputs)

@@ -14,33 +14,41 @@ class Metric(NamedTuple):
         needs: The labels that it is defined for.
         needs_variety: What the scored nodes must have, if one value among them is too few.
         ranks: Only the outputs' order counts, and so no threshold does.
+        for_links: Whether links have it. They have no other.
     """
 
     needs: str
     needs_variety: str | None = None
     ranks: bool = False
     lower_is_better: bool = False
+    for_links: bool = False
 
 
 METRICS = {
     "accuracy": Metric("classes or a multi-label label"),
     "f1": Metric("classes or a multi-label label"),
-    "roc-auc": Metric("two classes or a multi-label label", "both classes", ranks=True),
+    "roc-auc": Metric("two classes or a multi-label label", "both classes", ranks=True, for_links=True),
     "average-precision": Metric("two classes or a multi-label label", "both classes", ranks=True),
     "rmse": Metric("a regression label", lower_is_better=True),
     "mae": Metric("a regression label", lower_is_better=True),
     "r2": Metric("a regression label", "several values"),
     "rmsle": Metric("a regression label", lower_is_better=True),
     "log-rmse": Metric("a regression label", lower_is_better=True),
+    **dict.fromkeys(("mrr", "hits", "recall", "ndcg"), Metric("links (--task links)", for_links=True)),
 }
+
+
+def metric_named(name: str) -> Metric:
+    """The name may end with a cutoff, as recall@20 does."""
+    return METRICS[name.partition("@")[0]]
 
 
 def is_better(metric: str, score: float, best: float | None) -> bool:
     if best is None:
         return True
     if score == best:  # a ranking can be perfect long before the probabilities are of use, so there the later wins
-        return METRICS[metric].ranks
-    return score < best if METRICS[metric].lower_is_better else score > best
+        return metric_named(metric).ranks
+    return score < best if metric_named(metric).lower_is_better else score > best
 
 
 class Ranking(NamedTuple):
@@ -60,12 +68,19 @@ class Ranking(NamedTuple):
 
     def roc_auc(self) -> float:
         """The chance that a positive outranks a negative, a tie counting half."""
-        below = torch.searchsorted(self.negatives, self.positives)
-        below_or_tied = torch.searchsorted(self.negatives, self.positives, right=True)
-        return int((below + below_or_tied).sum()) / (2 * len(self.negatives) * len(self.positives))
+        return int(self._halves_below(0).sum()) / (2 * len(self.negatives) * len(self.positives))
+
+    def outranked(self, tolerance: float) -> Tensor:
+        """float64. That chance for each positive, in any order. Scores that differ by `tolerance` or less are tied."""
+        return self._halves_below(tolerance).double() / (2 * len(self.negatives))
 
     def average_precision(self) -> float:
         """The mean precision at each positive's score."""
         hits = len(self.positives) - torch.searchsorted(self.positives, self.positives)
         false_alarms = len(self.negatives) - torch.searchsorted(self.negatives, self.positives)
         return float((hits.double() / (hits + false_alarms)).mean())
+
+    def _halves_below(self, tolerance: float) -> Tensor:
+        below = torch.searchsorted(self.negatives, self.positives - tolerance)
+        below_or_tied = torch.searchsorted(self.negatives, self.positives + tolerance, right=True)
+        return below + below_or_tied

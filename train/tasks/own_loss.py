@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sagehop.graph import Graph
 from sagehop.runtime import InputError
+from sagehop.sampler import Batch
 from sagehop.train.tasks.task import NodeTask
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]  # from outputs and labels, to each seed's loss
@@ -25,8 +26,9 @@ class OwnLoss:
         self.task = task
         self.function = function
 
-    def __call__(self, outputs: Tensor, graph: Graph, seeds: Tensor) -> Tensor:
+    def __call__(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
         outputs = outputs.float()
+        seeds = batch.seeds
         if len(seeds) == 0:  # a rank's share of a short batch
             return outputs.sum()
         targets = self.task.targets(graph.y[seeds])

@@ -2,9 +2,10 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
@@ -12,13 +13,21 @@ from sagehop.graph.label_forms import LabelForm, form_of
 from sagehop.model.head import Outputs
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.manifest import Json
-from sagehop.train.tasks.metrics import METRICS
+from sagehop.sampler import Batch, BlockLoader
+from sagehop.sampler.base_loader import Loader
+from sagehop.sampler.pyg_lib_loader import PygLibLoader
+from sagehop.train.answering import Batching
+from sagehop.train.config import Config
+from sagehop.train.tasks.metrics import METRICS, metric_named
 from sagehop.train.threshold_rule import Threshold
 
 if TYPE_CHECKING:
     import pyarrow as pa  # slow to import, and training does not need it
 
 log = logging.getLogger(__name__)
+
+LOADERS = {"sagehop": BlockLoader, "pyg-lib": PygLibLoader}
+LOSS_BYTES = 8  # for each output of a batch: its log-probability, and that one's gradient
 
 
 class OutputSpec(NamedTuple):
@@ -30,6 +39,8 @@ class OutputSpec(NamedTuple):
         ceiling: On a log scale, the largest amount that is predicted.
         threshold_rule: The setting `threshold`, for two classes or several labels. With none, every threshold is 0.5.
         thresholds: The probability above which each label is predicted. None until the rule has been applied.
+        edge_type: For links, the one that is predicted.
+        directed: Whether those lie within one node type and have a direction, so that a score is not symmetric.
     """
 
     task: str
@@ -39,6 +50,8 @@ class OutputSpec(NamedTuple):
     ceiling: float | None = None
     threshold_rule: Threshold | None = None
     thresholds: Sequence[float] | None = None
+    edge_type: Sequence[str] | None = None
+    directed: bool = False
 
 
 class Predictions(NamedTuple):
@@ -61,36 +74,29 @@ class Task(ABC):
         self.warnings = warnings
 
     @abstractmethod
-    def seeds(self, graph: Graph, split: str) -> Tensor:
-        """The seed nodes of train, valid or test."""
+    def loader(self, graph: Graph, batching: Batching, config: Config) -> Loader:
+        """That of the training batches."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, graph: Graph, seeds: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
         """The sum over the seeds, with no read on the host. A seed of -1 is padding, and counts for nothing."""
 
     @abstractmethod
+    def loss_bytes(self, graph: Graph, seeds: int) -> int:
+        """What the loss holds for a batch of so many seeds."""
+
+    @abstractmethod
+    def scored_nodes(self, graph: Graph) -> Mapping[str, Tensor]:
+        """By type, all whose outputs the final scores may need."""
+
+    @abstractmethod
     def choose_metric(self, graph: Graph, metric: str) -> str:
-        """What auto means for this graph. A metric that its labels leave undefined is refused."""
-
-    @abstractmethod
-    def score(self, metric: str, outputs: Outputs, graph: Graph, seeds: Tensor) -> float: ...
-
-    @abstractmethod
-    def scores(self, outputs: Outputs, graph: Graph, seeds: Tensor) -> dict[str, float]:
-        """By every metric that is defined for these seeds."""
-
-    @abstractmethod
-    def predictions(self, outputs: Tensor, classes: "pa.Array") -> Predictions:
-        """In the user's own terms. `classes` has the name of each output."""
+        """What auto means for this graph. A metric that it leaves undefined is refused."""
 
     @property
     def is_settled(self) -> bool:
         """Whether nothing is left to choose on the validation outputs."""
         return self.spec.threshold_rule is None or self.spec.thresholds is not None
-
-    def settled_on(self, outputs: Outputs, graph: Graph, seeds: Tensor) -> Self:
-        """The task with all chosen that was left to choose, on these seeds' outputs."""
-        return self
 
     def choices(self) -> Json:
         """How its outputs become predictions, for result.json."""
@@ -131,10 +137,21 @@ class NodeTask(Task):
         """The metrics that it has."""
 
     def seeds(self, graph: Graph, split: str) -> Tensor:
-        return {"train": graph.train, "valid": graph.valid, "test": graph.test}[split]
+        """The seed nodes of train, valid or test."""
+        return graph.splits[split]
 
-    def loss(self, outputs: Tensor, graph: Graph, seeds: Tensor) -> Tensor:
-        return self._summed_loss(outputs.float(), self.targets(graph.y[seeds]), seeds >= 0)
+    def loader(self, graph: Graph, batching: Batching, config: Config) -> BlockLoader:
+        kind = LOADERS[config.sampler]
+        return batching.loader(graph, graph.train, shuffle=True, epoch_size=config.epoch_size or None, kind=kind)
+
+    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
+        return self._summed_loss(outputs.float(), self.targets(graph.y[batch.seeds]), batch.seeds >= 0)
+
+    def loss_bytes(self, graph: Graph, seeds: int) -> int:
+        return LOSS_BYTES * seeds * self.num_outputs
+
+    def scored_nodes(self, graph: Graph) -> Mapping[str, Tensor]:
+        return {graph.labelled: torch.cat([graph.valid, graph.test])}
 
     def choose_metric(self, graph: Graph, metric: str) -> str:
         if metric == "auto":
@@ -148,10 +165,15 @@ class NodeTask(Task):
         return self._scores([metric], outputs, graph.y[seeds])[metric]
 
     def scores(self, outputs: Outputs, graph: Graph, seeds: Tensor) -> dict[str, float]:
+        """By every metric that is defined for these seeds."""
         labels = graph.y[seeds]
         defined = [name for name in self.metric_names if self._is_defined(name, graph, labels)]
         found = self._scores(defined, outputs, labels)
         return {name: found[name] for name in defined}
+
+    def settled_on(self, outputs: Outputs, graph: Graph, seeds: Tensor) -> Self:
+        """The task with all chosen that was left to choose, on these seeds' outputs."""
+        return self
 
     def can_read_labels_of(self, graph: Graph) -> bool:
         """A graph that is only to be predicted on may have labels of another kind."""
@@ -166,6 +188,10 @@ class NodeTask(Task):
     def with_thresholds(self, rule: Threshold, outputs: Outputs, labels: Tensor) -> Self:
         """The task with thresholds chosen on these outputs and rows of `graph.y`, or itself where none apply."""
         return self
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor, classes: "pa.Array") -> Predictions:
+        """In the user's own terms. `classes` has the name of each output."""
 
     @abstractmethod
     def decisions(self, outputs: Tensor) -> Tensor:
@@ -205,7 +231,7 @@ class NodeTask(Task):
 
     def _objection(self, metric: str, graph: Graph) -> str | None:
         if metric not in self.metric_names:
-            return f"{metric} needs {METRICS[metric].needs}, but the graph's is {self.name}."
+            return f"{metric} needs {metric_named(metric).needs}, but the graph's is {self.name}."
         for split in ("valid", "test") if METRICS[metric].needs_variety else ():
             labels = graph.y[self.seeds(graph, split)]
             if len(labels) and not self._is_defined(metric, graph, labels):

@@ -15,10 +15,10 @@ from sagehop.runtime.stopping import stopping
 from sagehop.train import arguments
 from sagehop.train.config import Config
 from sagehop.train.epochs import OnStep
-from sagehop.train.job import Job
+from sagehop.train.job import Job, outline_of
 from sagehop.train.progress import notebook_progress
 from sagehop.train.runs.result import Result
-from sagehop.train.tasks.metrics import METRICS
+from sagehop.train.tasks.metrics import metric_named
 from sagehop.train.tasks.own_loss import LossFunction
 from sagehop.train.tuning.clock import Clock
 from sagehop.train.tuning.cost import Costs
@@ -59,7 +59,7 @@ def tune(
     """
     started = time.monotonic()
     arguments.check_fit(graph, None, None, None)
-    request = Request.checked(Config.following(graph.recipe, **settings), settings, trials)
+    request = Request.checked(Config.following(outline_of(graph), **settings), settings, trials)
     with notebook_progress(on_step=None, epochs=1):  # with no steps, it only prints the log
         return carry_out(request, Fitter(graph, conv, loss), started)
 
@@ -100,7 +100,7 @@ def carry_out(request: Request, fitter: Fitter, started: float, on_step: OnStep 
 
 def _new_record(request: Request, job: Job) -> Record:
     start: Json = {**job.config.identity(), "epochs": job.config.epochs}
-    direction = -1 if METRICS[job.config.metric].lower_is_better else 1
+    direction = -1 if metric_named(job.config.metric).lower_is_better else 1
     return Record(job.graph.digest(), start, list(request.fixed), job.own_code, direction)
 
 

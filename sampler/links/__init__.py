@@ -1,0 +1,1 @@
+"""Batches of links, with their negatives. `loader.py` is where to start."""
