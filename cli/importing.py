@@ -69,6 +69,7 @@ def import_(
     nodes_of: Annotated[str | None, _text("The one of those that --nodes lists, if unclear.")] = None,
     weight: Annotated[str | None, _text("The edge's weight. Repeated edges add up.")] = None,
     time: Annotated[str | None, _text("The edge's time. Each row is then an event.")] = None,
+    edge_split: Annotated[str | None, _text("Holds the edge's train, valid or test; none ignores any such.")] = None,
     node_time: Annotated[str | None, _text("When the node came to be.")] = None,
     date_order: Annotated[str | None, _text("How to read 03/04/2020, if unclear.", "day-first|month-first")] = None,
     task: Annotated[str | None, _text("binary, multi-class, multi-label or regression.", "TASK")] = None,

@@ -63,7 +63,10 @@ def _lines_on_links(audit: Json) -> list[str]:
     """They come last, where a user who forgot the label will see them."""
     if "label" in audit:
         return []
-    lines = ["Split: training holds out some of the edges", *_period_lines(audit["split"])]
+    edge_types = audit["edge_types"].values() if "edge_types" in audit else [audit["edges"]]
+    is_given = any("split" in edges for edges in edge_types)
+    how = "that of the edges" if is_given else "training will hold out some edges, as --edge-split names no column"
+    lines = [f"Split: {how}", *_period_lines(audit["split"])]
     lines.append("Task: links. There is no label, so training will learn to predict edges.")
     parts = audit.get("node_types", {"": audit}).values()
     if any(part["features"] or part["left_out"] for part in parts):
@@ -99,7 +102,17 @@ def _edge_lines(heading: str, edges: Json) -> list[str]:
     if "self_loops" in edges:
         isolated = f", {edges['isolated_nodes']:,} isolated nodes" if "isolated_nodes" in edges else ""
         lines.append(f"  {edges['self_loops']:,} self-loops kept{isolated}")
-    return lines + _unused_lines(edges)
+    return lines + _edge_split_lines(edges.get("split")) + _unused_lines(edges)
+
+
+def _edge_split_lines(split: Json | None) -> list[str]:
+    if split is None:
+        return []
+    guess = f", taken as their split {split['guess']}" if split["guess"] else ""
+    lines = [f"  {_sizes(split)} rows in {_quoted(split['columns'])}{guess}"]
+    if not split["valid"]:
+        lines.append("  none is valid, so training will validate on some of the training edges")
+    return lines
 
 
 def _link_line(heading: str, link: Json) -> str:

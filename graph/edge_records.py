@@ -1,4 +1,4 @@
-"""The forms in which edges are sorted: a bare pair is one integer, and one with a weight or a time is a record."""
+"""The forms in which edges are sorted: a bare pair is one integer, and one with more to it is a record."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,15 +8,18 @@ import numpy as np
 
 AS_LISTED = 1  # the bits of `ways`
 MIRRORED = 2
+IN_SEVERAL = -1  # the split of an edge that was merged from edges of different ones
+SPLIT_OF_BITS = np.array([IN_SEVERAL, 0, 1, IN_SEVERAL, 2, IN_SEVERAL, IN_SEVERAL, IN_SEVERAL], np.int8)
 
 
 class Edges(NamedTuple):
-    """Some edges, by the numbers of their ends. `weight` is float32 or float64, and `time` is float64."""
+    """Some edges, by the numbers of their ends. `weight` is float32 or float64, `time` float64 and `split` int8."""
 
     sources: np.ndarray
     targets: np.ndarray
     weight: np.ndarray | None = None
     time: np.ndarray | None = None
+    split: np.ndarray | None = None
 
     def reversed(self) -> "Edges":
         return self._replace(sources=self.targets, targets=self.sources)
@@ -24,11 +27,12 @@ class Edges(NamedTuple):
     def among(self, rows: np.ndarray | slice) -> "Edges":
         weight = None if self.weight is None else self.weight[rows]
         time = None if self.time is None else self.time[rows]
-        return Edges(self.sources[rows], self.targets[rows], weight, time)
+        split = None if self.split is None else self.split[rows]
+        return Edges(self.sources[rows], self.targets[rows], weight, time, split)
 
 
 class Form(ABC):
-    """Its order is by target, time, source and weight. With `distinct`, edges that differ only in weight are one."""
+    """Its order is by target, time, source, weight and split. With `distinct`, the first three make an edge."""
 
     dtype: np.dtype
 
@@ -84,12 +88,13 @@ class Pairs(Form):
 
 
 class Records(Form):
-    """Edges with a weight, a time or both. The fields are in the order of sorting, which `np.searchsorted` follows."""
+    """Edges with a weight, a time or a split. The fields are in the order of sorting, as `np.searchsorted` needs."""
 
-    def __init__(self, distinct: bool, *, weighted: bool, timed: bool) -> None:
+    def __init__(self, distinct: bool, *, weighted: bool, timed: bool, split: bool = False) -> None:
         super().__init__(distinct)
         self._weighted = weighted
         self._timed = timed
+        self._split = split
         self._adds_up = weighted and distinct
         self._keys = ["target", "time", "source"] if timed else ["target", "source"]
         fields = [(name, "<f8" if name == "time" else "<i4") for name in self._keys]
@@ -97,6 +102,8 @@ class Records(Form):
             fields += [("weight", "<f8"), ("ways", "<u4")]
         elif weighted:
             fields += [("weight", "<f4")]
+        if split:
+            fields += [("splits", "<u4")]  # a bit for each that the edge is in
         self.dtype = np.dtype(fields)
 
     def fill(self, records: np.ndarray, edges: Edges, way: int) -> None:
@@ -108,11 +115,14 @@ class Records(Form):
             records["weight"] = np.abs(edges.weight.astype(np.float32))
         if self._adds_up:
             records["ways"] = way
+        if edges.split is not None:
+            records["splits"] = 1 << edges.split
 
     def edges_in(self, records: np.ndarray) -> Edges:
         weight = records["weight"] if self._weighted else None
         time = records["time"] if self._timed else None
-        return Edges(records["source"], records["target"], weight, time)
+        split = SPLIT_OF_BITS[records["splits"]] if self._split else None
+        return Edges(records["source"], records["target"], weight, time, split)
 
     def sorted(self, records: np.ndarray) -> np.ndarray:
         """A radix sort, by 32 bits at a time. NumPy sorts integers some times faster than `np.lexsort` does keys."""
@@ -136,6 +146,8 @@ class Records(Form):
         if self._adds_up:
             merged["weight"] = np.add.reduceat(records["weight"], starts)
             merged["ways"] = np.bitwise_or.reduceat(records["ways"], starts)
+        if self._split:
+            merged["splits"] = np.bitwise_or.reduceat(records["splits"], starts)
         return merged
 
     def as_run(self, records: np.ndarray) -> np.ndarray:
@@ -146,6 +158,8 @@ class Records(Form):
         cuts = records.copy()
         if self._adds_up:
             cuts["weight"] = -1
+        if self._split and self._distinct:
+            cuts["splits"] = 0
         return cuts
 
     def count_listed_both_ways(self, records: np.ndarray) -> int:
@@ -153,6 +167,8 @@ class Records(Form):
 
     def _digits(self, records: np.ndarray) -> Iterator[np.ndarray]:
         """32-bit numbers that sort as the fields do, the least significant first."""
+        if self._split and not self._distinct:
+            yield records["splits"].copy()
         if self._weighted and not self._adds_up:
             yield records["weight"].copy().view("<u4")  # no weight is negative
         yield records["source"].copy()

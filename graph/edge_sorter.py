@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sagehop.graph import npy
-from sagehop.graph.edge_records import AS_LISTED, MIRRORED, Edges, Form, Pairs, Records
+from sagehop.graph.edge_records import AS_LISTED, IN_SEVERAL, MIRRORED, Edges, Form, Pairs, Records
 from sagehop.graph.edge_runs import Runs
 
 LARGEST_WEIGHT = float(np.finfo(np.float32).max)
@@ -32,12 +32,20 @@ class EdgeCounts(NamedTuple):
     is_source: np.ndarray
 
 
-class WeightOverflow(Exception):
-    """The weights of the edges between two nodes add up to more than float32 holds."""
+class CannotMerge(Exception):
+    """The edges between two nodes cannot become one."""
 
     def __init__(self, source: int, target: int) -> None:
         self.source = source
         self.target = target
+
+
+class WeightOverflow(CannotMerge):
+    """Their weights add up to more than float32 holds."""
+
+
+class SplitConflict(CannotMerge):
+    """They are in different splits."""
 
 
 class EdgeSorter:
@@ -45,9 +53,9 @@ class EdgeSorter:
 
     Args:
         shape: The counts of the sources and of the targets.
-        both_ways: Whether each edge also gets its reverse. A self-loop with a weight or a time is its own.
+        both_ways: Whether each edge also gets its reverse. A self-loop that is more than a pair is its own.
         distinct: Whether repeats are merged, and their weights added up.
-        weighted, timed: Whether the edges come with weights, and with times of their own.
+        weighted, timed, split: Whether the edges come with weights, with times of their own, and with a split.
         source_times: Those of the sources, if they have any. No edge is then earlier than its source.
         source_ranks: Each source's place in the order that a row's edges of one time are to have. Else its number.
     """
@@ -62,6 +70,7 @@ class EdgeSorter:
         distinct: bool,
         weighted: bool = False,
         timed: bool = False,
+        split: bool = False,
         source_times: np.ndarray | None = None,
         source_ranks: np.ndarray | None = None,
     ) -> None:
@@ -71,8 +80,11 @@ class EdgeSorter:
         self._timed = timed or source_times is not None
         self._source_times = source_times
         self._source_ranks = source_ranks
-        self._is_bare = not (self._weighted or self._timed)
-        self._form: Form = Pairs(distinct) if self._is_bare else Records(distinct, weighted=weighted, timed=self._timed)
+        self._split = split
+        self._is_bare = not (self._weighted or self._timed or split)
+        self._form: Form = (
+            Pairs(distinct) if self._is_bare else Records(distinct, weighted=weighted, timed=self._timed, split=split)
+        )
         self._runs = Runs(scratch / "edge-runs", self._form, memory)
 
     def add(self, edges: Edges) -> None:
@@ -83,7 +95,7 @@ class EdgeSorter:
             self._add_one_way(mirrored.reversed(), MIRRORED)
 
     def write(self, folder: Path) -> EdgeCounts:
-        """Write indptr.npy and indices.npy, and weight.npy and edge_time.npy if the edges have those."""
+        """Write indptr.npy and indices.npy, and weight.npy, edge_time.npy and edge_split.npy if it has those."""
         degree = np.zeros(self._num_targets, np.int64)
         is_source = np.zeros(self._num_sources, bool)
         self_loops = 0
@@ -95,6 +107,8 @@ class EdgeSorter:
                 add_weights = files.enter_context(npy.appending(folder / "weight.npy", np.float32))
             if self._timed:
                 add_times = files.enter_context(npy.appending(folder / "edge_time.npy", np.float64))
+            if self._split:
+                add_splits = files.enter_context(npy.appending(folder / "edge_split.npy", np.int8))
             for records in self._runs.merged():
                 edges = self._form.edges_in(records)
                 if by_rank is not None:
@@ -110,6 +124,9 @@ class EdgeSorter:
                     add_weights(edges.weight)
                 if edges.time is not None:
                     add_times(edges.time)
+                if edges.split is not None:
+                    _refuse_conflict(edges, edges.split)
+                    add_splits(edges.split)
         np.save(folder / "indptr.npy", np.append(0, degree.cumsum()))
         if self._both_ways:
             is_source = degree > 0
@@ -136,6 +153,12 @@ def _add_to_degrees(degree: np.ndarray, rising_targets: np.ndarray) -> None:
     low = int(rising_targets[0])
     past = int(rising_targets[-1]) + 1
     degree[low:past] += np.diff(np.searchsorted(rising_targets, np.arange(low, past + 1, dtype=np.int32)))
+
+
+def _refuse_conflict(edges: Edges, split: np.ndarray) -> None:
+    conflicts = np.flatnonzero(split == IN_SEVERAL)
+    if len(conflicts):
+        raise SplitConflict(int(edges.sources[conflicts[0]]), int(edges.targets[conflicts[0]]))
 
 
 def _refuse_overflow(edges: Edges, weight: np.ndarray) -> None:

@@ -138,6 +138,7 @@ class Graph(Structure, ShownAsPrinted):
         labelled: str | None = None,
         weight_attr: str | None = None,
         time_attr: str | None = None,
+        edge_split_attr: str | None = None,
         y: Array | None = None,
         label_nodes: Array | None = None,
         label_times: Array | None = None,
@@ -146,20 +147,22 @@ class Graph(Structure, ShownAsPrinted):
 
         Args:
             train, valid, test: By default from `train_mask`, `val_mask` and `test_mask`.
-            labelled: The node type to predict for, unless it is the only one that has `y`.
+            labelled: The node type to predict for, unless it is the only one that has `y`, or none has.
             weight_attr, time_attr: The attributes that hold the edges' weights, and the times of nodes or edges.
                 As in PyG's loaders, none is used unless it is named. A type that lacks it has none.
+            edge_split_attr: Likewise, that which holds each edge's split: 0 (train), 1 (valid) or 2 (test).
             y, label_nodes, label_times: As in `from_parts`. By default the labelled nodes' attributes of these names.
         """
         rows = {"y": y, "label_nodes": label_nodes, "label_times": label_times}
         splits = {"train": train, "valid": valid, "test": test}
-        parts = pyg.parts_of(data, labelled, weight_attr, time_attr, rows | splits)
+        parts = pyg.parts_of(data, labelled, weight_attr, time_attr, edge_split_attr, rows | splits)
         return cls.from_parts(parts.nodes, parts.edges, parts.labelled, regression=regression, **parts.labels)
 
     def to_pyg(self) -> "Data | HeteroData":
         """As a PyG `Data`, or a `HeteroData` if its types have names, with dense features and edges sorted by target.
 
         Weights are `edge_weight`, and times `time`. Where a `Data`'s nodes have that, its edges' are `edge_time`.
+        The edges' split is `edge_split`.
         """
         self.check(afresh=True)
         return pyg.to_pyg(self)

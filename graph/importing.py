@@ -50,6 +50,7 @@ def import_tables(
     nodes_of: str | None = None,
     weight: str | None = None,
     time: str | None = None,
+    edge_split: str | None = None,
     node_time: str | None = None,
     date_order: str | None = None,
     task: str | None = None,
@@ -82,6 +83,8 @@ def import_tables(
         bipartite: Whether the edges' two columns hold two types of node, which are then named by them.
         nodes_of: Which of those two columns' nodes `nodes` lists, if names and values do not say.
         weight, time: Columns of the edges. Repeated edges add up their weights, and with a time are several events.
+        edge_split: The edges' column of train, valid and test, for predicting links. With no `label`, one that
+            plainly is such a column is taken, unless this is "none".
         node_time: The column that says when each node came to be.
         date_order: day-first or month-first, if dates such as 03/04/2020 do not say.
         task: binary, multi-class, multi-label or regression, if the label's values do not say.
@@ -149,6 +152,8 @@ def import_tables(
         dst=text_or_none(dst),
         weight=text_or_none(weight),
         time=text_or_none(time),
+        split=text_or_none(edge_split),
+        guesses_split=not has_labels,
         directed=bool(directed),
     )
     labels = LabelRequest(

@@ -45,20 +45,23 @@ def parts_of(
     labelled: str | None,
     weight_attr: str | None,
     time_attr: str | None,
+    edge_split_attr: str | None,
     labels: Mapping[str, object],
 ) -> Parts:
     """`labels` has `y`, the label rows and the splits, each of which is None if it is to come from `data`."""
     stores = _stores_of(data)
-    labelled = _labelled_type(stores, labelled)
+    has_labels = labels["y"] is not None or any(map(_has_labels, stores.nodes.values()))
+    labelled = _labelled_type(stores, labelled, has_labels)
     types = Types(tuple(stores.nodes), tuple(stores.edges), labelled)
     types.check()
-    if not types.into(labelled):
+    if has_labels and not types.into(labelled):
         raise InputError(
             f"No edge enters the labelled type {labelled!r}, so its nodes would have no neighbours. Add the reverse "
             "edges first, with torch_geometric.transforms.ToUndirected()."
         )
-    if weight_attr is not None and not any(weight_attr in store for store in stores.edges.values()):
-        raise InputError(f"weight_attr is {weight_attr!r}, but no edges have an attribute of that name.")
+    for argument, attribute in (("weight_attr", weight_attr), ("edge_split_attr", edge_split_attr)):
+        if attribute is not None and not any(attribute in store for store in stores.edges.values()):
+            raise InputError(f"{argument} is {attribute!r}, but no edges have an attribute of that name.")
     node_time, edge_time = _time_attributes(stores, time_attr)
 
     nodes = {}
@@ -69,11 +72,12 @@ def parts_of(
     for edge_type, store in stores.edges.items():
         with _blaming(stores, f"the edge type {edge_type}"):
             if stores.is_typed:
-                _refuse_edge_features(store, used=(weight_attr, edge_time))
+                _refuse_edge_features(store, used=(weight_attr, edge_time, edge_split_attr))
             weight = _vector(store, weight_attr)
             time = _vector(store, edge_time)
+            split = _vector(store, edge_split_attr)
             ends = nodes[edge_type.src], nodes[edge_type.dst]
-            edges[edge_type] = Relation.from_edges(store.edge_index, *ends, weight=weight, time=time)
+            edges[edge_type] = Relation.from_edges(store.edge_index, *ends, weight=weight, time=time, split=split)
     return Parts(nodes, edges, labelled, _labels_of(stores.nodes[labelled], labelled, labels))
 
 
@@ -121,9 +125,16 @@ def _stores_of(data: object) -> _Stores:
     return _Stores(nodes, edges, is_typed=True)
 
 
-def _labelled_type(stores: _Stores, asked: str | None) -> str:
+def _has_labels(store: "NodeStorage") -> bool:
+    return "y" in store and bool((checks.as_tensor(store["y"], "y") != checks.UNLABELLED).any())
+
+
+def _labelled_type(stores: _Stores, asked: str | None, has_labels: bool) -> str:
+    """With no `y` at all, the type from which the first edges start."""
     if asked is not None:
         return asked
+    if not has_labels and not any("y" in store for store in stores.nodes.values()):
+        return next(iter(stores.edges)).src
     with_labels = [name for name, store in stores.nodes.items() if "y" in store] or list(stores.nodes)
     if len(with_labels) > 1:
         raise InputError(f"The labelled type could be any of {', '.join(with_labels)}. Name it with labelled=.")
@@ -225,5 +236,5 @@ def _edge_attributes(relation: Relation, sources: NodeSet) -> dict[str, object]:
     if time is not None and sources.time is not None and torch.equal(time, sources.time[relation.indices]):
         time = None
     edge_index = torch.stack([relation.indices.long(), torch.repeat_interleave(relation.indptr.diff())])
-    attributes = {"edge_index": edge_index, "edge_weight": relation.weight, "time": time}
+    attributes = {"edge_index": edge_index, "edge_weight": relation.weight, "time": time, "edge_split": relation.split}
     return {name: value for name, value in attributes.items() if value is not None}

@@ -40,10 +40,20 @@ class Relation:
 
     @classmethod
     def from_edges(
-        cls, edge_index: object, sources: NodeSet, targets: NodeSet, *, weight: object = None, time: object = None
+        cls,
+        edge_index: object,
+        sources: NodeSet,
+        targets: NodeSet,
+        *,
+        weight: object = None,
+        time: object = None,
+        split: object = None,
     ) -> "Relation":
-        """From PyG's (2, edges) pairs of source and target, with a weight and a time for each edge if they have any."""
-        is_bare = weight is None and time is None and sources.time is None
+        """From PyG's (2, edges) pairs of source and target, with each edge's weight, time and split if it has any.
+
+        A split is 0 for training, 1 for validation or 2 for test.
+        """
+        is_bare = weight is None and time is None and split is None and sources.time is None
         rows = csr.from_edges(edge_index, len(sources), len(targets), with_order=not is_bare)
 
         def in_row_order(values: Tensor, name: str) -> Tensor:
@@ -56,14 +66,16 @@ class Relation:
 
         weights = None if weight is None else in_row_order(checks.as_weights(weight, "weight"), "weight")
         times = None if time is None else in_row_order(checks.as_times(time, "time"), "time")
+        parts = None if split is None else in_row_order(_as_split(split), "split")
         if sources.time is not None:
             of_sources = sources.time[rows.indices]
             times = of_sources if times is None else torch.maximum(times, of_sources)
         if times is None:
-            return cls(rows.indptr, rows.indices, len(sources), weights)
+            return cls(rows.indptr, rows.indices, len(sources), weights, split=parts)
         order = _by_row_then_time(rows.indptr, times)
         weights = None if weights is None else weights[order]
-        return cls(rows.indptr, rows.indices[order], len(sources), weights, times[order])
+        parts = None if parts is None else parts[order]
+        return cls(rows.indptr, rows.indices[order], len(sources), weights, times[order], parts)
 
     @classmethod
     def from_stored(cls, tensors: Mapping[str, Tensor], num_src: int) -> "Relation":
@@ -119,8 +131,7 @@ class Relation:
         if self.weight is not None:
             checks.check_weights(self.weight, "weight")
         if self.split is not None:
-            is_unknown = (self.split < TRAIN) | (self.split > TEST)
-            checks.refuse(self.split, is_unknown, "split", "but an edge's split is 0 (train), 1 (valid) or 2 (test)")
+            _check_split(self.split)
         if self.time is not None:
             checks.check_times(self.time, "time")
             self._check_times_rise(self.time)
@@ -145,6 +156,17 @@ class Relation:
 
     def _parts(self) -> Iterator[slice]:
         return (slice(start, start + checks.SLICE) for start in range(0, self.num_edges, checks.SLICE))
+
+
+def _as_split(values: object) -> Tensor:
+    split = checks.as_integers(values, "split")
+    _check_split(split)
+    return split.to(torch.int8)
+
+
+def _check_split(split: Tensor) -> None:
+    is_unknown = (split < TRAIN) | (split > TEST)
+    checks.refuse(split, is_unknown, "split", "but an edge's split is 0 (train), 1 (valid) or 2 (test)")
 
 
 @Kernel

@@ -12,6 +12,7 @@ KEY_OF_FLAG = {
     **{name: name for name in (*SAME_NAMES, "categories", "lists", "numbers")},
     "label": "column",
     "node-time": "time",
+    "edge-split": "split",
     "feature-file": "feature_file",
 }
 

@@ -90,8 +90,9 @@ class Importer:
         return until is not None and node_type is not self._labelled and node_type.nodes.time is None
 
     def _settle_period_of_links(self) -> float | None:
-        """Its end. Any edge type may come to be predicted, so it is the earliest of theirs."""
-        ends = [edges.last_training_time(self._draft) for edges in self._edges]
+        """Its end. It is the earliest among the edge types that have a split, or else among all."""
+        predicted = [edges for edges in self._edges if edges.split] or self._edges
+        ends = [edges.last_training_time(self._draft) for edges in predicted]
         until = min((end for end in ends if end is not None), default=None)
         if until is not None:
             for edges in self._edges:

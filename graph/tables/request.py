@@ -66,7 +66,11 @@ class NodeRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeRequest:
-    """One edge type, and its reverse. With no `tables` it is a link: a column `dst` of its sources' own table."""
+    """One edge type, and its reverse. With no `tables` it is a link: a column `dst` of its sources' own table.
+
+    Attributes:
+        guesses_split: Whether a column that plainly holds a split is taken as that, if `split` names none.
+    """
 
     type: EdgeType
     options: Options
@@ -75,6 +79,8 @@ class EdgeRequest:
     dst: str | None = None
     weight: str | None = None
     time: str | None = None
+    split: str | None = None
+    guesses_split: bool = False
     directed: bool = False
     place: Place | None = None
     like: EdgeSchema | None = None
@@ -93,7 +99,7 @@ class EdgeRequest:
         return [self.type] if self.directed or self.is_symmetric else [self.type, self.type.reversed()]
 
     def remembered(self, role: str) -> str | None:
-        """The name of the column that was the `src` or the `dst` in the run's own table."""
+        """The name of the column that had this role, such as `src`, in the run's own table."""
         return self.like.names.get(role) if self.like else None
 
 

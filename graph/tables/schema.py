@@ -169,7 +169,7 @@ class NodeSchema:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeSchema:
-    """One edge table or link. `names` has those of the columns `src`, `dst`, `weight` and `time`, if it has them."""
+    """One edge table or link. `names` has those of the columns `src`, `dst`, and any `weight`, `time` and `split`."""
 
     type: EdgeType
     directed: bool

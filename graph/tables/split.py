@@ -32,7 +32,7 @@ MASK_NAME = re.compile(
 # Where `_places` puts a cell that is not in WORDS.
 MISSING_CELL = len(WORDS)
 OTHER_TEXT = len(WORDS) + 1
-COLUMN_NAME = re.compile(r"(data)?(split|set|subset|partition|fold)")
+COLUMN_NAME = re.compile(r"(data|edge)?(split|set|subset|partition|fold)")
 MEND = "Mend the split, name another column with --split, or leave it out with --exclude so that one is drawn."
 HOLDS_A_SPLIT = "it holds a split"
 HELD_OUT = 0.1  # for each of valid and test
@@ -77,7 +77,7 @@ def from_words(column: Column) -> Given:
 def named(column: Column, others: Sequence[Column]) -> Given:
     """The split that this column holds, or of which it is one mask."""
     if MASK_NAME.fullmatch(plain_name(column.name)):
-        for masks in _mask_groups([column, *others]):
+        for masks in mask_groups([column, *others]):
             if any(member is column for member in masks.values()):
                 return _from_masks(masks)
     return from_words(column)
@@ -108,7 +108,7 @@ def find_given(columns: Sequence[Column]) -> list[Given]:
     for column in filter(holds_split_words, columns):
         with _guessing([column], BY_VALUES):
             found.append(from_words(column)._replace(reason=BY_VALUES))
-    for masks in _mask_groups(columns):
+    for masks in mask_groups(columns):
         reason = BY_NAME if len(masks) == 1 else BY_NAMES
         with _guessing(list(masks.values()), reason):
             found.append(_from_masks(masks)._replace(reason=reason))
@@ -185,12 +185,19 @@ def holds_split_words(column: Column) -> bool:
     """Train, and another part. One odd cell does not make it a feature: `from_words` refuses that."""
     if not column.is_text or not np.any(_places(column.read(slice(1000))) != OTHER_TEXT):
         return False
+    parts = parts_named(column)
+    return TRAIN in parts and len(parts) > 1
+
+
+def parts_named(column: Column) -> set[int]:
+    """By a column of text. None are, if more than a few of its cells say anything else."""
     counts = np.bincount(column.map(_places), minlength=OTHER_TEXT + 1)
-    parts = {part for part, count in zip(WORDS.values(), counts, strict=False) if count}
-    return TRAIN in parts and len(parts) > 1 and is_few(counts[OTHER_TEXT], counts.sum())
+    if not is_few(counts[OTHER_TEXT], counts.sum()):
+        return set()
+    return {part for part, count in zip(WORDS.values(), counts, strict=False) if count}
 
 
-def _mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
+def mask_groups(columns: Sequence[Column]) -> list[dict[int, Column]]:
     """Columns of truth values whose names differ only in the part, as train_mask and val_mask do, by that part."""
     groups: dict[str, dict[int, Column]] = {}
     for column in columns:
@@ -217,7 +224,7 @@ def _from_masks(masks: dict[int, Column]) -> Given:
     parts = np.full(next(iter(masks.values())).count, NONE, np.int8)
     for part, column in masks.items():
         is_member = column.map(_truths) == 1
-        column.refuse(is_member & (parts != NONE), f"puts a node in two of {listed(names)}")
+        column.refuse(is_member & (parts != NONE), f"puts its row in two of {listed(names)}")
         parts[is_member] = part
     if TRAIN not in masks:
         parts[parts == NONE] = TRAIN

@@ -46,5 +46,5 @@ class Manifest:
 
 
 # It stands here so that settings can follow a store's recipe before torch is imported.
-STORE = Manifest("store", "graph.json", version=4)
+STORE = Manifest("store", "graph.json", version=5)
 PLAIN_RECIPE = "plain"  # that of a store which names none

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sagehop.graph.edge_records import Edges, Records
 from sagehop.graph.edge_runs import Runs
-from sagehop.graph.edge_sorter import EdgeSorter, WeightOverflow
+from sagehop.graph.edge_sorter import EdgeSorter, SplitConflict, WeightOverflow
 
 NODES = 5
 TIMES = [-1e18, -2.5, -0.0, 0.0, 1.0, 1.6e9, 1.6e9 + 1e-6]
@@ -19,7 +19,7 @@ ROWS = st.tuples(*[st.integers(0, NODES - 1)] * 2, st.sampled_from([0, 0.5, 3]),
 def written(folder):
     indptr = np.load(folder / "indptr.npy")
     columns = {"target": np.repeat(np.arange(NODES), np.diff(indptr)), "source": np.load(folder / "indices.npy")}
-    for name, file in (("weight", "weight.npy"), ("time", "edge_time.npy")):
+    for name, file in (("weight", "weight.npy"), ("time", "edge_time.npy"), ("split", "edge_split.npy")):
         if (folder / file).exists():
             columns[name] = np.load(folder / file)
     return pd.DataFrame(columns)
@@ -72,6 +72,30 @@ def test_a_hubs_events_come_in_pieces_that_fit_the_memory(tmp_path, distinct_tim
 
     assert max(piece.nbytes for piece in pieces) < 100_000 / 3
     assert np.concatenate(pieces)["source"].tolist() == edges.sources[np.lexsort((edges.sources, edges.time))].tolist()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_split_follows_its_edge_through_many_runs_and_a_conflict_between_two_is_found(tmp_path, weighted):
+    sources, targets = np.random.default_rng(0).integers(NODES, size=(2, 300))
+    edges = Edges(sources, targets, np.ones(300) if weighted else None, split=((sources + targets) % 3).astype(np.int8))
+
+    def write(folder, *batches):
+        folder.mkdir()
+        sorter = EdgeSorter(folder, (NODES, NODES), 900, both_ways=True, distinct=True, weighted=weighted, split=True)
+        for batch in batches:
+            sorter.add(batch)
+        sorter.write(folder)
+        return written(folder)
+
+    found = write(tmp_path / "sound", edges)
+
+    assert len(found) == NODES**2
+    assert found.split.tolist() == ((found.source + found.target) % 3).tolist()
+    for row in range(20):
+        again = edges.among(slice(row, row + 1))
+        with pytest.raises(SplitConflict) as raised:
+            write(tmp_path / str(row), edges, again.reversed()._replace(split=(again.split + 1) % 3))
+        assert {raised.value.source, raised.value.target} == {sources[row], targets[row]}
 
 
 def test_a_sum_beyond_float32_names_its_edge(tmp_path):

@@ -127,3 +127,28 @@ def test_what_cannot_be_carried_over_is_named(papers, store, attributes, options
 
     with pytest.raises(InputError, match=message):
         Graph.from_pyg(papers, **options)
+
+
+@pytest.mark.parametrize("time_attr", [None, "time"])
+def test_a_graph_with_no_labels_keeps_each_edges_split(time_attr):
+    data = HeteroData(user={"num_nodes": 3}, place={"num_nodes": 2})
+    visits = {"edge_index": torch.tensor([[0, 1, 2], [1, 0, 1]]), "part": torch.tensor([2, 1, 0])}
+    data["user", "visits", "place"].update(visits | {"time": torch.tensor([9.0, 5.0, 1.0])})
+
+    graph = Graph.from_pyg(data, time_attr=time_attr, edge_split_attr="part")
+    back = graph.to_pyg()
+
+    edges = back["user", "visits", "place"]
+    assert graph.labelled == "user"
+    assert sorted(zip(edges.edge_index[0].tolist(), edges.edge_split.tolist(), strict=True)) == [(0, 2), (1, 1), (2, 0)]
+    assert Graph.from_pyg(back, time_attr=time_attr, edge_split_attr="edge_split").digest() == graph.digest()
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "message"),
+    [([0, 256], "part", r"split\[1\] is 256"), ([0], "part", "there are 2 edges"), ([0, 1], "set", "edge_split_attr")],
+)
+def test_a_faulty_edge_split_is_refused(part, name, message):
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), num_nodes=3, part=torch.tensor(part))
+    with pytest.raises(InputError, match=message):
+        Graph.from_pyg(data, edge_split_attr=name)

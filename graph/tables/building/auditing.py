@@ -91,6 +91,12 @@ def _of_edge_type(edges: EdgeTypeImport) -> Json:
         "kept": kept,
         "repeated": sum(each.added for each in tables) - kept,
     }
+    if edges.split:
+        audit["split"] = {
+            "columns": edges.split.columns.titles,
+            "guess": edges.split.columns.reason,
+            **edges.split.sizes,
+        }
     if request.type.src == request.type.dst:
         audit["self_loops"] = counts.self_loops
     if request.weight and request.is_symmetric and not request.time:

@@ -7,8 +7,9 @@ import numpy as np
 
 from sagehop.graph import store
 from sagehop.graph.edge_records import Edges
-from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter, WeightOverflow
+from sagehop.graph.edge_sorter import EdgeCounts, EdgeSorter, SplitConflict, WeightOverflow
 from sagehop.graph.tables.building import link_period
+from sagehop.graph.tables.building.edge_split import EdgeSplit
 from sagehop.graph.tables.building.node_type import NodeType
 from sagehop.graph.tables.building.written_edges import written_edges
 from sagehop.graph.tables.clock import Clock
@@ -27,6 +28,7 @@ class EdgeTypeImport:
 
     Attributes:
         counts: Those of the edges as they are listed, and not of their reverses, once they are written.
+        split: None if its tables give none.
     """
 
     counts: EdgeCounts
@@ -43,8 +45,9 @@ class EdgeTypeImport:
             if request.is_link:
                 assert source.columns is not None
                 self.sources.append(Link(source.columns.rows, request))
-            for table in request.tables:
-                self.sources.append(self._opened(table, clock))
+            tables = [self._opened(table, clock) for table in request.tables]
+            self.sources += tables
+            self.split = EdgeSplit.of(tables)
         if request.is_link or source is not target:
             for end in dict.fromkeys([source, target]):
                 if end.adviser:
@@ -57,7 +60,14 @@ class EdgeTypeImport:
         """`until` is the end of the training period, if there is one."""
         parts = [draft.part(edge_type) for edge_type in self.request.types]
         ends = [(self._source, self._target), (self._target, self._source)]
-        sorters = [self._sorter(part, *pair) for part, pair in zip(parts, ends, strict=False)]
+        sorters = [
+            self._sorter(part, *pair, self.request.is_symmetric) for part, pair in zip(parts, ends, strict=False)
+        ]
+        if self._must_compare_reverses():  # in the place of a reverse type, and only in the scratch folder
+            folder = parts[0].scratch / "both-ways"
+            folder.mkdir()
+            parts.append(store.Draft(folder, folder))
+            sorters.append(self._sorter(parts[-1], self._source, self._target, both_ways=True))
         for edges in self._edges():
             for sorter, directed_edges in zip(sorters, (edges, edges.reversed()), strict=False):
                 sorter.add(directed_edges)
@@ -65,12 +75,18 @@ class EdgeTypeImport:
                 self._note_early_edges(edges, until)
         with self._explaining():
             counts = [self._written(sorter, part) for sorter, part in zip(sorters, parts, strict=True)]
+            if self.split and not self.request.like:
+                self.split.require_training_edges()
+            if self.split and self._is_timed:
+                self.split.require_order_of_time(lambda: self._read_back(draft))
         self.counts = counts[0]
         self._source.has_an_edge |= self.counts.is_source
         self._target.has_an_edge |= self.counts.degree > 0
 
     def last_training_time(self, draft: store.Draft) -> float | None:
         """If these written edges were to be predicted. None unless they would be split by time."""
+        if not self._is_timed:
+            return None
         one_type = self._source is self._target
         return link_period.last_training_time(lambda: self._read_back(draft), self.counts.stored, one_type)
 
@@ -88,6 +104,14 @@ class EdgeTypeImport:
             timed=bool(request.time),
             names=self.sources[0].names,
         )
+
+    @property
+    def _is_timed(self) -> bool:
+        return bool(self.request.time) or any(end.nodes.time is not None for end in (self._source, self._target))
+
+    def _must_compare_reverses(self) -> bool:
+        """Directed edges keep their reverses apart, so it takes a further sort to see that the two share a split."""
+        return self.split is not None and self.request.directed and self._source is self._target and not self._is_timed
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -108,17 +132,19 @@ class EdgeTypeImport:
             adviser.edge_tables.append(opened)
         return opened
 
-    def _sorter(self, part: store.Draft, source: NodeType, target: NodeType) -> EdgeSorter:
+    def _sorter(self, part: store.Draft, source: NodeType, target: NodeType, both_ways: bool) -> EdgeSorter:
         """Under time a seed gets a row's last edges, so the ids break ties, and not the order of a table's rows."""
         request = self.request
+        sorters = len(request.types) + self._must_compare_reverses()
         return EdgeSorter(
             part.scratch,
             (source.nodes.count, target.nodes.count),
-            request.options.memory // (3 * len(request.types)),
-            both_ways=request.is_symmetric,
+            request.options.memory // (3 * sorters),
+            both_ways=both_ways,
             distinct=not request.time,
             weighted=bool(request.weight),
             timed=bool(request.time),
+            split=self.split is not None,
             source_times=source.nodes.time,
             source_ranks=source.nodes.index.ranks if self._graph_is_timed else None,
         )
@@ -147,9 +173,12 @@ class EdgeTypeImport:
                 end.note_early_edges(nodes[is_early])
 
     def _written(self, sorter: EdgeSorter, part: store.Draft) -> EdgeCounts:
-        """The edges as they are listed come first, so it is their ends that an overflow names."""
+        """The edges as they are listed come first, so it is their ends that a refusal names."""
         try:
             return sorter.write(part.folder)
+        except SplitConflict as conflict:
+            assert self.split is not None
+            raise self.split.refusal_of(conflict, self._source.nodes, self._target.nodes) from None
         except WeightOverflow as overflow:
             source = self._source.nodes.index.ids[overflow.source]
             target = self._target.nodes.index.ids[overflow.target]

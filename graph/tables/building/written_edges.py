@@ -20,7 +20,8 @@ def written_edges(folder: Path, target_times: np.ndarray | None) -> Iterator[Edg
         times = [] if target_times is None else [target_times[targets]]
         if (folder / "edge_time.npy").exists():
             times.append(_read(folder / "edge_time.npy", piece))
-        yield Edges(sources, targets, time=np.maximum.reduce(times) if times else None)
+        split = _read(folder / "edge_split.npy", piece) if (folder / "edge_split.npy").exists() else None
+        yield Edges(sources, targets, time=np.maximum.reduce(times) if times else None, split=split)
 
 
 def _read(file: Path, piece: slice) -> np.ndarray:

@@ -14,7 +14,7 @@ class EdgeSource(ABC):
     """The counts are known once `edges` has ended.
 
     Attributes:
-        names: Those of its columns `src`, `dst`, `weight` and `time`, if it has them.
+        names: Those of its columns `src`, `dst`, `weight`, `time` and `split`, if it has them.
         added: The edges that it gave.
     """
 

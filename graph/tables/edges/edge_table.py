@@ -6,10 +6,13 @@ from contextlib import closing
 import numpy as np
 
 from sagehop.graph.edge_records import Edges
+from sagehop.graph.store_layout import SPLITS
 from sagehop.graph.tables import names
 from sagehop.graph.tables.clock import Clock, TimeReader
+from sagehop.graph.tables.edges.attributes import attribute_named
 from sagehop.graph.tables.edges.edge_source import EdgeSource
 from sagehop.graph.tables.edges.ends import CHOOSE, find_ends
+from sagehop.graph.tables.edges.split_column import find_split
 from sagehop.graph.tables.edges.weights import WeightReader
 from sagehop.graph.tables.guesses import Mismatch
 from sagehop.graph.tables.ids import IdIndex
@@ -55,6 +58,8 @@ class EdgeTable(EdgeSource):
 
     Attributes:
         titles: As `names`, but a column with no name has its number.
+        split: None if it has none.
+        split_sizes: The rows that it gave to each part of that.
     """
 
     def __init__(
@@ -65,23 +70,31 @@ class EdgeTable(EdgeSource):
         self._request = request
         self._clock = clock
         self.table = table = Table([source], "the edge table", self._expected)
-        self.ends = find_ends(table, request, ids)
+        self.split = find_split(table, request)
+        self.split_sizes = np.zeros(len(SPLITS), np.int64)
+        of_the_split = self.split.columns if self.split else []
+        self.ends = find_ends(table, request, ids, of_the_split)
         self._guesses = self.ends.guesses(table)
         self._columns = {"src": self.ends.source.column, "dst": self.ends.target.column}
         for role, name in (("weight", request.weight), ("time", request.time)):
             if name:
                 self._columns[role] = self._attribute(name, role)
+        for column in of_the_split:
+            self._require_free(column, "--edge-split")
+        self._used = [*self._columns.values(), *of_the_split]
         self.titles = {role: table.title(column) for role, column in self._columns.items()}
         self.names = {role: table.names[column] for role, column in self._columns.items()}
+        if of_the_split:
+            self.names["split"] = table.names[of_the_split[0]]
         self._weights = WeightReader(self.titles["weight"], request.options.decimal) if request.weight else None
         self._times = self._time_reader() if request.time else None
         if request.options.add_missing_nodes and ids is not None and not ids.are_integers:
             self._refuse_a_doubtful_header()  # words cannot be an edge between integers
-        if request.weight or request.time:
+        if request.weight or request.time or self.split:
             self._read_the_top()
 
     def unused_columns(self) -> list[str]:
-        unused = [column for column in range(len(self.table.names)) if column not in self._columns.values()]
+        unused = [column for column in range(len(self.table.names)) if column not in self._used]
         return list(map(self.table.title, unused))
 
     def references(self, node_type: str) -> list[Reference]:
@@ -92,10 +105,7 @@ class EdgeTable(EdgeSource):
     def edges(self, sources: Nodes, targets: Nodes) -> Iterator[Edges]:
         if self._expected.brings_ids and sources.index.count_among([self.names["src"], self.names["dst"]]):
             self._refuse_a_doubtful_header()
-        both_ends = EdgeEnds(self.table, list(self.ends.columns), self._guesses)
-        for rows in self.table.read(list(self._columns.values())):
-            source_ids, target_ids = both_ends.ids_in(rows)
-            edges = Edges(sources.find(*source_ids), targets.find(*target_ids), *self._attributes(rows))
+        for rows, (source_ids, target_ids), edges in self._blocks(sources, targets):
             dangles = (edges.sources == UNKNOWN) | (edges.targets == UNKNOWN)
             if dangles.any():
                 if edges.sources[dangles.argmax()] == UNKNOWN:
@@ -105,6 +115,8 @@ class EdgeTable(EdgeSource):
                 self.dangling.count += int(np.count_nonzero(dangles))
                 edges = edges.among(~dangles)
             self.added += len(edges.sources)
+            if edges.split is not None:
+                self.split_sizes += np.bincount(edges.split, minlength=len(SPLITS))
             if self.dangling.is_refused:
                 continue  # only to count them
             yield edges
@@ -116,19 +128,34 @@ class EdgeTable(EdgeSource):
         if not self.added and self._guessed_headers():
             raise Mismatch(f"{self.table.label} has no edges: its one row, {listed(self.table.names)}, has no node.")
 
+    def rows_between(self, sources: Nodes, targets: Nodes, pair: tuple[int, int]) -> dict[str, str]:
+        """Where the first edge between these nodes is in each part of the split, either way round within one type."""
+        places: dict[str, str] = {}
+        for rows, _, edges in self._blocks(sources, targets):
+            assert edges.split is not None
+            is_between = (edges.sources == pair[0]) & (edges.targets == pair[1])
+            if sources is targets:
+                is_between |= (edges.sources == pair[1]) & (edges.targets == pair[0])
+            for row in np.flatnonzero(is_between).tolist():
+                places.setdefault(SPLITS[edges.split[row]], rows.place(row))
+        return places
+
+    def _blocks(self, sources: Nodes, targets: Nodes) -> Iterator[tuple[Rows, list[Ids], Edges]]:
+        """Each with the ids of its two ends, and its edges, dangling ones included."""
+        both_ends = EdgeEnds(self.table, list(self.ends.columns), self._guesses)
+        for rows in self.table.read(self._used):
+            ids = both_ends.ids_in(rows)
+            yield rows, ids, Edges(sources.find(*ids[0]), targets.find(*ids[1]), *self._attributes(rows))
+
     def _attribute(self, name: str, role: str) -> int:
-        """In a table with no header, a column is named by its number from 1."""
-        table = self.table
-        numbers = [str(column + 1) for column in range(len(table.names))]
-        if any(table.names):
-            column = table.named(name, f"--{role}")
-        elif name in numbers:
-            column = numbers.index(name)
-        else:
-            raise InputError(f"{table.label} has no header, so --{role} takes a column's number, up to {numbers[-1]}.")
-        if column in self._columns.values():
-            raise InputError(f"In {table.label}, {shown(table.title(column))} has another role than --{role} gives it.")
+        column = attribute_named(self.table, name, f"--{role}")
+        self._require_free(column, f"--{role}")
         return column
+
+    def _require_free(self, column: int, flag: str) -> None:
+        if column in self._columns.values():
+            title = shown(self.table.title(column))
+            raise InputError(f"In {self.table.label}, {title} has another role than {flag} gives it.")
 
     def _time_reader(self) -> TimeReader:
         with closing(self.table.read([self._columns["time"]])) as blocks:
@@ -137,17 +164,18 @@ class EdgeTable(EdgeSource):
 
     def _read_the_top(self) -> None:
         """So that the clock knows the kind of these times, and a wrong column is refused before any long work."""
-        with closing(self.table.read(list(self._columns.values()))) as blocks:
+        with closing(self.table.read(self._used)) as blocks:
             rows = next(blocks, None)
         if rows:
             self._attributes(rows)
 
     def _attributes(self, rows: Rows) -> Sequence[np.ndarray | None]:
-        """The weights and the times."""
-        cells = dict(zip(self._columns, rows.columns, strict=True))
+        """The weights, the times and the split."""
+        cells = dict(zip(self._columns, rows.columns, strict=False))
         weights = self._weights.read(cells["weight"], rows) if self._weights else None
         times = self._clock.times(self._times, cells["time"], rows.place) if self._times else None
-        return weights, times
+        split = self.split.read(rows.columns[len(cells) :], rows) if self.split else None
+        return weights, times, split
 
     def _guessed_headers(self) -> list[Part]:
         """The parts whose first row is taken for a header only as it has words that are no nodes."""

@@ -53,7 +53,7 @@ class Matches(NamedTuple):
     nodes: int
 
 
-def find_ends(table: Table, request: EdgeRequest, ids: IdIndex | None) -> Ends:
+def find_ends(table: Table, request: EdgeRequest, ids: IdIndex | None, of_the_split: Sequence[int]) -> Ends:
     """By flags, by the run's or the conventional names, by place, by elimination, or by their values.
 
     `ids` is None unless both ends are nodes of one table. Only names can then tell.
@@ -71,7 +71,7 @@ def find_ends(table: Table, request: EdgeRequest, ids: IdIndex | None) -> Ends:
         _refuse_another_shape(table, ids, request.options.add_missing_nodes)
         first, second = named[:2] or (0, 1)
         return Ends(Choice(first, BY_PLACE), Choice(second, BY_PLACE))
-    return _by_elimination(table, request, ids, source, target)
+    return _by_elimination(table, request, ids, of_the_split)
 
 
 def named_ends(table: Table, request: EdgeRequest) -> Ends | None:
@@ -116,11 +116,10 @@ def _free_columns(table: Table, request: EdgeRequest, source: int | None, target
     return [column for column in range(len(table.names)) if column not in (source, target, *attributes)]
 
 
-def _by_elimination(
-    table: Table, request: EdgeRequest, ids: IdIndex | None, source: int | None, target: int | None
-) -> Ends:
-    """`source` and `target` are what the flags give, which is at most one of them."""
-    free = _free_columns(table, request, source, target)
+def _by_elimination(table: Table, request: EdgeRequest, ids: IdIndex | None, of_the_split: Sequence[int]) -> Ends:
+    """The flags give at most one end."""
+    source, target = _given(table, request)
+    free = [column for column in _free_columns(table, request, source, target) if column not in of_the_split]
     wanted = 2 if source is None and target is None else 1
     candidates = _unclaimed(table, free, wanted)
     reason = BY_ELIMINATION

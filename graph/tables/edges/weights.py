@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from sagehop.graph.edge_sorter import LARGEST_WEIGHT
 from sagehop.graph.tables.cells import as_plain, plain_type
-from sagehop.graph.tables.column import Column
+from sagehop.graph.tables.edges.attributes import as_column
 from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.notation import Notation
 from sagehop.graph.tables.numbers import numbers
@@ -28,7 +28,7 @@ class WeightReader:
             raise InputError(f"In {rows.part.label}, {shown(self._title)} is {cells.type}, and a weight is a number.")
         cells = as_plain(cells, kind)
         if self._mark is None and pa.types.is_string(kind):
-            column = Column(self._title, False, pa.chunked_array([cells]), _Block(rows))
+            column = as_column(self._title, cells, kind, rows)
             notation = Notation([column], None, {}, semicolons=rows.part.separator == ";")
             mark = notation.mark(column, MEND)
             self._mark = mark if notation.used else None
@@ -50,16 +50,3 @@ class WeightReader:
         if isinstance(cell, str) and any(map(str.isdigit, cell)):
             return f"{named} is not a number with a decimal {self._mark or 'point'}. Mend it, or see --decimal."
         return f"{named} is not a number. Give one, or remove the row."
-
-
-class _Block:
-    """The `Origin` of one block's cells."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-
-    def place_of(self, node: int) -> str:
-        return self._rows.place(node)
-
-    def release_pages(self) -> None:
-        """They are in memory."""

@@ -83,7 +83,7 @@ def _add_types_without_table(links: Links) -> None:
     needed = set()
     for table in links.tables:
         is_apart = links.is_apart(table)
-        lacks_ends = is_apart or (table not in links.keys and len(table.columns) == 2)
+        lacks_ends = is_apart or (table not in links.keys and sum(not each.is_split for each in table.columns) == 2)
         ends = [column for column in links.possible_ends(table) if column in links.free(table)]
         if not lacks_ends:
             ends = [column for column in ends if words.is_named_as_id(column.name) and not column.is_nearly_unique]

@@ -14,6 +14,8 @@ from sagehop.graph.tables.proposing.samples import ColumnSample, TableSample
 from sagehop.graph.tables.proposing.timing import OR_NONE, Timing
 from sagehop.graph.tables.toml_text import toml_string
 
+SPLIT_ANEW = "The files are read as one table, and split anew. To keep their split, give it a column."
+
 
 @dataclass(frozen=True)
 class Sections:
@@ -75,6 +77,9 @@ class Sections:
         for key, link in zip(("src", "dst"), _source_first(self.links.of[table]), strict=True):
             section.put(key, {"column": link.column.name, "nodes": str(link.nodes.value)}, link.nodes.doubt)
         section.put("time", *self.timing.of[table])
+        section.put("split", self._edge_split(table))
+        if table.joins_a_split and not self.labels and not _split_in(table):
+            section.note(SPLIT_ANEW)
         unused = self._unused(table)
         weight = next(filter(_is_a_weight, unused), None)
         if weight:
@@ -99,7 +104,7 @@ class Sections:
         section.put("column", *labels.column)
         section.put("split", _split_in(table))
         if table.joins_a_split and not _split_in(table):
-            section.note("The files are read as one table, and split anew. To keep their split, give it a column.")
+            section.note(SPLIT_ANEW)
         if not self.timing.is_timed or self.timing.of[table].value:
             return
         if labels.is_apart and self._labels_timed_nodes(table):
@@ -170,11 +175,15 @@ class Sections:
     def _unused(self, table: TableSample) -> list[ColumnSample]:
         """The columns that an edge table would lose. Where its time is still open, its dates are not among them."""
         time = self.timing.of[table]
-        taken = {link.column.name for link in self.links.of[table]} | {time.value}
+        taken = {link.column.name for link in self.links.of[table]} | {time.value, self._edge_split(table)}
         if table in self.keys:
             taken.add(self.keys[table].column.name)
         is_open = time.value != time.settled
         return [column for column in table.columns if column.name not in taken and not (is_open and column.is_dates)]
+
+    def _edge_split(self, table: TableSample) -> str | None:
+        """Only links are learned by one."""
+        return None if self.labels else _split_in(table)
 
     def _paths(self, table: TableSample) -> str | list[str]:
         paths = [_as_written(path, self.draft.file) for path in table.paths]

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sagehop.graph.tables import roles
 from sagehop.graph.tables.edges.edge_table import expected_of_edges
 from sagehop.graph.tables.edges.ends import CHOOSE, count_matches, find_ends
+from sagehop.graph.tables.edges.split_column import find_split
 from sagehop.graph.tables.guesses import BY_PLACE
 from sagehop.graph.tables.id_column import find_id
 from sagehop.graph.tables.ids import IdIndex
@@ -43,7 +44,8 @@ def as_bipartite(plain: Request, nodes_of: str | None, like: Schema | None) -> R
         raise InputError(f"{NAMED_BY_COLUMNS}, but {table.label} has no header. Add one, such as user,item.")
     if not (edges.src and edges.dst) and any(map(NUMBER.fullmatch, table.names)):
         raise _no_header(table)
-    ends = list(find_ends(table, remembering, None).columns)
+    split = find_split(table, remembering)
+    ends = list(find_ends(table, remembering, None, split.columns if split else []).columns)
     src, dst = (table.names[end] for end in ends)
     if not (src + dst).isprintable():
         raise InputError(f"In {table.label}, {listed([src, dst])} cannot name node types, as they cannot be printed.")

@@ -13,7 +13,7 @@ def request_from_file(file: SchemaFile, options: Options, like: Schema | None) -
         for nodes in file.nodes.values()
         for link in nodes.links
     ]
-    tables = [_edges(edges, options) for edges in file.edges.values()]
+    tables = [_edges(edges, options, has_labels=labels is not None) for edges in file.edges.values()]
     referred_to = {edges.type.dst for edges in links + tables} | {edges.type.src for edges in tables}
     if labels and labels.tables:
         referred_to.add(labels.nodes)
@@ -42,9 +42,7 @@ def _nodes(nodes: NodeTable, options: Options, is_referred_to: bool) -> NodeRequ
     )
 
 
-def _edges(edges: EdgeTable, options: Options) -> EdgeRequest:
-    if edges.split:
-        edges.place.at("split").refuse("A split of edges is for predicting links, which sagehop cannot do. Remove it.")
+def _edges(edges: EdgeTable, options: Options, has_labels: bool) -> EdgeRequest:
     return EdgeRequest(
         type=edges.edge_type,
         options=options,
@@ -53,6 +51,8 @@ def _edges(edges: EdgeTable, options: Options) -> EdgeRequest:
         dst=edges.dst.column,
         weight=edges.weight,
         time=edges.time,
+        split=edges.split,
+        guesses_split=not has_labels,
         directed=edges.directed,
         place=edges.place,
     )

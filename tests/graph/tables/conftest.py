@@ -1,5 +1,6 @@
 import io
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,19 @@ def load():
         return import_tables(**tables, out=f"store{next(numbers)}", label=label, **options)
 
     return run
+
+
+@pytest.fixture
+def links(load):
+    """As `load`, with no label, and by default no node table."""
+    return lambda edges, nodes=None, **options: load(nodes, edges, **{"label": None, **options})
+
+
+def as_run(store):
+    """A run's folder has a copy of its store's encoding."""
+    Path("run").mkdir()
+    shutil.copy(Path(store) / "encoding.json", "run")
+    return "run"
 
 
 def content(graph):

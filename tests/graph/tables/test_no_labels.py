@@ -1,6 +1,5 @@
 """Imports with no labels, whose task is their links."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +9,9 @@ import pytest
 from sagehop.graph import import_schema, import_tables, propose_schema
 from sagehop.graph.links.preparing import for_links
 from sagehop.runtime import InputError
-from tests.graph.tables.conftest import EDGES, NODES, pairs
+from tests.graph.tables.conftest import EDGES, NODES, as_run, pairs
 
 VISITS = "user,place\n1,1\n1,7\n2,7\n3,9\n"
-
-
-@pytest.fixture
-def links(load):
-    return lambda edges, nodes=None, **options: load(nodes, edges, **{"label": None, **options})
-
-
-def as_run(store):
-    """A run's folder has a copy of its store's encoding."""
-    Path("run").mkdir()
-    shutil.copy(Path(store) / "encoding.json", "run")
-    return "run"
 
 
 def test_edges_alone_give_nodes_with_no_labels_and_no_features(links):

@@ -164,7 +164,7 @@ def test_a_faulty_cell_is_refused_with_its_line(name, cells, message):
         ('"seconds"', '"who"', r"\[edges.viewed\]: In views.csv, 'who' has another role"),
         ('"left"', '"gone"', r"\[labels\]: labels.csv has no one column 'gone'.*is the key column"),
         ("lines.csv", "none.csv", r"\[edges.holds\].*none.csv"),
-        ('weight = "count"', 'split = "count"', r"\[edges.holds\] split: A split of edges"),
+        ('weight = "count"', 'split = "count"', r"\[edges.holds\]: lines.csv, line 2: .* none of train"),
         ('time = "at"', 'time = "app"', r"views.csv, line 2: the time in 'app' is a plain number, but .* is a date"),
         ('time = "asked"', "", r"labels.csv, line \d+: the node '\d+' has a label already, in labels.csv, line"),
         ('time = "placed"', 'time = "placed"\nfeatures = ["shop"]', "'shop' is a link"),
