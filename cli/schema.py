@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 TABLES = "CSV, TSV, JSON Lines or Parquet, or a folder of parts."
-LABEL = "What to predict, if the names do not say: COLUMN or TABLE.COLUMN."
+LABEL = "What to predict, if the names do not say: COLUMN or TABLE.COLUMN, or none to learn the links."
 DATE_ORDER = "For dates such as 01/02/2008."
 
 

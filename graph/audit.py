@@ -195,6 +195,11 @@ def _feature_line(feature: Json) -> str:
 
 def _warnings(part: Json, where: str) -> list[str]:
     lines = []
+    if odd := part["nodes"].get("odd_ids"):
+        lines.append(
+            f"WARNING: the ids{where} are integers but for {odd['count']:,}, such as {odd['first']}. If those are no "
+            "nodes, remove their rows."
+        )
     for feature in [*part["features"], *part.get("dates", ())]:
         name = _name_of(feature) + where
         if feature.get("gives_label_away"):

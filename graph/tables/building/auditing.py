@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from sagehop.graph.label_forms import LABEL_SETS, form_of, is_labelled
 from sagehop.graph.tables import time_split
@@ -10,13 +11,17 @@ from sagehop.graph.tables.building.edge_type import EdgeTypeImport
 from sagehop.graph.tables.building.label_rows import LabelRows
 from sagehop.graph.tables.building.node_features import NodeFeatures
 from sagehop.graph.tables.building.node_type import NodeType
+from sagehop.graph.tables.cells import INTEGER, has, is_few
 from sagehop.graph.tables.edges.edge_table import EdgeTable
 from sagehop.graph.tables.edges.links import Link
 from sagehop.graph.tables.encoders import Encoder
+from sagehop.graph.tables.names import shown
 from sagehop.graph.tables.reading import Table
 from sagehop.graph.tables.request import Request
 from sagehop.graph.tables.times import time_as_text
 from sagehop.runtime.disk.manifest import Json
+
+STRAY_IDS = 2  # that one stray row brings
 
 
 def of_graph(
@@ -65,11 +70,20 @@ def _of_nodes(node_type: NodeType) -> Json:
     nodes = node_type.nodes
     added = nodes.count - nodes.listed
     if node_type.columns is None:
-        return {"source": None, "rows": nodes.listed, "added": added}
+        return {"source": None, "rows": nodes.listed, "added": added} | _odd_ids(nodes.index.ids)
     table = node_type.columns.table
     roles = node_type.columns.roles
     audit = _of_tables([table]) | {"id": None if roles.id is None else table.title(roles.id), "added": added}
     return audit if roles.time is None else audit | {"time": table.title(roles.time)}
+
+
+def _odd_ids(ids: pa.Array) -> Json:
+    """A few words among integers may come from a stray row, and no table is there to refuse them."""
+    is_odd = ~has(ids, INTEGER)
+    count = int(np.count_nonzero(is_odd))
+    if not (0 < 2 * count < len(ids) and (count <= STRAY_IDS or is_few(count, len(ids)))):
+        return {}
+    return {"odd_ids": {"count": count, "first": shown(ids[int(is_odd.argmax())])}}
 
 
 def _of_edge_type(edges: EdgeTypeImport) -> Json:

@@ -20,7 +20,7 @@ def propose_schema(
     Args:
         tables: Each a file, or a folder of parts.
         out: The TOML file. It must not exist.
-        label: The column to predict, as `COLUMN` or `TABLE.COLUMN`, if the names do not say.
+        label: The column to predict, as `COLUMN` or `TABLE.COLUMN`, if the names do not say. With "none", the links.
         date_order: day-first or month-first, for dates such as 01/02/2008.
     """
     from sagehop.graph.tables.proposing import proposer  # it loads Arrow, which training does not need

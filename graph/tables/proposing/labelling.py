@@ -13,6 +13,8 @@ from sagehop.runtime.errors import did_you_mean
 
 MOST_CLASSES = 1000  # a column that is not named as the label, and has more values, is likelier an edge's end
 MOST_CHOICES = 12  # columns that a comment lists
+NO_LABEL = "none"  # in place of a column's name
+OR_LINKS = f"To learn the links instead, propose the schema again with --label {NO_LABEL}."
 
 
 class Labels(NamedTuple):
@@ -29,6 +31,8 @@ class Labels(NamedTuple):
 
 def find_labels(tables: Sequence[TableSample], asked: str | None) -> Labels | None:
     """As asked; else by a table's name, a split, a column's name, or a table that holds nothing but one column."""
+    if asked == NO_LABEL:
+        return None
     if asked is not None:
         table, column = _asked_for(tables, asked)
         return Labels(table, Guess(column.name), _is_apart(table, tables))
@@ -78,7 +82,8 @@ def _column_in(table: TableSample, is_apart: bool) -> Guess:
     choices = [column.name for column in named or values or table.columns]
     more = ", or another" if len(choices) > MOST_CHOICES else ""
     return Guess.undecided(
-        f"The label could be {either(choices[:MOST_CHOICES])}{more}. Name it, or give a list for several labels."
+        f"The label could be {either(choices[:MOST_CHOICES])}{more}. Name it, or give a list for several labels. "
+        f"{OR_LINKS}"
     )
 
 

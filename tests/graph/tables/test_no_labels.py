@@ -145,6 +145,22 @@ def test_a_proposed_schema_with_no_labels_imports():
     assert import_schema("graph.toml", "later", like=as_run("store")).digest() == graph.digest()
 
 
+def test_a_schema_can_be_told_that_there_is_no_label():
+    rows = "".join(f"{row % 7},{row % 5},{row % 3},train\n" for row in range(30))
+    Path("ratings.csv").write_text("user,film,stars,split\n" + rows)
+
+    assert "--label none" in str(propose_schema("ratings.csv", "unclear.toml"))
+    assert propose_schema("ratings.csv", "graph.toml", label="none").is_ready
+    assert import_schema("graph.toml", "store").info()["num_train_edges"] == 30
+
+
+def test_a_stray_word_among_integer_ids_gets_a_warning(links):
+    edges = "src,dst\n1,2\n3,4\n5,6\n"
+
+    assert "WARNING: the ids are integers but for 1, such as '#REF!'" in repr(links(edges + "5,#REF!\n").audit)
+    assert "WARNING" not in repr(links(edges).audit) + repr(links(EDGES).audit)
+
+
 def test_the_store_must_be_named():
     with pytest.raises(InputError, match="out="):
         import_tables("edges.csv")
