@@ -81,7 +81,7 @@ def run_small_jobs():
     from sagehop.model import SAGEConv, dropout
     from sagehop.model.kernels.cpu_order import community_labels
     from sagehop.sampler import NeighborLoader, NeighborSampler
-    from sagehop.train import fit
+    from sagehop.train import fit, predict
     from tests.typed_graphs import shop_graph
 
     graph = generate(0.002)
@@ -100,6 +100,9 @@ def run_small_jobs():
     ]
     for number, (data, settings) in enumerate(jobs):
         fit(data, fanouts=(5, 4), hidden=128, batch_size=150, epochs=1, device="cpu", out=f"run{number}", **settings)
+
+    of_links = fit(graph, task="links", fanouts=(3,), hidden=8, epoch_size=500, epochs=1, device="cpu", out="links")
+    predict(of_links, graph, top=3, device="cpu")
 
     data = graph.to_pyg()
     next(iter(NeighborLoader(data, [3, 3], batch_size=50)))

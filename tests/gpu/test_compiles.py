@@ -15,8 +15,9 @@ import sagehop
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE, TypedGraphSAGE
 from sagehop.runtime import hashing
-from sagehop.sampler import BlockLoader, NeighborLoader
+from sagehop.sampler import BlockLoader, LinkLoader, NeighborLoader
 from sagehop.train import RowAdam
+from tests.link_graphs import random_links
 from tests.typed_graphs import shop_graph
 
 REAL_TILE = 1024
@@ -65,6 +66,8 @@ def launch_every_kernel():
     row_optimizer = RowAdam(typed.embeddings, lr=0.1)
     typed(timed.x_dict, BlockLoader(timed, [2, 2], neighbours="uniform").sample(torch.arange(3), 0)).sum().backward()
     row_optimizer.step(0)
+    for kind, weighted in (("undirected", False), ("bipartite", True)):
+        assert next(iter(LinkLoader(random_links(kind, weighted=weighted), [2], 8, negatives=4))).is_known.any()
     hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
 
 

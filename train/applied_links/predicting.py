@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
-from sagehop.graph.tables.pair_list import edge_column_names, read_pairs
 from torch import Tensor
 
 from sagehop.graph import Graph, Relation
 from sagehop.graph.link_set import Links
 from sagehop.graph.links.pairs import by_source
+from sagehop.graph.tables.pair_list import edge_column_names, read_pairs
 from sagehop.graph.tables.selection import select_rows
 from sagehop.graph.tables.times import read_time, time_as_text
 from sagehop.model.head import spans

@@ -80,6 +80,6 @@ def test_one_huge_value_leaves_the_others_apart_and_the_recipe_learns_from_them(
 
 
 def test_a_typed_graph_with_many_labels_waits_fewer_epochs():
-    few, many = (Config.following(typed_recipe_for(count, timed=True)) for count in (50_000, 50_001))
+    few, many = (Config.resolve(recipe=typed_recipe_for(count, timed=True)) for count in (50_000, 50_001))
 
     assert many == dataclasses.replace(few, epochs=100, patience=5, weight_decay=0) != few
