@@ -33,6 +33,7 @@ class Row:
     task: str
     entrant: str
     unit: str
+    note: str = ""
     rounds: list[float] = field(default_factory=list)
     peak_bytes: int | None = None
     error: str | None = None
@@ -73,7 +74,7 @@ def compare(
         # Every graph is made first, so that a failure to make one comes before the long work.
         prepared = [_prepare(TASKS[name], stores, epochs, Path(scratch)) for name in tasks]
         for name, (task, jobs) in zip(tasks, prepared, strict=True):
-            yield from _run_task(name, task, jobs, pythons, rounds)
+            yield from _run_task(name, task, jobs, pythons, 1 if task.once else rounds)
 
 
 def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Task, dict[Entrant, Job]]:
@@ -102,7 +103,8 @@ def _with_inputs(task: Task, store: Path, folder: Path) -> Task:
 
 def _run_task(name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str, str], rounds: int) -> list[Row]:
     """Give each entrant that has an interpreter one turn in each round. One that fails gets no more turns."""
-    rows = {entrant: Row(name, entrant.label, task.unit) for entrant in task.entrants if entrant.library in pythons}
+    present = [entrant for entrant in task.entrants if entrant.library in pythons]
+    rows = {entrant: Row(name, entrant.label, task.unit, entrant.note) for entrant in present}
     workers: dict[Entrant, Ask] = {}
     with ExitStack() as living:
         for number in range(rounds):

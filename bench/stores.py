@@ -11,6 +11,7 @@ import torch
 from sagehop.bench.tasks import Subject
 from sagehop.graph import Graph, NodeSet, Relation, SparseRows, generate, generate_events, generate_mag, load_dataset
 from sagehop.graph.generating import MIN_SCALE
+from sagehop.graph.generator import NODES
 from sagehop.runtime import InputError
 from sagehop.runtime.memory import pool
 
@@ -21,6 +22,7 @@ GROWTH = 10  # of a history, and of the learned rows
 # work. With a twentieth of the usual nodes, the long history has as many events as the usual graph.
 SHORT_HISTORY = 2
 HISTORY_SCALE = 1 / (SHORT_HISTORY * GROWTH)
+MILLION_SCALE = 1_000_000 / NODES  # at which the products-shaped graph has so many nodes
 
 
 class Stores:
@@ -48,6 +50,8 @@ class Stores:
                 return load_dataset("cora", self._data_root)
             case "products":
                 return generate(self._scale)
+            case "million":
+                return generate(max(MIN_SCALE, self._scale * MILLION_SCALE))
             case "mag":
                 return generate_mag(self._scale)
             case "spread-mag":

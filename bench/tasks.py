@@ -8,7 +8,7 @@ from sagehop.bench.workers.protocol import Job
 REFERENCE = Job()
 
 # The graphs that tasks run on. `stores.py` makes them.
-Subject = Literal["products", "cora", "mag", "spread-mag", "events", "short-history", "long-history"]
+Subject = Literal["products", "million", "cora", "mag", "spread-mag", "events", "short-history", "long-history"]
 
 
 class Entrant(NamedTuple):
@@ -17,6 +17,7 @@ class Entrant(NamedTuple):
     Attributes:
         subject: Its graph, if not the task's.
         prefetches: Whether processes of its own go on sampling for a while after its turn.
+        note: What a reader of its row must know of its work.
     """
 
     label: str
@@ -24,6 +25,7 @@ class Entrant(NamedTuple):
     work: str
     subject: Subject | None = None
     prefetches: bool = False
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Task:
         subject: The graph that it runs on, if any.
         inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
         unit: Of the values: seconds, or a score.
+        once: Whether it has one round however many are asked for, as that takes minutes.
     """
 
     entrants: tuple[Entrant, ...]
@@ -47,6 +50,7 @@ class Task:
     subject: Subject | None = "products"
     inputs: str | None = None
     unit: str = "seconds"
+    once: bool = False
 
 
 def _each(work: str, *libraries: str) -> tuple[Entrant, ...]:
@@ -82,6 +86,16 @@ _STEPPERS = (
     *_each("step", "dgl", "pyg"),
 )
 _PREDICTORS = (Entrant("inference alone", "sagehop", "inference"), Entrant("predict", "sagehop", "to_parquet"))
+_LINK_STEPPERS = (
+    Entrant("sagehop, fit", "sagehop", "step"),
+    Entrant("dgl", "dgl", "link_step"),
+    Entrant("pyg", "pyg", "link_step", note="does not hide the batch's edges, which its loader cannot do"),
+)
+_RANKERS = (
+    Entrant("products alone", "sagehop", "top_products", note="the faster of torch.mm and ours, at its best tile"),
+    Entrant("predict --top 20", "sagehop", "top", note="with opening the store, embedding, and writing the file"),
+)
+_LINKS = Job(task="links", batch_size=512)
 _CORA_TUTORIAL = Job(fanouts=(-1, -1), hidden=128, lr=0.001, dropout=0.0)
 _CORA_DEEP = Job(fanouts=(-1, -1, -1))
 _TYPED = Job(fanouts=(25, 20), hidden=64)
@@ -92,6 +106,8 @@ _UNIFORM = replace(_TYPED, neighbours="uniform")
 TASKS = {
     "step-fp32": Task(_STEPPERS, units=4),
     "step-bf16": Task(_STEPPERS, units=4, job=Job(precision="bf16")),
+    "link-step": Task(_LINK_STEPPERS, units=4, job=_LINKS),
+    "link-step-bf16": Task(_LINK_STEPPERS, units=4, job=replace(_LINKS, precision="bf16")),
     "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), units=20),
     "inference": Task(_each("inference", "sagehop", "dgl"), alone=True),
     "cora": Task(_each("epoch", "sagehop", "pyg"), units=20, job=_CORA_TUTORIAL, subject="cora"),
@@ -114,6 +130,7 @@ TASKS = {
     "import-ogb": Task(_each("from_ogb", "sagehop", "pyg"), alone=True, inputs="ogb"),
     "import-tables": Task(_each("from_tables", "sagehop", "pandas"), alone=True, inputs="tables"),
     "predict": Task(_PREDICTORS, alone=True),
+    "top": Task(_RANKERS, job=Job(hidden=128), alone=True, subject="million", once=True),
     "help": Task(_each("show_help", "sagehop"), units=3, subject=None),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }

@@ -111,7 +111,8 @@ def _line(row: "Row") -> str:
     # The work of `help` is done in a child of the worker, so the worker's own peak says nothing of it.
     peak = f"{row.peak_bytes / 1e9:.2f}" if row.peak_bytes and row.task != "help" else ""
     ratio = f"{row.ratio:.2f}x" if row.ratio else ""
-    return COLUMNS.format(row.task, row.entrant, median, spread, peak, ratio)
+    figures = COLUMNS.format(row.task, row.entrant, median, spread, peak, ratio)
+    return f"{figures}  {row.note}" if row.note else figures
 
 
 def _decimals(value: float) -> int:

@@ -46,6 +46,9 @@ class Job:
     threads: int = 0
     id_embeddings: int = 0  # the width of the learned row of a node that has no features
     neighbours: str = ""  # under time: recent or uniform
+    task: str = "auto"  # or links, whose batch_size counts edges
+    negatives: int = 512  # for links: the nodes that a batch's edges share
+    temperature: float = 0.1
     inputs: str = ""  # a folder with the store's graph in another form
 
 

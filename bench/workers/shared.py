@@ -43,7 +43,7 @@ class Learner:
         self.x = x.bfloat16() if job.precision == "bf16" else x
         self.y = y
         hidden_widths = [job.hidden] * (len(job.fanouts) - 1)
-        widths = [x.size(1), *hidden_widths, count_classes(y)]
+        widths = [x.size(1), *hidden_widths, job.hidden if job.task == "links" else count_classes(y)]
         layers = [layer(inputs, outputs) for inputs, outputs in itertools.pairwise(widths)]
         self.layers = nn.ModuleList(layers).to(job.device)
         self.norms = nn.ModuleList([NORMS[job.norm](width) for width in hidden_widths]).to(job.device)
@@ -64,6 +64,11 @@ class Learner:
     def learn(self, logits: Tensor, nodes: Tensor) -> None:
         descend(self.optimizer, logits, self.y[nodes])
 
+    def learn_links(self, outputs: Tensor, places: Tensor) -> None:
+        """`places` are rows of `outputs`: each edge's source, then each edge's target, and then the negatives."""
+        logits = link_logits(outputs, places, self.job)
+        descend(self.optimizer, logits, places.new_zeros(len(logits)))
+
     def full_batch_epoch(self, apply: Apply[LayerGraph], graphs: Iterable[LayerGraph], train: Tensor) -> Tensor:
         """One step on the whole graph, then every node's output."""
         self.learn(self.forward(self.x, apply, graphs)[train], train)
@@ -73,6 +78,19 @@ class Learner:
     def accuracy(self, logits: Tensor, nodes: Tensor) -> float:
         right = logits.argmax(1)[nodes] == self.y[nodes]
         return float(right.double().mean())
+
+
+def random_edges(indptr: Tensor, indices: Tensor, count: int) -> Tensor:
+    """(2, count) sources and targets. Drawing them spares a peer a list of all the edges, and its shuffle."""
+    positions = torch.randint(len(indices), (count,))
+    return torch.stack([indices[positions], torch.searchsorted(indptr, positions, right=True) - 1])
+
+
+def link_logits(outputs: Tensor, places: Tensor, job: Job) -> Tensor:
+    """For each edge, its source's cosine with its target and then with every negative, over the temperature."""
+    embeddings = nn.functional.normalize(outputs.float()).index_select(0, places)
+    src, dst, negatives = embeddings.split([job.batch_size, job.batch_size, job.negatives])
+    return torch.cat([(src * dst).sum(1, keepdim=True), src @ negatives.T], dim=1) / job.temperature
 
 
 def count_classes(y: Tensor) -> int:

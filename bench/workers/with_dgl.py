@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import dgl
 import torch
@@ -10,7 +11,7 @@ from dgl.nn import SAGEConv
 from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job, forever, serve
-from sagehop.bench.workers.shared import Learner, read
+from sagehop.bench.workers.shared import Learner, random_edges, read
 from sagehop.bench.workers.typed_dgl import DglSampler
 from sagehop.bench.workers.typed_learner import typed_works
 
@@ -28,6 +29,17 @@ def step(job: Job) -> Iterator[None]:
     yield None
     for batch in forever(loader):
         _learn(learner, *batch)
+        yield None
+
+
+def link_step(job: Job) -> Iterator[None]:
+    learner = _learner(job)
+    sampler = LinkSampler(job)
+    yield None
+    while True:
+        sources, places, blocks = sampler.sample()
+        outputs = learner.forward(learner.x.index_select(0, sources), _apply, blocks)
+        learner.learn_links(outputs, places)
         yield None
 
 
@@ -59,6 +71,36 @@ def accuracy(job: Job) -> Iterator[float | None]:
     yield learner.accuracy(_whole_graph(learner, graph), read(job, "test"))
 
 
+class LinkSample(NamedTuple):
+    """`places` are among the last block's targets, in the order that `Learner.learn_links` takes."""
+
+    sources: Tensor
+    places: Tensor
+    blocks: list[dgl.DGLGraph]
+
+
+class LinkSampler:
+    """The fused sampler on the distinct seeds, with the batch's edges excluded in both directions.
+
+    `as_edge_prediction_sampler` was slower. DGL drops such edges after it has sampled, and draws none in their place.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._graph = _graph(job).formats("csc")  # or finding edges would make a second copy of it
+        self._sampler = _sampler(job)
+
+    def sample(self) -> LinkSample:
+        graph = self._graph
+        indptr, indices, _ = graph.adj_tensors("csc")
+        ends = random_edges(indptr, indices, self._job.batch_size)
+        negatives = torch.randint(graph.num_nodes(), (self._job.negatives,))
+        seeds, places = torch.cat([*ends, negatives]).unique(return_inverse=True)
+        _, _, hidden = graph.edge_ids(ends.flatten(), ends.flip(0).flatten(), return_uv=True)
+        sources, _, blocks = self._sampler.sample_blocks(graph, seeds, exclude_eids=hidden)
+        return LinkSample(sources, places, blocks)
+
+
 def _graph(job: Job) -> dgl.DGLGraph:
     indptr = read(job, "indptr")
     indices = read(job, "indices").long()
@@ -66,9 +108,13 @@ def _graph(job: Job) -> dgl.DGLGraph:
     return dgl.graph(("csc", (indptr, indices, no_edge_ids)))
 
 
-def _loader(job: Job, graph: dgl.DGLGraph) -> dgl.dataloading.DataLoader:
+def _sampler(job: Job) -> dgl.dataloading.NeighborSampler:
     dgl.seed(job.seed)
-    sampler = dgl.dataloading.NeighborSampler(job.fanouts[::-1], fused=True)  # DGL lists the outermost hop first
+    return dgl.dataloading.NeighborSampler(job.fanouts[::-1], fused=True)  # DGL lists the outermost hop first
+
+
+def _loader(job: Job, graph: dgl.DGLGraph) -> dgl.dataloading.DataLoader:
+    sampler = _sampler(job)
     return dgl.dataloading.DataLoader(graph, read(job, "train"), sampler, batch_size=job.batch_size, shuffle=True)
 
 
@@ -106,4 +152,4 @@ def _whole_graph(learner: Learner, graph: dgl.DGLGraph) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, train_epoch, inference, accuracy, *typed_works(DglSampler))
+    serve(sample, step, link_step, train_epoch, inference, accuracy, *typed_works(DglSampler))

@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import torch
 import torch_geometric
 from torch import Tensor, nn
 from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader, NeighborSampler
+from torch_geometric.loader import LinkNeighborLoader, NeighborLoader, NeighborSampler
 from torch_geometric.nn import GraphSAGE, SAGEConv
 from torch_sparse import SparseTensor
 
 from sagehop.bench.workers.protocol import Job, forever, serve
 from sagehop.bench.workers.pyg_script import Script
-from sagehop.bench.workers.shared import Learner, aggregator, read
+from sagehop.bench.workers.shared import Learner, aggregator, random_edges, read
 from sagehop.bench.workers.typed_learner import typed_works
 from sagehop.bench.workers.typed_pyg import new_sampler
+
+LINK_BATCHES = 1000  # whose edges are drawn ahead
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -35,6 +38,16 @@ def step(job: Job) -> Iterator[None]:
     yield None
     for batch in forever(loader):
         _learn(learner, batch)
+        yield None
+
+
+def link_step(job: Job) -> Iterator[None]:
+    learner = _learner(job)
+    loader = link_loader(job)
+    yield None
+    for batch in forever(loader):
+        outputs = learner.forward(learner.x.index_select(0, batch.n_id), _apply, _trimmed(batch))
+        learner.learn_links(outputs, link_places(batch, job))
         yield None
 
 
@@ -105,6 +118,25 @@ def _loader(job: Job, workers: int = 0) -> NeighborLoader:
     )
 
 
+def link_loader(job: Job) -> LinkNeighborLoader:
+    """It cannot hide a batch's edges. Its negatives are pairs of uniform nodes, so each pair gives two shared ones."""
+    adjacency = _adjacency(job)
+    rowptr, col, _ = adjacency.csr()
+    return LinkNeighborLoader(
+        Data(adj_t=adjacency, num_nodes=adjacency.size(0)),
+        list(job.fanouts),
+        edge_label_index=random_edges(rowptr, col, LINK_BATCHES * job.batch_size),
+        neg_sampling={"mode": "binary", "amount": job.negatives / 2 / job.batch_size},
+        batch_size=job.batch_size,
+    )
+
+
+def link_places(batch: Data, job: Job) -> Tensor:
+    """Among the batch's nodes, in the order that `Learner.learn_links` takes."""
+    edges, negative_pairs = batch.edge_label_index.tensor_split([job.batch_size], dim=1)
+    return torch.cat([*edges, *negative_pairs])
+
+
 def _trimmed(batch: Data) -> Iterator[SparseTensor]:
     """Each layer's bipartite graph, outermost first, with only the targets that the next layer reads."""
     rowptr, col, _ = batch.adj_t.csr()
@@ -128,4 +160,4 @@ if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
     script = Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE)
-    serve(sample, step, train_epoch, epoch, from_ogb, *script.works(), *typed_works(new_sampler))
+    serve(sample, step, link_step, train_epoch, epoch, from_ogb, *script.works(), *typed_works(new_sampler))

@@ -17,6 +17,7 @@ from sagehop.bench import ceiling
 from sagehop.bench.workers.protocol import PHASES, Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
+from sagehop.bench.workers.top_products import sources_of, top_products
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv, dropout
 from sagehop.model.inference import infer
@@ -27,6 +28,8 @@ from sagehop.train.job import prepare
 from sagehop.train.runs import model_file
 from sagehop.train.scoring import final_scores
 from sagehop.train.trainer import Trainer
+
+TOP = 20  # targets for each source
 
 _until_exit = ExitStack()  # a worker is a process of its own, which stays among its ranks
 
@@ -191,11 +194,21 @@ def from_tables(job: Job) -> Iterator[None]:
 
 def to_parquet(job: Job) -> Iterator[None]:
     """`predict` with the graph in memory, as `inference` has it."""
-    untrained = prepare(load_dataset(job.store), _config(job))
+    graph = load_dataset(job.store)
     with tempfile.TemporaryDirectory() as folder:
-        model_file.save(Path(folder, model_file.FILE), untrained, untrained.model.state_dict(), 0)
+        _save_untrained(job, graph, folder)
         yield None
-        predict(folder, untrained.graph, f"{folder}/predictions.parquet", device=job.device)
+        predict(folder, graph, f"{folder}/predictions.parquet", device=job.device)
+        yield None
+
+
+def top(job: Job) -> Iterator[None]:
+    """All of `predict --top`, from the store to the file."""
+    sources = list(sources_of(Graph.open(job.store)))
+    with tempfile.TemporaryDirectory() as folder:
+        _save_untrained(dataclasses.replace(job, task="links"), Graph.open(job.store), folder)
+        yield None
+        predict(folder, job.store, f"{folder}/top.parquet", top=TOP, nodes=sources, device=job.device)
         yield None
 
 
@@ -212,6 +225,11 @@ def _config(job: Job) -> Config:
     return Config(**{name: value for name, value in settings.items() if name not in left_out})
 
 
+def _save_untrained(job: Job, graph: Graph, folder: str) -> None:
+    untrained = prepare(graph, _config(job))
+    model_file.save(Path(folder, model_file.FILE), untrained, untrained.model.state_dict(), 0)
+
+
 def _trainer(job: Job, *, capture: bool = True) -> Trainer:
     config = _config(dataclasses.replace(job, epochs=1))  # a trainer counts no epochs, and a job may have none
     if not capture:
@@ -226,6 +244,7 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 
 WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
 WORKS += [own_model_our_dropout, machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
+WORKS += [top, top_products]
 WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 
 if __name__ == "__main__":

@@ -15,7 +15,12 @@ from sagehop.graph import import_tables
 OUR_WORKS = sorted(
     {entrant.work for task in TASKS.values() for entrant in task.entrants if entrant.library == "sagehop"}
 )
-WORKS_WITH_A_VALUE = {"accuracy", "build_loader", "build_sampler"}  # the others yield None, and are timed
+WORKS_WITH_A_VALUE = {
+    "accuracy",
+    "build_loader",
+    "build_sampler",
+    "top_products",
+}  # the others yield None, and are timed
 
 
 def test_rounds_are_interleaved_and_summed_up(monkeypatch):
