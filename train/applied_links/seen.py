@@ -6,9 +6,9 @@ import logging
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph
+from sagehop.graph import Graph, Relation
 from sagehop.graph.link_set import Links
-from sagehop.graph.links.pairs import locate
+from sagehop.graph.links.pairs import by_source, locate
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.train.applied_links.applying import prepared_as
@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 def unseen_by(run: PathLike, task: LinkTask, given: Graph, graph: Graph, data_root: PathLike | None) -> Graph:
     """`graph`, which is `given` prepared for links, without the held-out links that `run` trained on."""
     assert graph.links is not None
-    own = None
-    if (as_path(run) / run_folder.MANIFEST.file).is_file():
-        own = Origin.of(as_path(run)).own_graph(given, None, data_root)
+    own = graph_of(run, given, data_root)
     if own is given:
         return graph
     if own is None:
@@ -43,6 +41,13 @@ def unseen_by(run: PathLike, task: LinkTask, given: Graph, graph: Graph, data_ro
     return dataclasses.replace(graph, links=dataclasses.replace(graph.links, valid=valid, test=test))
 
 
+def graph_of(run: PathLike, given: Graph, data_root: PathLike | None) -> Graph | None:
+    """The one that `run` trained on, which may be `given`, or None if it or the run is gone."""
+    if not (as_path(run) / run_folder.MANIFEST.file).is_file():
+        return None
+    return Origin.of(as_path(run)).own_graph(given, None, data_root)
+
+
 def was_trained_on(links: Links, graph: Graph, trained: Graph) -> Tensor:
     """A mask of some `links` of `graph`. `trained` is the run's own graph, as it was prepared, and on the CPU.
 
@@ -53,6 +58,23 @@ def was_trained_on(links: Links, graph: Graph, trained: Graph) -> Tensor:
     times = trained.edges[edge_type].time
     if links.time is not None and times is not None and trained.links.events is not None:
         return links.time <= float(times[trained.links.events.positions[-1]])
+    return _is_among(links, graph, trained.known_links, trained)
+
+
+def was_validated_on(links: Links, graph: Graph, trained: Graph) -> Tensor:
+    """As `was_trained_on`, for the links that chose the run's best epoch."""
+    assert trained.links is not None
+    valid = trained.links.valid
+    if links.time is not None and valid.time is not None:
+        return links.time <= float(valid.time.max())
+    relation = trained.edges[trained.links.edge_type]
+    return _is_among(links, graph, by_source(valid, relation.num_src, relation.num_dst), trained)
+
+
+def _is_among(links: Links, graph: Graph, known: Relation, trained: Graph) -> Tensor:
+    """`known` lists some of the links of `trained`, by source."""
+    assert trained.links is not None
+    edge_type = trained.links.edge_type
 
     def renumbered(nodes: Tensor, node_type: str) -> Tensor:
         own = trained.nodes[node_type]
@@ -60,7 +82,6 @@ def was_trained_on(links: Links, graph: Graph, trained: Graph) -> Tensor:
         return nodes.cpu() if numbers is None else numbers[nodes.cpu()]
 
     src, dst = renumbered(links.src, edge_type.src), renumbered(links.dst, edge_type.dst)
-    known = trained.known_links
     is_known = locate(known.indptr, known.indices, dst, src) >= 0
     if edge_type.src == edge_type.dst:
         is_known |= locate(known.indptr, known.indices, src, dst) >= 0

@@ -38,6 +38,35 @@ class Effort(NamedTuple):
     exact: bool
 
 
+class Work(NamedTuple):
+    """Estimates for a job: of an epoch's training, of embedding one node from a sample, and all nodes exactly."""
+
+    of_an_epoch: float
+    of_a_seed: float
+    of_every_node: float
+
+    @classmethod
+    def of(cls, job: Job) -> "Work":
+        """It samples one batch."""
+        graph, width = job.graph, job.config.hidden
+        loader = job.loader(graph)
+        assert isinstance(loader, LinkLoader)
+        sizes = memory.measured_sizes(job, loader.batch_size)
+        of_a_batch = _forward_work(sizes, width)
+        of_a_step = TRAINING_PASSES * (of_a_batch + loader.full_batch_size * loader.negatives * width)
+        of_a_seed = of_a_batch / sum(targets_in(sizes[0], name) for name in graph.types.seeded)
+        return cls(len(loader) * of_a_step, of_a_seed, _forward_work(memory.whole_graph_sizes(job), width))
+
+    def of_scoring(self, exam: Exam, effort: Effort, width: int) -> float:
+        """Embedding and ranking, for so many of the exam's queries."""
+        queries, candidates, exact = effort
+        links_each = exam.targets.num_edges / len(exam.queries.src)
+        ranking = queries * candidates * (width + SCAN_COST * links_each)
+        if exact:
+            return ranking + self.of_every_node
+        return ranking + self.of_a_seed * (queries * (1 + links_each) + min(queries, exam.num_times) * candidates)
+
+
 def candidates_of(graph: Graph, count: int) -> Tensor:
     """So many nodes of the targets' type in rising order: all, or a sample that is the same for every run."""
     nodes = torch.arange(num_targets(graph), device=graph.device)
@@ -82,30 +111,19 @@ def described(graph: Graph, candidates: int) -> Json:
 
 def for_validation(job: Job, exam: Exam) -> Effort:
     """It halves the queries, then the candidates, and then the queries again, until the work is within its share."""
-    graph, width = job.graph, job.config.hidden
-    loader = job.loader(graph)
-    assert isinstance(loader, LinkLoader)
-    sizes = memory.measured_sizes(job, loader.batch_size)
-    of_a_batch = _forward_work(sizes, width)
-    of_a_step = TRAINING_PASSES * (of_a_batch + loader.full_batch_size * loader.negatives * width)
-    budget = VALIDATION_SHARE * len(loader) * of_a_step
-    of_a_seed = of_a_batch / sum(targets_in(sizes[0], name) for name in graph.types.seeded)
-    of_every_node = _forward_work(memory.whole_graph_sizes(job), width)
+    graph, estimates = job.graph, Work.of(job)
+    budget = VALIDATION_SHARE * estimates.of_an_epoch
 
     exact = job.config.validation == "exact"
     if job.config.validation == "auto" and not graph.is_timed:
-        exact = of_every_node <= max(budget / 2, of_a_seed * (2 * FEWEST_QUERIES + FEWEST_CANDIDATES))
-    all_queries = len(exam.queries.src)
-    links_each = exam.targets.num_edges / all_queries
-    num_times = exam.num_times
+        of_the_fewest = estimates.of_a_seed * (2 * FEWEST_QUERIES + FEWEST_CANDIDATES)
+        exact = estimates.of_every_node <= max(budget / 2, of_the_fewest)
+    estimates = estimates._replace(of_every_node=min(estimates.of_every_node, budget / 2))
 
     def work(queries: int, candidates: int) -> float:
-        ranking = queries * candidates * (width + SCAN_COST * links_each)
-        if exact:
-            return ranking + min(of_every_node, budget / 2)
-        return ranking + of_a_seed * (queries * (1 + links_each) + min(queries, num_times) * candidates)
+        return estimates.of_scoring(exam, Effort(queries, candidates, exact), job.config.hidden)
 
-    queries, candidates = all_queries, final_candidates(graph, [exam])
+    queries, candidates = len(exam.queries.src), final_candidates(graph, [exam])
     while work(queries, candidates) > budget:
         if queries > ENOUGH_QUERIES:
             queries = max(ENOUGH_QUERIES, queries // 2)

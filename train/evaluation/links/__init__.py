@@ -1,0 +1,1 @@
+"""`evaluate` for a run that learned links. `evaluating.py` is where to start."""
