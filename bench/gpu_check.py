@@ -28,6 +28,7 @@ from sagehop.train.recipes import RECIPES
 
 # The shares of the whole time that the tests and any other part may take, so that one which hangs leaves some.
 TESTS_SHARE = 0.35
+DOCTOR_SHARE = 0.25
 PART_SHARE = 0.15
 BASELINES = (
     Entrant("PyG, torch sampler, edge_index", "torch", "train_epoch"),
@@ -176,7 +177,7 @@ class _Checker:
                 yield Part(f"Epoch, {precision}, {baseline.label}", partial(time_epoch, baseline))
 
     def _examine_machine(self) -> str:
-        return run_side_by_side([["sagehop", "doctor"]], self._time_limit(PART_SHARE))
+        return run_side_by_side([["sagehop", "doctor"]], self._time_limit(DOCTOR_SHARE))
 
     def _test(self, tests: Path) -> str:
         """A process for each file, so that they compile side by side and a fault spoils only one."""

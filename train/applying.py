@@ -217,5 +217,10 @@ def place(graph: Graph, device: torch.device) -> Resident:
         features_in_host=not fits(graph.nbytes, device),
         topology_in_host=not fits(topology, device),
     )
-    self_test.require_sound(device, in_host=placement.features_in_host, typed=graph.is_weighted or not graph.is_plain)
+    self_test.require_sound(
+        device,
+        in_host=placement.features_in_host,
+        typed=graph.is_weighted or not graph.is_plain,
+        links=graph.links is not None,
+    )
     return Resident(graph, device, placement)

@@ -148,6 +148,7 @@ def _complete(running: _Running) -> None:
         in_host=plan.placement.features_in_host,
         capture=plan.replays.training is not None,
         typed=job.graph.is_weighted or isinstance(job.model, TypedGraphSAGE),
+        links=job.graph.links is not None,
     )
     with ExitStack() as claim:
         with closing(Trainer(job, ranks, plan, scratch=running.scratch)) as trainer:

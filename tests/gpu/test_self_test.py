@@ -15,6 +15,7 @@ from sagehop.runtime.cuda import devices
 from sagehop.train import Config, fit, predict
 from sagehop.train.health import self_test, trial
 from sagehop.train.health.trial import Difference, Quantity, Trial
+from sagehop.train.health.trial_graphs import links_graph
 from tests.damage import DAMAGES
 from tests.jobs import outcome
 from tests.typed_graphs import shop_graph
@@ -69,7 +70,7 @@ def test_a_sound_gpu_is_tested_once_and_the_run_is_unchanged(gpu, awkward):
     assert [json.loads(record.read_text())["passed"] for record in records()] == [True]
 
 
-@pytest.mark.parametrize("kind", [Trial("fp32", "host", capture=False), Trial("bf16")], ids=str)
+@pytest.mark.parametrize("kind", [Trial("fp32", "host", capture=False), Trial("bf16"), Trial(kind="links")], ids=str)
 def test_a_sound_gpu_is_far_within_the_tolerances_whatever_the_program_has_set(gpu, monkeypatch, kind):
     for tolerances in (trial.OUTPUT_TOLERANCE, trial.GRADIENT_TOLERANCE):
         monkeypatch.setitem(tolerances, kind.precision, tolerances[kind.precision] / 3)
@@ -87,7 +88,7 @@ def test_a_typed_job_has_a_trial_of_its_own_which_a_wrong_update_of_learned_rows
         gpu_kernels, "adam_rows", lambda tables, rows, grad, rate: adam_rows(tables, rows, grad, 1.01 * rate)
     )
 
-    found = trial.differences(gpu.device, Trial(typed=True))
+    found = trial.differences(gpu.device, Trial(kind="typed"))
 
     assert [each.quantity for each in found] == [
         Quantity("the update of ids.0.weight", step, True) for step in (1, 2, 3)
@@ -97,11 +98,40 @@ def test_a_typed_job_has_a_trial_of_its_own_which_a_wrong_update_of_learned_rows
 def test_a_job_with_weights_asks_for_the_typed_trial(gpu, trials):
     fit(shop_graph(weighted=True), TINY, fanouts=(1,), batch_size=99, epochs=1)
 
-    assert trials == [Trial(), Trial(typed=True)]
+    assert trials == [Trial(), Trial(kind="typed")]
 
 
-@pytest.mark.parametrize(("typed", "products"), [(False, 3), (True, 6)])
-def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch, typed, products):
+@pytest.mark.parametrize("kernel", ["locate", "hide", "strike"])
+def test_the_trial_of_links_fails_if_one_of_their_kernels_misses_every_edge(gpu, monkeypatch, kernel):
+    from sagehop.sampler.kernels import gpu as gpu_kernels
+
+    gpu.hurry(1 << 14)
+    missing = {
+        "locate": lambda indptr, indices, sources, targets: torch.full_like(sources, -1),
+        "hide": lambda spans, positions: torch.zeros_like(spans),
+        "strike": lambda *_: None,
+    }
+    monkeypatch.setattr(gpu_kernels, kernel, missing[kernel])
+
+    found = trial.differences(gpu.device, Trial(capture=False, kind="links"))
+
+    assert found[0].quantity == Quantity("the loss", step=1)
+
+
+def test_training_and_predicting_links_ask_for_their_trial(gpu, monkeypatch):
+    graph = links_graph()
+    with gpu.off():
+        run = fit(graph, TINY, device="cpu", out="cpu")
+    wrong_loss = Difference(Quantity("the loss", step=1), error=0.5, tolerance=0.001)
+    monkeypatch.setattr(self_test, "differences", lambda _, trial: [wrong_loss] if trial.kind == "links" else [])
+
+    for work in (lambda: fit(graph, TINY), lambda: predict(run, graph, top=3)):
+        with pytest.raises(InputError, match="failed its self-test"):
+            work()
+
+
+@pytest.mark.parametrize(("kind", "products"), [("plain", 3), ("typed", 6), ("links", 3)])
+def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch, kind, products):
     activate = plain.activate
     nearest_in_each_step = []
 
@@ -113,7 +143,7 @@ def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch, t
 
     monkeypatch.setattr(plain, "activate", watched)
 
-    trial.reference(typed=typed)
+    trial.reference(kind)
 
     assert len(nearest_in_each_step) == products
     assert min(nearest_in_each_step) > 2e-5

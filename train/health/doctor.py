@@ -17,6 +17,8 @@ from sagehop.train.health.trial import Trial
 from sagehop.train.machine import hardware, triton_version, versions
 from sagehop.train.placement import gigabytes
 
+OF_KIND = {"plain": "", "typed": ", with types and time", "links": ", for links"}
+
 
 class Finding(NamedTuple):
     """`fix` is given only for what would stop or slow a job on this machine."""
@@ -58,7 +60,7 @@ def examine_gpu(device: torch.device) -> Iterator[Finding]:
     has_bf16 = gpu.major >= devices.BF16_CAPABILITY
     facts = f"{gpu.name}, {gigabytes(gpu.total_memory)}, capability {gpu.major}.{gpu.minor}"
     yield Finding(str(device), f"{facts}, {'with' if has_bf16 else 'no'} bf16")
-    trials = [Trial(), Trial(placement="host")]
+    trials = [Trial(), Trial(placement="host"), Trial(kind="typed"), Trial(kind="links")]
     if has_bf16:
         trials.append(Trial("bf16"))
     for trial in trials:
@@ -79,6 +81,6 @@ def _driver() -> str | None:
 def _try(device: torch.device, trial: Trial) -> Finding:
     """The self-test that `fit` and `predict` go by, run afresh."""
     topic = f"kernels on {device}"
-    label = trial.precision + (", from host memory" if trial.placement == "host" else "")
+    label = trial.precision + OF_KIND[trial.kind] + (", from host memory" if trial.placement == "host" else "")
     failure = self_test.examine(device, trial)
     return Finding(topic, f"failed in {label}", failure) if failure else Finding(topic, f"ok in {label}")

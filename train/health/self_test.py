@@ -27,18 +27,26 @@ _passed: set[Path] = set()  # the records of this process's passes, in case they
 
 
 def require_sound(
-    device: torch.device, *, precision: str = "fp32", in_host: bool = False, capture: bool = False, typed: bool = False
+    device: torch.device,
+    *,
+    precision: str = "fp32",
+    in_host: bool = False,
+    capture: bool = False,
+    typed: bool = False,
+    links: bool = False,
 ) -> None:
     """Refuse a GPU that fails a trial of what a job will use: bf16, tables in host memory, a captured step.
 
-    `typed` stands for any of types, weights, time and learned ids.
+    `typed` stands for any of types, weights, time and learned ids, and `links` for a model of links.
     """
     if not backends.is_gpu(device):
         return
     precisions = ["fp32", "bf16"] if precision == "bf16" else ["fp32"]  # fp32 shows far smaller faults
     trials = [Trial(each, "host" if in_host else "device", capture) for each in precisions]
     if typed:
-        trials.append(dataclasses.replace(trials[0], typed=True))
+        trials.append(dataclasses.replace(trials[0], kind="typed"))
+    if links:
+        trials.append(dataclasses.replace(trials[0], kind="links"))
     for trial in trials:
         if has_passed(device, trial):
             continue

@@ -6,15 +6,16 @@ compiled for the reference or shared with it.
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sagehop.graph import Graph
 from sagehop.train.answering import answers
 from sagehop.train.config import Config
-from sagehop.train.health.trial_graphs import SEED, plain_graph, typed_graph
+from sagehop.train.health.trial_graphs import SEED, TRAINING_NODES, links_graph, plain_graph, typed_graph
 from sagehop.train.job import prepare
 from sagehop.train.trainer import Trainer
 
@@ -25,15 +26,22 @@ ADAM_EPSILON = 1e-2  # with the usual one, Adam would turn the rounding of a tin
 OUTPUT_TOLERANCE = {"fp32": 1e-3, "bf16": 0.04}
 GRADIENT_TOLERANCE = {"fp32": 1e-3, "bf16": 0.4}
 
+Kind = Literal["plain", "typed", "links"]
+
 
 @dataclass(frozen=True)
 class Trial:
-    """The ways to run the job, named as in `Config`. A `typed` one has types, weights, time and learned ids."""
+    """A job, and the ways to run it, named as in `Config`.
+
+    Attributes:
+        kind: A typed job has types, weights, time and learned ids. One of links hides its batches' weighted edges, and
+            strikes out the negatives that are known.
+    """
 
     precision: str = "fp32"
     placement: str = "device"
     capture: bool = True
-    typed: bool = False
+    kind: Kind = "plain"
 
 
 class Quantity(NamedTuple):
@@ -56,7 +64,7 @@ class Difference(NamedTuple):
 def differences(device: torch.device, trial: Trial) -> list[Difference]:
     """What differs from the reference by more than rounding, in the order of its computation."""
     with torch.inference_mode(False), torch.enable_grad():
-        expected = reference(typed=trial.typed)
+        expected = reference(trial.kind)
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             found = _observe(_trainer(device.type, trial))
     beyond_rounding = []
@@ -68,10 +76,10 @@ def differences(device: torch.device, trial: Trial) -> list[Difference]:
     return beyond_rounding
 
 
-def reference(*, typed: bool = False) -> dict[Quantity, Tensor]:
+def reference(kind: Kind) -> dict[Quantity, Tensor]:
     """What the job gives in float64 on the CPU."""
     with torch.device("cpu"):
-        return _observe(_trainer("cpu", Trial(typed=typed), torch.float64))
+        return _observe(_trainer("cpu", Trial(kind=kind), torch.float64))
 
 
 def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Trainer:
@@ -86,13 +94,22 @@ def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Tra
         placement=trial.placement,
         capture=trial.capture,
     )
-    if trial.typed:
-        config = replace(config, id_embeddings=8, degree=True, edge_fanouts="rates=3,3", neighbours="uniform")
-    job = prepare(typed_graph() if trial.typed else plain_graph(), config)
+    job = prepare(*_graph_and_settings(trial.kind, config))
     job.model.to(dtype=dtype)
     trainer = Trainer(job, dtype=dtype)
     trainer.optimizer.param_groups[0]["eps"] = ADAM_EPSILON
     return trainer
+
+
+def _graph_and_settings(kind: Kind, config: Config) -> tuple[Graph, Config]:
+    match kind:
+        case "plain":
+            return plain_graph(), config
+        case "typed":
+            typed = replace(config, id_embeddings=8, degree=True, edge_fanouts="rates=3,3", neighbours="uniform")
+            return typed_graph(), typed
+        case "links":
+            return links_graph(), replace(config, task="links", epoch_size=TRAINING_NODES, negatives=12, degree=True)
 
 
 def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:

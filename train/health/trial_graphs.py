@@ -4,12 +4,14 @@ import numpy as np
 import torch
 
 from sagehop.graph import EdgeType, Graph, NodeSet, Relation
+from sagehop.graph.types import EDGE, NODE
 
 NODES, FEATURES, CLASSES = 150, 20, 5
 HUB_DEGREE = 300  # a GPU reduces a row this long in parts
 TRAINING_NODES = 41
 SEED = 5  # keeps every ReLU's input clear of zero, where float32's rounding could switch a gradient off
 ITEMS, EVENTS, TIMES = 12, 900, 40
+LINKED_NODES, LINKS = 40, 160
 
 
 def plain_graph() -> Graph:
@@ -51,3 +53,14 @@ def typed_graph() -> Graph:
             train=np.arange(TRAINING_NODES),
             valid=np.arange(TRAINING_NODES, NODES),
         )
+
+
+def links_graph() -> Graph:
+    """Undirected edges with weights and no time. Most rows are longer than the fanout, and some negatives are known."""
+    random = np.random.RandomState(SEED)
+    pairs = random.randint(LINKED_NODES, size=(2, LINKS))
+    weights = random.randint(1, 5, size=LINKS)
+    with torch.device("cpu"):
+        nodes = NodeSet(torch.from_numpy(random.normal(size=(LINKED_NODES, FEATURES)).astype(np.float32)))
+        both_ways = Relation.from_edges(np.hstack([pairs, pairs[::-1]]), nodes, nodes, weight=np.tile(weights, 2))
+        return Graph.from_parts({NODE: nodes}, {EDGE: both_ways}, NODE)

@@ -72,12 +72,21 @@ def test_a_gpu_passes_and_then_fails_without_a_compiler(standin, monkeypatch):
     standin.hurry(4096)
     standin.forget_self_tests()
     standin.capability = (7, 5)
+    differences = self_test.differences  # the GPU's own tests run the other kinds, which are slow here
+    monkeypatch.setattr(
+        self_test, "differences", lambda device, trial: differences(device, trial) if trial.kind == "plain" else []
+    )
 
     gpu, *trials = doctor.examine_gpu(standin.device)
 
     assert gpu.fact == "stand-in, 80.00 GB, capability 7.5, no bf16"
-    assert [trial.fact for trial in trials] == ["ok in fp32", "ok in fp32, from host memory"]
-    assert [trial.fix for trial in trials] == [None, None]
+    assert [trial.fact for trial in trials] == [
+        "ok in fp32",
+        "ok in fp32, from host memory",
+        "ok in fp32, with types and time",
+        "ok in fp32, for links",
+    ]
+    assert [trial.fix for trial in trials] == [None] * 4
     assert self_test.has_passed(standin.device, Trial())
 
     devices.require_triton.cache_clear()
