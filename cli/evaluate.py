@@ -17,7 +17,8 @@ def evaluate(
     dataset: Annotated[str | None, typer.Argument(help="The graph; else the one that the run trained on.")] = None,
     out: Annotated[Path | None, typer.Option(help="An .html file; else report.html in the run's folder.")] = None,
     split: Annotated[
-        str | None, typer.Option(help="The nodes to score; else the test split.", metavar="test|valid|train|all")
+        str | None,
+        typer.Option(help="What to score; else the test split.", metavar="test|valid|train|all"),
     ] = None,
     threshold: Annotated[str | None, typer.Option(help=THRESHOLD_HELP, metavar="RULE")] = None,
     trained_on: Annotated[
@@ -28,7 +29,10 @@ def evaluate(
     data_root: DataRoot = None,
     scratch: Annotated[Path | None, typer.Option(help=HELP["scratch"])] = None,
 ) -> None:
-    """Score a run beside a constant guess and gradient boosting, and write an HTML report."""
+    """Score a run beside a constant guess and gradient boosting, and write an HTML report.
+
+    A run that learned links stands beside popularity, and Adamic-Adar or item-to-item neighbours.
+    """
     import sagehop.train
 
     with log_lines():

@@ -4,19 +4,18 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 
 from sagehop.graph import Graph
 from sagehop.train.evaluation.baselines import CONSTANT, FEATURES, NEIGHBOURS, Baselines, fit_baselines
 from sagehop.train.evaluation.inputs import has_only_degree
 from sagehop.train.evaluation.judge import Judge
+from sagehop.train.evaluation.paired import Paired
 from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.result import MODEL, Row
-from sagehop.train.evaluation.sampling import Bootstrap, Estimate, sample
+from sagehop.train.evaluation.sampling import Bootstrap, sample
 from sagehop.train.evaluation.selection import Selection
 from sagehop.train.evaluation.verdict import Gains, verdict
-from sagehop.train.tasks.metrics import metric_named
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,13 @@ class Comparison:
     def model(self) -> Predicted:
         return self.predicted[MODEL]
 
+    @cached_property
+    def paired(self) -> Paired:
+        undefined = dict.fromkeys(self.judge.task.metric_names, math.nan)
+        scores = {key: undefined | predicted.scores() for key, predicted in self.predicted.items()}
+        bootstrap = Bootstrap(len(self.model), len(self.model), self.judge.resamples)
+        return Paired(self.metric, self.predicted, scores, bootstrap)
+
     def rows(self) -> dict[str, Row]:
         names = {
             MODEL: "This model",
@@ -60,57 +66,28 @@ class Comparison:
             FEATURES: f"Boosting on {self._own_inputs}",
             NEIGHBOURS: "Boosting on neighbour means",
         }
-        return {
-            key: Row(
-                names[key],
-                self._bootstrap.estimate(self._value(key), self._resampled[key]),
-                None if key == MODEL else self._gain(MODEL, key),
-                self._scores[key],
-            )
-            for key in self.predicted
-        }
+        return self.paired.rows(names)
 
     def verdict(self) -> str:
         if NEIGHBOURS not in self.predicted:
             return "Whether the graph helped is not known, as boosting was left out."
-        if not self.judge.is_enough(self.model.labels) or math.isnan(self._value(MODEL)):
+        if not self.judge.is_enough(self.model.labels) or math.isnan(self.paired.value(MODEL)):
             return "Whether the graph helped is too close to call: there are too few nodes, or too few of one class."
-        gains = Gains(self._gain(MODEL, FEATURES), self._gain(MODEL, NEIGHBOURS), self._gain(NEIGHBOURS, FEATURES))
+        gain = self.paired.gain
+        gains = Gains(gain(MODEL, FEATURES), gain(MODEL, NEIGHBOURS), gain(NEIGHBOURS, FEATURES))
         return verdict(gains, self._own_inputs)
 
     def warnings(self) -> list[str]:
         """The verdict rests on boosting, which may itself be worse than a constant, as on amounts with a heavy tail."""
         if CONSTANT not in self.predicted:
             return []
-        lead = self._gain(MODEL, CONSTANT)
+        lead = self.paired.gain(MODEL, CONSTANT)
         is_in_doubt = lead.low is not None and lead.low <= 0
         return ["The model is not clearly better than a constant guess."] if is_in_doubt else []
 
     @property
     def _own_inputs(self) -> str:
         return "the degree alone" if has_only_degree(self.model.graph) else "the features alone"
-
-    @property
-    def _bootstrap(self) -> Bootstrap:
-        return Bootstrap(len(self.model), len(self.model), self.judge.resamples)
-
-    @cached_property
-    def _scores(self) -> dict[str, dict[str, float]]:
-        undefined = dict.fromkeys(self.judge.task.metric_names, math.nan)
-        return {key: undefined | predicted.scores() for key, predicted in self.predicted.items()}
-
-    @cached_property
-    def _resampled(self) -> dict[str, np.ndarray]:
-        return {key: self._bootstrap.scores(predicted, self.metric) for key, predicted in self.predicted.items()}
-
-    def _value(self, key: str) -> float:
-        return self._scores[key][self.metric]
-
-    def _gain(self, one: str, other: str) -> Estimate:
-        if metric_named(self.metric).lower_is_better:
-            one, other = other, one
-        differences = self._resampled[one] - self._resampled[other]
-        return self._bootstrap.estimate(self._value(one) - self._value(other), differences)
 
 
 def _obstacle(judge: Judge, own: Graph | None, comparable_nodes: int) -> str | None:

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import os
+from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +15,8 @@ from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.memory import pool
 from sagehop.runtime.process.precision import matmul_precision
+from sagehop.sampler.topology import seen_degrees
+from sagehop.train.applied_links.applying import AppliedLinks
 from sagehop.train.applying import AppliedRun, OpenedRun
 from sagehop.train.arguments import TO_A_GRAPH
 from sagehop.train.config import Config
@@ -20,13 +24,29 @@ from sagehop.train.evaluation import page, sections, selection
 from sagehop.train.evaluation.comparing import Comparison
 from sagehop.train.evaluation.judge import Judge
 from sagehop.train.evaluation.judges import judge_for
+from sagehop.train.evaluation.links.evaluating import evaluate_links
+from sagehop.train.evaluation.links.selection import Lesson, choose
 from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.result import MODEL, Evaluation, Row
 from sagehop.train.evaluation.sampling import Bootstrap, Estimate
 from sagehop.train.evaluation.sections import Section
 from sagehop.train.runs.origin import Origin, unseen_by
 from sagehop.train.runs.result import Result
+from sagehop.train.tasks import LinkTask
 from sagehop.train.threshold_rule import Threshold
+
+
+class _Request(NamedTuple):
+    """What the run's folder says, the report's path, and the other arguments of `evaluate`."""
+
+    origin: Origin
+    report: Path
+    split: str | None
+    threshold: Threshold | None
+    trained_on: Graph | PathLike | None
+    device: str
+    data_root: PathLike | None
+    scratch: PathLike | None
 
 
 def evaluate(
@@ -44,6 +64,10 @@ def evaluate(
 ) -> Evaluation:
     """Score a run exactly, beside a constant guess and gradient boosting, and write one HTML report.
 
+    A run that learned links stands beside popularity and Adamic-Adar, or between two node types item-to-item
+    neighbours. It has no threshold, and only the splits test and valid. Of a later graph, only links that it neither
+    trained nor validated on are scored.
+
     Args:
         run, graph, conv, device, data_root, scratch: As in `predict`.
         out: An .html file, which replaces only an earlier report. By default report.html in the run's folder.
@@ -55,11 +79,33 @@ def evaluate(
     _check_types(run, graph, out, trained_on)
     selection.check_split(split)
     device = Config(device=device).device
-    applied = AppliedRun.of(OpenedRun.of(run, graph, conv, data_root))
-    report = applied.folder / page.FILE if out is None else as_path(out)
+    opened = OpenedRun.of(run, graph, conv, data_root)
+    report = opened.folder / page.FILE if out is None else as_path(out)
     page.check_path(report)
 
-    origin = Origin.of(applied.folder)
+    request = _Request(Origin.of(opened.folder), report, split, threshold, trained_on, device, data_root, scratch)
+    evaluation, parts = (_of_links if opened.learned_links else _of_labels)(opened, request)
+    page.write(evaluation, _name_of(graph, request.origin), parts)
+    return evaluation
+
+
+def _of_links(opened: OpenedRun, request: _Request) -> tuple[Evaluation, list[Section]]:
+    origin, report, split, threshold, trained_on, device, data_root, scratch = request
+    if threshold is not None:
+        raise InputError("--threshold needs a run that learned labels, but this one learned links. Leave it out.")
+    task = opened.saved.task
+    assert isinstance(task, LinkTask)
+    scored = opened.graph.to("cpu")
+    own = origin.own_graph(scored, trained_on, data_root)
+    chosen = choose(scored, split, Lesson(task, own, origin.settings.init, data_root))
+    applied = AppliedLinks(opened.folder, opened.model_for(chosen.graph), task, chosen.graph, opened.saved.batching)
+    page.require_writable(report)
+    return evaluate_links(applied, chosen, origin, report, device, scratch)
+
+
+def _of_labels(opened: OpenedRun, request: _Request) -> tuple[Evaluation, list[Section]]:
+    origin, report, split, threshold, trained_on, device, data_root, scratch = request
+    applied = AppliedRun.of(opened)
     scored = applied.graph.to("cpu")
     own = origin.own_graph(scored, trained_on, data_root)
     if own is scored and origin.settings.init is not None:
@@ -94,11 +140,10 @@ def evaluate(
         comparison=rows,
         verdict=comparison.verdict(),
         notes=notes,
-        details={**applied.task.choices(), **{key: value for part in parts for key, value in part.figures.items()}},
+        details={**applied.task.choices(), **sections.figures_of(parts)},
         report=report,
     )
-    page.write(evaluation, _name_of(graph, origin), parts)
-    return evaluation
+    return evaluation, parts
 
 
 def _check_types(run: object, graph: object, out: object, trained_on: object) -> None:
@@ -154,12 +199,12 @@ def _estimate(judge: Judge, metric: str, scores: dict[str, float]) -> Estimate:
 
 
 def _sections(comparison: Comparison, rows: dict[str, Row], origin: Origin) -> list[Section]:
-    parts = [sections.all_metrics(rows, comparison.judge.task.notes()), *comparison.judge.sections()]
+    parts = [sections.all_metrics(rows, "nodes", comparison.judge.task.notes()), *comparison.judge.sections()]
     if comparison.judge.resamples:
-        parts.append(sections.by_degree(comparison.predicted, [row.name for row in rows.values()], comparison.metric))
-    if origin.history:
-        parts.append(sections.training(origin.history, origin.metric, origin.best_epoch))
-    return parts
+        degrees = seen_degrees(comparison.model.graph, comparison.model.nodes)
+        explanation = "Of the compared nodes, by the edges into each that it sees. A dash marks an undefined score."
+        parts.append(sections.by_degree(comparison.paired, rows, degrees, "nodes", explanation))
+    return parts + sections.training(origin)
 
 
 def _name_of(graph: Graph | PathLike | None, origin: Origin) -> str:

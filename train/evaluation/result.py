@@ -15,6 +15,7 @@ from sagehop.train.tasks.metrics import metric_named
 
 MODEL = "model"
 NO_VALUE = "-"
+LINK_SPLITS = {"test": "test links", "valid": "validation links"}
 
 
 class Row(NamedTuple):
@@ -64,7 +65,7 @@ class Evaluation:
         direction = " (lower is better)" if metric_named(self.metric).lower_is_better else ""
         interval = "" if self.score.low is None else f", 95% interval {_interval(self.score)}"
         value = shown_score(self.score.value)
-        return f"{self.metric}{direction} on {self.nodes:,} {SPLITS[self.split]}: {value}{interval}"
+        return f"{self.metric}{direction} on {self._scored()}: {value}{interval}"
 
     def summary(self) -> Html:
         """The headline, the verdict, the comparison and the notes."""
@@ -89,12 +90,43 @@ class Evaluation:
 
     def _cells(self) -> list[list[str]]:
         """The headings, and then each row of the comparison."""
-        corner = "" if self.compared_nodes == self.nodes else f"On {self.compared_nodes:,} of them"
+        corner = "" if self._fewer_compared() is None else f"On {self._fewer_compared():,} of them"
         cells = [[corner, self.metric, "95% interval", "The model's lead"]]
         for row in self.comparison.values():
             lead = "" if row.lead is None else _lead(row.lead, row.score.value)
             cells.append([row.name, shown_score(row.score.value), _interval(row.score), lead])
         return cells
+
+    def _scored(self) -> str:
+        return f"{self.nodes:,} {SPLITS[self.split]}"
+
+    def _fewer_compared(self) -> int | None:
+        """How many are compared, unless all are."""
+        return None if self.compared_nodes == self.nodes else self.compared_nodes
+
+
+@dataclass(frozen=True, repr=False)
+class LinkEvaluation(Evaluation):
+    """That of a run that learned links. Its nodes are the sources of the links.
+
+    Attributes:
+        comparison: Under the keys model, popularity, and adamic_adar or item_neighbours.
+        verdict: Whether the model beats those.
+        candidates, all_candidates: Among how many nodes each link is ranked, and whether those are all of their type.
+        ranked: The same as a phrase.
+    """
+
+    links: int
+    compared_links: int
+    candidates: int
+    all_candidates: bool
+    ranked: str
+
+    def _scored(self) -> str:
+        return f"{self.links:,} {LINK_SPLITS[self.split]}, {self.ranked}"
+
+    def _fewer_compared(self) -> int | None:
+        return None if self.compared_links == self.links else self.compared_links
 
 
 def shown_score(score: float) -> str:

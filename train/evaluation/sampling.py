@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from sagehop.train.evaluation.predicted import Predicted
 
 SEED = 0
 QUANTILES = (0.025, 0.975)
@@ -20,6 +18,15 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+
+class Scorable(Protocol):
+    """What the model or a baseline gives for some rows: labelled nodes, or the sources of links."""
+
+    def take(self, rows: Tensor) -> "Scorable": ...
+
+    def score(self, metric: str) -> float:
+        """NaN if these rows leave it undefined."""
 
 
 def sample(nodes: Tensor, most: int) -> Tensor:
@@ -41,7 +48,7 @@ class Bootstrap:
     size: int
     resamples: int
 
-    def scores(self, predicted: Predicted, metric: str) -> np.ndarray:
+    def scores(self, predicted: Scorable, metric: str) -> np.ndarray:
         """Of each draw, or NaN where it is undefined. Those of two predictors are paired."""
         generator = np.random.default_rng(SEED)
         draws = (generator.integers(self.rows, size=self.size) for _ in range(self.resamples))

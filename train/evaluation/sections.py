@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.disk.manifest import Json
-from sagehop.sampler.topology import seen_degrees
 from sagehop.train.evaluation import plots
 from sagehop.train.evaluation.markup import Html, element, name_of, picture, table
+from sagehop.train.evaluation.paired import Paired
 from sagehop.train.evaluation.plots import Probabilities
-from sagehop.train.evaluation.predicted import Predicted
 from sagehop.train.evaluation.result import Row, shown_score
 from sagehop.train.runs.curves import training_curves
+from sagehop.train.runs.origin import Origin
 
 MOST_ROWS = 50
 MOST_CONFUSED = 12  # with more, counts in the thousands are wider than the page
@@ -45,15 +45,19 @@ class ClassCounts(NamedTuple):
         return torch.stack(list(self), dim=1).tolist()
 
 
+def figures_of(parts: Sequence[Section]) -> Json:
+    return {key: value for part in parts for key, value in part.figures.items()}
+
+
 def commonest(support: Tensor, most: int) -> Tensor:
     return support.argsort(descending=True, stable=True)[:most]
 
 
-def all_metrics(comparison: Mapping[str, Row], choices: Sequence[str]) -> Section:
-    """`choices` says how outputs became predictions."""
+def all_metrics(comparison: Mapping[str, Row], noun: str, choices: Sequence[str]) -> Section:
+    """`noun` is nodes or links, and `choices` says how outputs became predictions."""
     metrics = list(next(iter(comparison.values())).metrics)
     rows = [[row.name, *(shown_score(row.metrics[metric]) for metric in metrics)] for row in comparison.values()]
-    explanation = " ".join(["On the nodes of the table above.", *choices])
+    explanation = " ".join([f"On the {noun} of the table above.", *choices])
     return Section("Every metric", explanation, [table(["", *metrics], rows)], {})
 
 
@@ -127,10 +131,10 @@ def residuals(predicted: np.ndarray, true: np.ndarray, unit: str, scored: int) -
     return Section("Residuals", explanation, [plots.residuals(predicted, true, unit)], {})
 
 
-def by_degree(compared: Mapping[str, Predicted], names: Sequence[str], metric: str) -> Section:
-    """All of `compared` are of the same nodes, and `names` has the name of each."""
-    first = next(iter(compared.values()))
-    degrees = seen_degrees(first.graph, first.nodes)
+def by_degree(paired: Paired, comparison: Mapping[str, Row], degrees: Tensor, noun: str, explanation: str) -> Section:
+    """`degrees` has one for each of the paired rows, which are nodes or sources, as `noun` says."""
+    compared, metric = paired.compared, paired.metric
+    names = [row.name for row in comparison.values()]
     figures = []
     spans = []
     scores_by_bin = []
@@ -143,15 +147,19 @@ def by_degree(compared: Mapping[str, Predicted], names: Sequence[str], metric: s
         spans.append(f"{low:,}" if low == high else f"{low:,} to {high:,}")
         rows.append([spans[-1], f"{len(members):,}", *map(shown_score, scores.values())])
     lines = np.transpose(scores_by_bin)
-    content = [plots.by_degree(spans, lines, metric), plots.legend(names), table(["degree", "nodes", *names], rows)]
-    explanation = "Of the compared nodes, by the edges into each that it sees. A dash marks an undefined score."
+    content = [plots.by_degree(spans, lines, metric), plots.legend(names), table(["degree", noun, *names], rows)]
     return Section("Score by degree", explanation, content, {"by_degree": figures})
 
 
-def training(history: list[Json], metric: str, best_epoch: int) -> Section:
-    content = picture(training_curves(history, metric, best_epoch), "Training loss and validation score by epoch")
+def training(origin: Origin) -> list[Section]:
+    """No section, if the run's history cannot be read."""
+    history, best_epoch = origin.history, origin.best_epoch
+    if not history:
+        return []
+    curves = training_curves(history, origin.metric, best_epoch)
+    content = picture(curves, "Training loss and validation score by epoch")
     explanation = "The model has the best epoch's weights. If that is among the last, more epochs may help."
-    return Section("Training", explanation, [content], {"best_epoch": best_epoch, "epochs": len(history)})
+    return [Section("Training", explanation, [content], {"best_epoch": best_epoch, "epochs": len(history)})]
 
 
 def _degree_bins(degrees: Tensor) -> list[Tensor]:

@@ -1,5 +1,6 @@
-"""The sentence that says whether the graph helped."""
+"""The sentence that says whether the graph helped, or whether a model of links beats the baselines."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sagehop.train.evaluation.sampling import Estimate
@@ -33,6 +34,17 @@ def verdict(gains: Gains, own_inputs: str) -> str:
     if model < 0:
         return f"The graph did not help: {facts}"
     return f"Whether the graph helped is too close to call: {facts}"
+
+
+def verdict_on_links(leads: Mapping[str, Estimate]) -> str:
+    """`leads` has the model's over each baseline, by its name."""
+    facts = ", and ".join(_comparison(lead, name) for name, lead in leads.items())
+    worst = min(map(_sign, leads.values()))
+    if worst > 0:
+        return f"The model beats {'the baselines' if len(leads) > 1 else 'the one baseline'}: it is {facts}."
+    if worst < 0:
+        return f"A baseline does better: the model is {facts}."
+    return f"Whether the model beats the baselines is too close to call: it is {facts}."
 
 
 def _sign(gain: Estimate) -> int:
