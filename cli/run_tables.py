@@ -57,6 +57,7 @@ def _facts(summary: Summary) -> dict[str, str]:
         "metric": as_typed(summary.metric),
         "valid": _score(summary.valid),
         "test": _score(summary.test),
+        "ranked among": _candidates(summary),
         "threshold": _threshold(summary.threshold),
         "target scale": as_typed(summary.target_scale),
         "own code": ", ".join(summary.own_code),
@@ -84,7 +85,7 @@ def _setting_rows(summaries: list[Summary]) -> list[list[str]]:
         shown = {
             name for settings in known for name in settings if any(settings[name] != each.get(name) for each in known)
         }
-    shown -= {"metric"}  # it has a row already, and auto never stays
+    shown -= {"metric", "task"}  # they have rows already
     return _rows(
         [{name: as_typed(value) for name, value in each.settings.items() if name in shown} for each in summaries]
     )
@@ -101,11 +102,19 @@ def _notes(runs: list[Run]) -> list[str]:
         notes.append("These runs trained on different data, so their scores do not compare.")
     if len({run.summary.metric for run in runs} - {None}) > 1:
         notes.append("These runs have different metrics, so their valid and test rows do not compare.")
+    if len({run.summary.candidates for run in runs} - {None}) > 1:
+        notes.append("These runs ranked their links among different candidates, so their scores do not compare.")
     return notes
 
 
 def _score(score: float | None) -> str:
     return "" if score is None else format_score(score)
+
+
+def _candidates(summary: Summary) -> str:
+    if summary.candidates is None:
+        return ""
+    return f"{'all' if summary.all_candidates else 'a fixed sample of'} {summary.candidates:,} candidates"
 
 
 def _threshold(threshold: float | list[float] | None) -> str:

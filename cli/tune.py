@@ -30,6 +30,9 @@ def tune(
 
     It searches depth, width, dropout, norm, fanouts and learning rate, on the validation nodes alone. The first trial
     is the dataset's recipe. A setting that is given stays fixed.
+
+    For links it searches the temperature, the negatives, the batch size, input dropout and the learned ids' width too,
+    and no norm.
     """
     started = time.monotonic()
     from sagehop.train.tuning.request import Request

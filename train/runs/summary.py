@@ -33,6 +33,7 @@ class Summary:
         data: The digest of the graph that it trained on.
         valid: The exact score. Until the run has finished, it is the saved epoch's, as that was scored in training.
         scores: By every metric, for each split.
+        candidates, all_candidates: Among how many nodes each link was ranked, and whether those were all.
         threshold: That of the positive class, or a list with each label's.
         settings: All that make it this run and no other, with `epochs`.
         own_code: The user's layers or loss, by those words, if it had any.
@@ -50,6 +51,8 @@ class Summary:
     valid: float | None = None
     test: float | None = None
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    candidates: int | None = None
+    all_candidates: bool | None = None
     threshold: float | list[float] | None = None
     target_scale: str | None = None
     seconds: float | None = None
@@ -155,5 +158,8 @@ def _add_result(summary: Summary, result: Json) -> None:
     # Earlier runs lack the rest.
     for split, scores in result.get("scores", {}).items():
         summary.scores[split] = {metric: float(score) for metric, score in scores.items()}
+    if "candidates" in result:  # only a run of links has them
+        summary.candidates = int(result["candidates"])
+        summary.all_candidates = bool(result["all_candidates"])
     summary.threshold = result.get("threshold")
     summary.target_scale = result.get("target_scale")

@@ -12,9 +12,9 @@ from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sagehop.train.config import Config
+from sagehop.train.tuning.base_space import BaseSpace
 from sagehop.train.tuning.quiet import only_warnings
 from sagehop.train.tuning.record import Record, Trial
-from sagehop.train.tuning.space import Space
 
 TRIALS_BEFORE_MODELLING = 5  # the recipe, the openings and random ones; Optuna's ten would be all of a short search
 GUIDED_DRAWS = 20  # that may be unaffordable or tried already, before the draws become random
@@ -34,7 +34,7 @@ class Advisor:
     The study always maximises: a score is multiplied by the record's direction.
     """
 
-    def __init__(self, record: Record, start: Config, space: Space) -> None:
+    def __init__(self, record: Record, start: Config, space: BaseSpace) -> None:
         self._record = record
         self._start = start
         self._space = space
@@ -42,11 +42,8 @@ class Advisor:
         self._tried = [replace(start, **trial.settings) for trial in ended]
         self._longest_curve = max((len(trial.curve) for trial in ended), default=0)
         self._seed = int(np.random.SeedSequence([start.seed, len(ended)]).generate_state(1)[0])
-        with only_warnings("optuna"):
-            self._study = optuna.create_study(
-                direction="maximize", pruner=PercentilePruner(KEPT_PERCENT, n_startup_trials=1)
-            )
-        self._study.add_trials(map(self._as_optunas, ended, self._tried))
+        self._ended = list(map(self._as_optunas, ended, self._tried))
+        self._study = _study_of(self._ended)
 
     def propose(self) -> Config | None:
         """None once all that is affordable has been tried."""
@@ -62,7 +59,14 @@ class Advisor:
         best = self._record.direction * self._record.best_of(curve)
         their_epoch = min(math.floor(HEAD_START * epochs), self._longest_curve)
         so_far = create_trial(state=TrialState.RUNNING, intermediate_values={their_epoch: best})
-        return bool(self._study.pruner.prune(self._study, so_far))
+        yardstick = self._space.costs.yardstick
+        alike = [
+            trial
+            for trial, tried in zip(self._ended, self._tried, strict=True)
+            if trial.intermediate_values and yardstick(tried) == yardstick(config)
+        ]
+        study = _study_of(alike)
+        return bool(study.pruner.prune(study, so_far))
 
     def _draws(self) -> Iterator[Config]:
         guided = TPESampler(n_startup_trials=TRIALS_BEFORE_MODELLING, multivariate=True, seed=self._seed)
@@ -76,7 +80,7 @@ class Advisor:
                     yield config
 
     def _as_optunas(self, trial: Trial, config: Config) -> FrozenTrial:
-        """A pruned trial counts with its best score, and a failed one as the worst. Neither has a curve.
+        """A pruned trial counts with its best score, and one with no score as the worst. Neither has a curve.
 
         A complete one's curve is its best score up to each epoch, which stays as it is after an early stop.
         """
@@ -89,3 +93,10 @@ class Advisor:
             value=-math.inf if trial.valid is None else direction * trial.valid,
             intermediate_values=dict(enumerate(best_so_far, start=1)),
         )
+
+
+def _study_of(trials: list[FrozenTrial]) -> optuna.Study:
+    with only_warnings("optuna"):
+        study = optuna.create_study(direction="maximize", pruner=PercentilePruner(KEPT_PERCENT, n_startup_trials=1))
+    study.add_trials(trials)
+    return study

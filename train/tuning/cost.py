@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -30,8 +31,24 @@ class Hop(NamedTuple):
     edges: int
 
 
-class Costs:
-    """Hops are measured on one batch, as how fast they grow depends on the graph's shape, and not on degrees alone."""
+class BaseCosts(ABC):
+    """What a search asks about settings before it tries them."""
+
+    @abstractmethod
+    def epoch(self, config: Config) -> float:
+        """With its validation."""
+
+    @abstractmethod
+    def scoring(self, config: Config) -> float:
+        """That of the final scores."""
+
+    def yardstick(self, config: Config) -> int | None:
+        """Two trials' epochs' scores compare only if this is the same. With None they compare with final ones too."""
+        return None
+
+
+class Costs(BaseCosts):
+    """For labels. Hops are measured on one batch, as how fast they grow depends on more than the degrees."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -45,7 +62,6 @@ class Costs:
         self._validation_batches = len(job.seeds("valid")) / len(self._batch)
 
     def epoch(self, config: Config) -> float:
-        """With its validation."""
         batch = self._forward(config, self._hops(config.fanouts))
         validation = self._validation_batches * batch
         if dataclasses.replace(self._job, config=config).validates_exactly:

@@ -26,7 +26,7 @@ class Trial:
     Attributes:
         number: From 1, which is the recipe.
         settings: The value of each setting that a search varies.
-        valid: The exact score of a complete trial, and the best epoch's of another.
+        valid: The exact score of a complete trial, and the best epoch's of another, if that compares with it.
         curve: Each epoch's score. Only a complete trial keeps it, for later ones to be held against.
         failure: Why it failed.
     """

@@ -11,11 +11,13 @@ from sagehop.train.epochs import OnStep
 from sagehop.train.runs.result import Result
 from sagehop.train.tuning import wording
 from sagehop.train.tuning.advisor import Advisor
+from sagehop.train.tuning.base_space import BaseSpace
 from sagehop.train.tuning.clock import Clock
-from sagehop.train.tuning.cost import Costs
+from sagehop.train.tuning.cost import BaseCosts, Costs
 from sagehop.train.tuning.folder import SearchFolder
+from sagehop.train.tuning.link_space import LinkSpace
 from sagehop.train.tuning.record import Best, Record, State, Trial
-from sagehop.train.tuning.request import VARIED, Request
+from sagehop.train.tuning.request import Request
 from sagehop.train.tuning.space import Space
 from sagehop.train.tuning.trial import Fitter, OutOfTime, Pruned, failure_in, saved_history
 
@@ -45,7 +47,7 @@ class Search:
         record: Record,
         folder: SearchFolder,
         fitter: Fitter,
-        costs: Costs,
+        costs: BaseCosts,
         *,
         clock: Clock,
         closing_seconds: float,
@@ -90,7 +92,7 @@ class Search:
         failures = sum(trial.state == State.FAILED for trial in ended[-FAILURES_IN_A_ROW:])
         return len(ended) < (self._request.trials or math.inf) and failures < FAILURES_IN_A_ROW
 
-    def _space(self) -> Space:
+    def _space(self) -> BaseSpace:
         """With a count of trials no clock shapes it, so that the search can be repeated."""
         request, trials = self._request, self._record.trials
         allowance: float = LEAST_ALLOWANCE
@@ -98,13 +100,15 @@ class Search:
             affordable = BUDGET_SHARE * request.seconds / trials[0].seconds
             allowance = min(max(affordable, LEAST_ALLOWANCE), MOST_ALLOWANCE)
         most_work = max(allowance * self._costs.epoch(request.start), CHEAP_EPOCH)
-        return Space(request.start, request.fixed, self._costs, most_work)
+        if isinstance(self._costs, Costs):
+            return Space(request.start, request.fixed, self._costs, most_work)
+        return LinkSpace(request.start, request.fixed, self._costs, most_work)
 
     def _new_trial(self, advisor: Advisor) -> Trial | None:
         config = advisor.propose()
         if config is None:
             return None
-        trial = Trial(len(self._record.trials) + 1, {name: config.identity()[name] for name in VARIED})
+        trial = Trial(len(self._record.trials) + 1, {name: config.identity()[name] for name in self._request.varied})
         self._record.trials.append(trial)
         self._save()
         return trial
@@ -119,7 +123,8 @@ class Search:
         def judge() -> None:
             curve = _curve(history)
             trial.epochs = len(curve)
-            trial.valid = self._record.best_of(curve)
+            if self._costs.yardstick(config) is None:  # else it would flatter the trial beside the complete ones
+                trial.valid = self._record.best_of(curve)
             if advisor.is_hopeless(config, curve, history[0]["steps"]):
                 raise Pruned
 
@@ -166,12 +171,20 @@ class Search:
             return
         folder = self._folder.of_trial(trial.number)
         curve = _curve(saved_history(folder))
-        if curve and (record.best is None or record.beats(record.best_of(curve), record.best.best_of_curve)):
+        if curve and self._may_be_ahead(trial, curve):
             config = replace(self._request.start, **trial.settings, epochs=len(curve))
             result = self._fitter.finish_early(config, folder)
             with self._stopper.held():
                 self._note_result(trial, config, result)
         log.info(wording.trial_line(trial, record))
+
+    def _may_be_ahead(self, trial: Trial, curve: list[float]) -> bool:
+        record, best = self._record, self._record.best
+        if best is None or record.beats(record.best_of(curve), best.best_of_curve):
+            return True
+        both = trial, record.trials[best.trial - 1]
+        ours, theirs = (self._costs.yardstick(replace(self._request.start, **each.settings)) for each in both)
+        return ours != theirs
 
     def _note_result(self, trial: Trial, config: Config, result: Result) -> None:
         record, best = self._record, self._record.best

@@ -1,4 +1,4 @@
-"""The settings that a search may try on a graph, as Optuna's parameters."""
+"""The settings that a search of labels may try on a graph, as Optuna's parameters."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from sagehop.runtime.disk.manifest import Json
 from sagehop.train.config import Config
+from sagehop.train.tuning.base_space import BaseSpace, fanouts_of
 from sagehop.train.tuning.cost import Costs
 
 DEEPEST = 16
@@ -24,29 +25,19 @@ SAMPLES: tuple[tuple[int, ...], ...] = ((5,), (10, 5), (15, 10, 5), (25, 15, 10)
 WORTH_SAMPLING = 0.5  # a sample that keeps more of the edges than this adds noise, and saves little
 
 
-class Space:
-    """A point is a dictionary of Optuna's parameters. Those of the `fixed` settings are left out of it.
-
-    Args:
-        start: The settings that a point changes.
-        most_work: Of an epoch, as `costs` counts it.
-    """
+class Space(BaseSpace):
+    """For labels."""
 
     def __init__(self, start: Config, fixed: tuple[str, ...], costs: Costs, most_work: float) -> None:
-        self._start = start
-        self._fixed = fixed
+        super().__init__(start, fixed, costs, most_work)
         self._costs = costs
-        self._most_work = most_work
         self._neighbourhoods = self._worthwhile_neighbourhoods()
         self.distributions = self._distributions()
-
-    def is_affordable(self, config: Config) -> bool:
-        return self._costs.epoch(config) <= self._most_work
 
     def config_at(self, point: Json) -> Config:
         settings: Json = {}
         if "depth" in point:
-            settings["fanouts"] = _fanouts(self._neighbourhoods[point["neighbourhood"]], point["depth"])
+            settings["fanouts"] = fanouts_of(self._neighbourhoods[point["neighbourhood"]], point["depth"])
         if "width" in point:
             settings["hidden"] = WIDTHS[point["width"]]
         if "dropout" in point:
@@ -63,7 +54,6 @@ class Space:
         return self._changed(config, residual=True, norm="layer" if config.norm == "none" else config.norm)
 
     def point_near(self, config: Config) -> Json:
-        """The recipe's settings may lie between the points, or outside them."""
         kept = self._costs.share_kept(config.fanouts[0])
         gaps = [abs(self._costs.share_kept(each[0]) - kept) for each in self._neighbourhoods]
         point: Json = {
@@ -75,13 +65,10 @@ class Space:
             "norm": config.norm,
             "lr": config.lr,
         }
-        for name, distribution in self.distributions.items():
-            if isinstance(distribution, IntDistribution | FloatDistribution):
-                point[name] = min(max(point[name], distribution.low), distribution.high)
-        return {name: point[name] for name in self.distributions}
+        return self._clipped(point)
 
     def openings(self) -> Iterator[Config]:
-        """The ends of the space, to be tried after the recipe: a short search would seldom draw them."""
+        """The ends of the space."""
         if "input_dropout" in self.distributions:  # it harms a label that a few of the words decide
             yield replace(self._start, input_dropout=0)
         if "fanouts" not in self._fixed:
@@ -96,20 +83,16 @@ class Space:
         start = self._start
         nearest = self._neighbourhoods[self.point_near(start)["neighbourhood"]]
         narrow = self._changed(start, hidden=WIDTHS[0], norm="batch", residual=True, dropout=0.2, lr=0.01)
-        deep = [replace(narrow, fanouts=_fanouts(nearest, depth)) for depth in range(DEEP, DEEP_OPENING + 1)]
+        deep = [replace(narrow, fanouts=fanouts_of(nearest, depth)) for depth in range(DEEP, DEEP_OPENING + 1)]
         yield from list(filter(self.is_affordable, deep))[-1:]
 
         dropping = self._changed(start, dropout=0.5)
-        shallow = [replace(dropping, fanouts=_fanouts(each, 2)) for each in self._neighbourhoods]
+        shallow = [replace(dropping, fanouts=fanouts_of(each, 2)) for each in self._neighbourhoods]
         yield from list(filter(self.is_affordable, shallow))[-1:]
-
-    def _changed(self, config: Config, **settings: object) -> Config:
-        free: Json = {name: value for name, value in settings.items() if name not in self._fixed}
-        return replace(config, **free)
 
     def _worthwhile_neighbourhoods(self) -> list[tuple[int, ...]]:
         samples = SAMPLES
-        if self.is_affordable(replace(self._start, fanouts=_fanouts(EVERY_NEIGHBOUR, len(self._start.fanouts)))):
+        if self.is_affordable(replace(self._start, fanouts=fanouts_of(EVERY_NEIGHBOUR, len(self._start.fanouts)))):
             samples = tuple(each for each in SAMPLES if self._costs.share_kept(each[0]) <= WORTH_SAMPLING)
         return [*samples, EVERY_NEIGHBOUR]
 
@@ -117,7 +100,7 @@ class Space:
         """That the cheapest width and fanouts can afford."""
         narrow = self._changed(self._start, hidden=WIDTHS[0])
         for depth in range(DEEPEST, 2, -1):
-            if self.is_affordable(replace(narrow, fanouts=_fanouts(self._neighbourhoods[0], depth))):
+            if self.is_affordable(replace(narrow, fanouts=fanouts_of(self._neighbourhoods[0], depth))):
                 return depth
         return 2
 
@@ -136,9 +119,4 @@ class Space:
         if start.input_dropout > 0:
             most = max(MOST_DROPOUT, start.input_dropout)
             of_settings["input_dropout"] = {"input_dropout": FloatDistribution(0, most)}
-        free = [parameters for setting, parameters in of_settings.items() if setting not in self._fixed]
-        return {name: distribution for parameters in free for name, distribution in parameters.items()}
-
-
-def _fanouts(neighbourhood: tuple[int, ...], depth: int) -> tuple[int, ...]:
-    return (neighbourhood + neighbourhood[-1:] * depth)[:depth]
+        return self._free(of_settings)

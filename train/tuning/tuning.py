@@ -23,8 +23,9 @@ from sagehop.train.tasks.own_loss import LossFunction
 from sagehop.train.tuning.clock import Clock
 from sagehop.train.tuning.cost import Costs
 from sagehop.train.tuning.folder import SearchFolder
+from sagehop.train.tuning.link_cost import LinkCosts
 from sagehop.train.tuning.record import Record, State
-from sagehop.train.tuning.request import SEARCHED, Request
+from sagehop.train.tuning.request import Request
 from sagehop.train.tuning.search import Search
 from sagehop.train.tuning.trial import Fitter
 
@@ -45,6 +46,9 @@ def tune(
     **settings: object,
 ) -> Result:
     """Search depth, width, dropout, norm, fanouts and learning rate on the validation nodes, and return the best run.
+
+    For links it searches the temperature, the negatives, the batch size, input dropout and the learned ids' width too,
+    and no norm.
 
     The first trial is the graph's recipe. A search that was stopped goes on, one that has finished is not repeated,
     and a larger `time_budget` or `trials` continues it. SIGTERM, SIGINT and SIGUSR1 save it and raise
@@ -71,7 +75,8 @@ def carry_out(request: Request, fitter: Fitter, started: float, on_step: OnStep 
     with stopping() as stopper, joined(False, start.device, start.threads, start.rank_timeout, stopper):
         before_checks = time.monotonic()
         job = fitter.job(start)
-        new = _new_record(request, job)
+        request = request.for_task(job.config.task)
+        new = _new_record(request, job, fitter.graph)
         closing_seconds = CLOSING_SECONDS + CLOSING_CHECKS * (time.monotonic() - before_checks)
         closing_seconds += EXIT_SHARE * (before_checks - started)
 
@@ -89,7 +94,7 @@ def carry_out(request: Request, fitter: Fitter, started: float, on_step: OnStep 
                     record,
                     folder,
                     fitter,
-                    Costs(job),
+                    LinkCosts(job) if job.graph.links else Costs(job),
                     clock=Clock(request.seconds, record.seconds, started),
                     closing_seconds=closing_seconds,
                     stopper=stopper,
@@ -98,10 +103,11 @@ def carry_out(request: Request, fitter: Fitter, started: float, on_step: OnStep 
         return fitter.fit(_best_config(request, record), folder.path)  # which only reads it, unless it is damaged
 
 
-def _new_record(request: Request, job: Job) -> Record:
+def _new_record(request: Request, job: Job, graph: Graph) -> Record:
+    """`graph` is as it was given, with any links that the job holds out."""
     start: Json = {**job.config.identity(), "epochs": job.config.epochs}
     direction = -1 if metric_named(job.config.metric).lower_is_better else 1
-    return Record(job.graph.digest(), start, list(request.fixed), job.own_code, direction)
+    return Record(graph.digest(), start, list(request.fixed), job.own_code, direction)
 
 
 def _has_finished(request: Request, record: Record) -> bool:
@@ -111,7 +117,7 @@ def _has_finished(request: Request, record: Record) -> bool:
 
 
 def _announce(request: Request, record: Record, folder: SearchFolder) -> None:
-    searched = ", ".join(name for name in SEARCHED if name not in request.fixed)
+    searched = ", ".join(name for name in request.searched if name not in request.fixed)
     log.info(f"Searching {searched} for the best validation {record.start['metric']}, in {folder.path}")
     if record.trials:
         log.info(f"Resuming after {record.in_a_line()}.")

@@ -27,7 +27,17 @@ def describe(settings: Json) -> str:
     of_input = f", input dropout {settings['input_dropout']:g}" if settings["input_dropout"] else ""
     return (
         f"{len(fanouts)} x {settings['hidden']}, {neighbours}, norm {settings['norm']}{residual}, "
-        f"dropout {settings['dropout']:g}{of_input}, lr {settings['lr']:g}"
+        f"dropout {settings['dropout']:g}{of_input}, lr {settings['lr']:g}{_of_links(settings)}"
+    )
+
+
+def _of_links(settings: Json) -> str:
+    if "temperature" not in settings:
+        return ""
+    ids = f", ids {settings['id_embeddings']} wide" if "id_embeddings" in settings else ""
+    return (
+        f", temperature {settings['temperature']:g}, {settings['negatives']} negatives, "
+        f"batch {settings['batch_size']}{ids}"
     )
 
 
