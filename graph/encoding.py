@@ -7,9 +7,8 @@ Since version 4 it may have no label.
 from pathlib import Path
 
 from sagehop.graph.types import NODE, Types
-from sagehop.runtime.disk.manifest import Json, Manifest
+from sagehop.runtime.disk.manifest import ENCODING, Json
 
-MANIFEST = Manifest("encoding", "encoding.json", version=4)
 # These help to read a later table, and do not change what a model sees. Version 1 has only the first two.
 HINTS = ("names", "decimal", "unlabelled", "excluded", "spreads", "label_names", "date_orders", "time_unit")
 UNNAMED = Types().to_json()
@@ -23,13 +22,13 @@ OF_EDGES = {"weighted": "weights", "timed": "times", "directed": "a direction"}
 
 def write_encoding(folder: Path, encoding: Json | None) -> None:
     if encoding is not None:
-        MANIFEST.write(folder, encoding=encoding)
+        ENCODING.write(folder, encoding=encoding)
 
 
 def read_encoding(folder: Path) -> Json | None:
-    if not (folder / MANIFEST.file).exists():
+    if not (folder / ENCODING.file).exists():
         return None
-    return MANIFEST.read(folder, encoding=dict)["encoding"]
+    return ENCODING.read(folder, encoding=dict)["encoding"]
 
 
 def without_hints(encoding: Json) -> Json:

@@ -20,7 +20,7 @@ from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
 from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
-from sagehop.model.tables.learned import IdEmbedding, LearnedTable
+from sagehop.model.tables.learned import IdEmbedding, LearnedTable, LearnedWithFeatures
 from sagehop.model.typed_conv import TypedConv
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
@@ -44,6 +44,7 @@ class TypedGraphSAGE(Model):
         degree: Whether the first layer gets log(1 + degree) for each edge type.
         time_unit: An age a is the feature log(1 + a / time_unit), so ages below it count as alike.
         id_embeddings: (nodes, width) for each node type whose input is a learned row, in place of any features.
+        ids_with_features: Whether such a node's features count all the same: a projection of them is added to its row.
         scaling: What `fit` did to each node type's heavy-tailed features.
 
     The other arguments are `GraphSAGE`'s. A node with no features and no learned row has the one feature 1.
@@ -65,6 +66,7 @@ class TypedGraphSAGE(Model):
         degree: bool = False,
         time_unit: float = 1.0,
         id_embeddings: Mapping[str, tuple[int, int]] | None = None,
+        ids_with_features: bool = False,
         scaling: Mapping[str, FeatureScaling] | None = None,
     ) -> None:
         super().__init__(hidden_channels, num_layers, out_channels, dropout, input_dropout, normalize_features)
@@ -88,6 +90,10 @@ class TypedGraphSAGE(Model):
         self._learned_types = list(learned)
         self.ids = nn.ModuleList(IdEmbedding(*size) for size in learned.values())
         self._widths = {name: self.shape.nodes[name].features for name in self._input_types}
+        self._types_with_both = [name for name in learned if ids_with_features and self._widths[name]]
+        self.id_features = nn.ModuleList(
+            nn.Linear(self._widths[name], learned[name][1], bias=False) for name in self._types_with_both
+        )
         self._widths.update({name: width for name, (_, width) in learned.items()})
 
         self.convs = nn.ModuleList(self._new_convs(depth) for depth in range(self.num_layers))
@@ -107,7 +113,8 @@ class TypedGraphSAGE(Model):
 
     @property
     def feature_widths(self) -> Mapping[str, int]:
-        return {name: width for name, width in self._widths.items() if name not in self._learned_types}
+        read = [name for name in self._input_types if name not in self._learned_types or name in self._types_with_both]
+        return {name: self.shape.nodes[name].features for name in read}
 
     @property
     def scalings(self) -> Mapping[str, FeatureScaling]:
@@ -131,7 +138,7 @@ class TypedGraphSAGE(Model):
 
     def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
         ranks = ranks or Ranks()
-        inputs = {name: self._input(name) for name in self._input_types}
+        inputs = {name: self._input(name, features) for name in self._input_types}
         sparse_types = {name for name, each in inputs.items() if each.learned is None and features[name].is_sparse}
         stages = []
         for depth, convs in enumerate(_members(self.convs, nn.ModuleList)):
@@ -162,10 +169,19 @@ class TypedGraphSAGE(Model):
             convs.append(TypedConv(name, self.shape.types.into(name), widths, out_channels, context))
         return convs
 
-    def _input(self, node_type: str) -> Input:
-        if node_type in self._learned_types:
-            return Input(learned=LearnedTable(self.embeddings[node_type]))
-        return Input(self._scalings.get(node_type), self.normalize_features and self._widths[node_type] > 0)
+    def _input(self, node_type: str, features: FeatureTables) -> Input:
+        of_features = Input(self._scalings.get(node_type), self.normalize_features and self._widths[node_type] > 0)
+        if node_type not in self._learned_types:
+            return of_features
+        embedding = self.embeddings[node_type]
+        if node_type not in self._types_with_both:
+            return Input(learned=LearnedTable(embedding))
+        weight = _members(self.id_features, nn.Linear)[self._types_with_both.index(node_type)].weight
+        if features[node_type].width != weight.size(1):
+            raise InputError(
+                f"The model takes {weight.size(1)} features for {node_type}, not {features[node_type].width}."
+            )
+        return Input(learned=LearnedWithFeatures(embedding, features[node_type], of_features.transformed, weight))
 
     def _residual(self, depth: int, node_type: str) -> Residual | None:
         if depth > 0:

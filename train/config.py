@@ -107,7 +107,9 @@ class Config:
     norm: str = _setting("none", "The norm after each hidden layer.", choices=("none", "layer", "batch"))
     residual: bool = _setting(False, "Add each hidden layer's input to its output.")
     degree: bool = _setting(False, "Give the first layer the logarithm of each node's degree.")
-    id_embeddings: int = _setting(0, "Width of a learned row for each node that has no features; 0 learns none.")
+    id_embeddings: int = _setting(
+        0, "Width of a learned row for each node with no features, or for links each node; 0 learns none."
+    )
     dropout: float = _setting(0.5, "Share of hidden activations dropped in training.")
     scale_features: bool = _setting(False, "Compress the features that have a heavy tail, inside the model.")
     normalize_features: bool = _setting(False, "Divide each node's features by their L1 norm, inside the model.")
@@ -118,6 +120,7 @@ class Config:
     epochs: int = _setting(20, "The most epochs.", least=1, identity=False)
     patience: int = _setting(20, "Stop after this many epochs with no better validation score; 0 never stops.")
     lr: float = _setting(0.003, "Adam's learning rate.")
+    id_lr: float = _setting(0.0, "That of the learned rows; 0 takes lr.")
     weight_decay: float = _setting(0.0, "Adam's L2 penalty.")
     average_weights: bool = _setting(False, "Validate and keep a running average of the weights.")
     precision: str = _setting(

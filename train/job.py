@@ -204,7 +204,7 @@ def _scalings(graph: Graph, model: Model) -> dict[str, FeatureScaling]:
     scalings = {}
     for name, features in as_tables(graph.x_dict).items():
         nodes = nodes_in_training(graph, name)
-        if features.width == 0 or len(nodes) == 0 or name in model.embeddings:
+        if features.width == 0 or len(nodes) == 0 or (name in model.embeddings and name not in model.feature_widths):
             continue
         if graph.is_timed:
             features = features.take(nodes.int())

@@ -4,35 +4,33 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json, Manifest
-
-ENCODING = Manifest("encoding", "encoding.json", version=99)
+from sagehop.runtime.disk.manifest import ENCODING, PLAIN_RECIPE, STORE, Json
 
 STEPS_IN_AN_EPOCH = 8  # at least, so that a batch hides no more than a small part of the graph
 SMALLEST_BATCH = 8
 LONGEST_EPOCH = 1_000_000  # links
-SMALL = 200_000  # links; up to here an epoch takes a second or so, and a score takes many to improve
+FEW_LINKS = 200_000  # up to here an epoch has few steps, so a score takes many epochs to improve
+MANY_FEATURES = 200  # from here on, a node's own are enough to learn it by heart
 
+# They were chosen on validation links alone; docs/performance.md has the graphs and the scores.
 FROM_FEATURES: Json = {
-    "fanouts": (10, 10),
+    "fanouts": (25, 10),
     "hidden": 256,
     "dropout": 0.0,
     "degree": True,
     "scale_features": True,
-    "lr": 0.003,
-    "epochs": 200,
-    "patience": 20,
-}
-FROM_IDS: Json = {
-    "fanouts": (10,),
-    "hidden": 128,
     "batch_size": 4096,
-    "negatives": 1024,
-    "lr": 0.01,
+    "temperature": 0.05,
+    "lr": 0.001,
+    "epochs": 200,
+    "patience": 10,
 }
-ID_WIDTH = 128
-IN_TIME: Json = {"batch_size": 256, "negatives": 256, "norm": "layer"}
-FOR_LARGE: Json = {"epochs": 30, "patience": 3}
+FROM_MANY_FEATURES: Json = {"input_dropout": 0.3}
+# A second layer made a step twice as long, and the scores no better.
+FROM_IDS: Json = {"fanouts": (15,), "hidden": 128, "id_embeddings": 128, "id_lr": 0.02, "temperature": 0.15}
+FROM_MANY_IDS: Json = {"negatives": 1024, "temperature": 0.1}
+IN_TIME: Json = {"batch_size": 512, "negatives": 256, "patience": 5}  # a batch's negatives are as of its first link
+FOR_MANY_LINKS: Json = {"epochs": 25, "patience": 4}
 
 
 class Outline(NamedTuple):
@@ -41,13 +39,13 @@ class Outline(NamedTuple):
     Attributes:
         recipe: The one that it names.
         edges: How many there are of each type, by (src, name, dst).
-        featureless: Whether each node type is.
+        features: How many each node type has. Sparse ones count as many.
     """
 
     recipe: object
     has_labels: bool
     edges: Mapping[tuple[str, ...], int]
-    featureless: Sequence[bool] = (False,)
+    features: Sequence[int] = (MANY_FEATURES,)
     is_timed: bool = False
 
     @classmethod
@@ -75,8 +73,10 @@ class Outline(NamedTuple):
 
         edges = {tuple(names): shape[0] for names, shape in zip(edge_types, named("indices"), strict=False)}
         has_only_degree = [feature["kind"] for feature in encoding.get("features", [])] == ["degree"]
-        featureless = [has_only_degree or tuple(shape[1:]) == (0,) for shape in named("x", "x_indptr")]
-        return cls(recipe, has_labels, edges, featureless, bool(named("edge_time", "node_time")))
+        features = [shape[1] if len(shape) == 2 else MANY_FEATURES for shape in named("x", "x_indptr")]
+        return cls(
+            recipe, has_labels, edges, [0] if has_only_degree else features, bool(named("edge_time", "node_time"))
+        )
 
 
 def settings_for(outline: Outline, edge_type: object) -> Json:
@@ -85,14 +85,18 @@ def settings_for(outline: Outline, edge_type: object) -> Json:
         count for names, count in outline.edges.items() if edge_type in (names, ".".join(names), *names[1:2])
     ]
     links = max(of_that_type or outline.edges.values(), default=LONGEST_EPOCH)
+    has_many_links = links > FEW_LINKS
     settings = dict(FROM_FEATURES)
-    if any(outline.featureless):
-        settings |= FROM_IDS | {"id_embeddings": ID_WIDTH}
+    if 0 in outline.features:
+        settings |= FROM_IDS | (FROM_MANY_IDS if has_many_links else {})
+    elif min(outline.features, default=0) >= MANY_FEATURES:
+        settings |= FROM_MANY_FEATURES
     if outline.is_timed:
         settings |= IN_TIME
-    if links > SMALL:
-        settings |= FOR_LARGE
+    if has_many_links:
+        settings |= FOR_MANY_LINKS
     if links > LONGEST_EPOCH:
         settings["epoch_size"] = LONGEST_EPOCH
-    largest_batch = 1 << max(SMALLEST_BATCH, links // STEPS_IN_AN_EPOCH).bit_length() - 1
-    return settings | {"batch_size": min(settings.get("batch_size", 1024), largest_batch)}
+    most_in_a_batch = max(SMALLEST_BATCH, links // STEPS_IN_AN_EPOCH)
+    power_of_two = 1 << (most_in_a_batch.bit_length() - 1)
+    return settings | {"batch_size": min(settings["batch_size"], power_of_two)}

@@ -8,6 +8,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.process.generators import seeded
 from sagehop.sampler.sampling import Sampling
 from sagehop.train.config import Config
+from sagehop.train.link_start import start_alike
 from sagehop.train.training_period import time_unit
 
 
@@ -23,13 +24,18 @@ def new_model(graph: Graph, config: Config, sampling: Sampling, num_outputs: int
             "The graph has no features, so all its nodes would be alike. Pass --id-embeddings, such as 64."
         )
     with seeded(config.seed):
+        model: Model
         if graph.is_plain and not config.id_embeddings and not has_no_input:
-            return _plain(graph, config, num_outputs, conv)
-        if conv is not None:
+            model = _plain(graph, config, num_outputs, conv)
+        elif conv is None:
+            model = _typed(graph, config, sampling, num_outputs)
+        else:
             raise InputError(
                 "conv serves a graph with no types, no time, no learned ids and no directed links. Leave it out."
             )
-        return _typed(graph, config, sampling, num_outputs)
+        if graph.links is not None and conv is None:
+            start_alike(model, config.id_lr or config.lr)
+    return model
 
 
 def _plain(graph: Graph, config: Config, num_outputs: int, conv: MakeConv | None) -> GraphSAGE:
@@ -66,14 +72,18 @@ def _typed(graph: Graph, config: Config, sampling: Sampling, num_outputs: int) -
         degree=config.degree,
         time_unit=time_unit(graph, sampling),
         id_embeddings=_learned_rows(graph, config),
+        ids_with_features=graph.links is not None,
     )
 
 
 def _learned_rows(graph: Graph, config: Config) -> dict[str, tuple[int, int]]:
+    """For links every node gets one, as a few features, such as a film's genre, cannot tell who will watch it."""
     if not config.id_embeddings:
         return {}
     reached = graph.types.reached(len(config.fanouts))[-1]
+    if graph.links is not None:
+        return {name: (len(graph.nodes[name]), config.id_embeddings) for name in reached}
     featureless = [name for name in reached if graph.nodes[name].num_features == 0 or graph.has_only_degree]
-    if not featureless and (graph.links is None or all(nodes.num_features for nodes in graph.nodes.values())):
+    if not featureless:
         raise InputError("--id-embeddings is for nodes with no features, but all that the model reads have some.")
     return {name: (len(graph.nodes[name]), config.id_embeddings) for name in featureless}

@@ -29,14 +29,14 @@ OF_DATASETS: dict[str, Json] = {
     "ogbn-products": {},  # the reference job
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
 }
-# Their directed edges, in round numbers.
-_EDGES = {
-    "demo": 1_200_000,
-    "cora": 10_000,
-    "citeseer": 9_000,
-    "pubmed": 90_000,
-    "ogbn-products": 120_000_000,
-    "ogbn-arxiv": 2_300_000,
+# Their directed edges, in round numbers, and their features.
+_SIZES = {
+    "demo": (1_200_000, 100),
+    "cora": (10_000, 1433),
+    "citeseer": (9_000, 3703),
+    "pubmed": (90_000, 500),
+    "ogbn-products": (120_000_000, 100),
+    "ogbn-arxiv": (2_300_000, 128),
 }
 
 # For imported tables. They were chosen on the validation nodes of six real jobs; docs/performance.md has the scores.
@@ -119,4 +119,5 @@ def settings_of(recipe: object, outline: Outline, chosen: Mapping[str, object]) 
 
 
 def outline_of_dataset(name: str) -> Outline:
-    return Outline(name, True, {(): _EDGES[name]})
+    edges, features = _SIZES[name]
+    return Outline(name, True, {(): edges}, [features])

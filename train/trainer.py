@@ -68,7 +68,11 @@ class Trainer:
         self._agree_on_own_layers([*self.model.parameters(), *self.model.buffers()])
         self.optimizer = new_optimizer(self.model, config, device, replayed=replays.training is not None)
         self._row_optimizer = RowAdam(
-            self.model.embeddings, config.lr, ranks, rows_repeat=graph.is_timed, is_padded=replays.training is not None
+            self.model.embeddings,
+            config.id_lr or config.lr,
+            ranks,
+            rows_repeat=graph.is_timed,
+            is_padded=replays.training is not None,
         )
         self.loader = job.loader(sampled)
 

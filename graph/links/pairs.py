@@ -97,7 +97,7 @@ def locate(indptr: Tensor, indices: Tensor, sources: Tensor, targets: Tensor) ->
     return positions
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def count_below(rising: ndarray, start: int, stop: int, bound: int) -> int:
     """The first place from `start` to `stop` whose value is at least `bound`, or `stop`. The search has no branch."""
     length = stop - start
@@ -110,7 +110,7 @@ def count_below(rising: ndarray, start: int, stop: int, bound: int) -> int:
     return start + (rising[np.uint64(start)] < bound)
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def row_bounds(indptr: ndarray, indices: ndarray, row: int) -> tuple[int, int]:
     """A row's first position and the one past its last, within `indices` even if NumPy has edited the offsets."""
     first = min(max(indptr[row], 0), len(indices))

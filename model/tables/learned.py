@@ -1,5 +1,6 @@
 """A learned row for each node, of which a step reads and updates only a few."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,10 @@ from torch import Tensor, nn
 
 from sagehop.model import ops
 from sagehop.model.tables.dense import DenseTable
+from sagehop.model.tables.table import FeatureTable
 from sagehop.runtime.memory import pool
+
+ROWS_AT_ONCE = 1 << 14
 
 
 class Touched(NamedTuple):
@@ -19,7 +23,7 @@ class Touched(NamedTuple):
 
 
 class IdEmbedding(nn.Module):
-    """The rows start as zeros, which is also what a node gets that training never reached.
+    """The rows start as zeros, which is also what a node gets that a run never saw.
 
     `weight` is a buffer, so that nothing which runs over a model's parameters has a cost that grows with it.
 
@@ -52,7 +56,38 @@ class LearnedTable(DenseTable):
         return not torch.is_grad_enabled()
 
     def take(self, rows: Tensor) -> DenseTable:
-        values = ops.take(self.dense(), rows)
+        values = ops.take(self._embedding.weight, rows)
         if torch.is_grad_enabled():
             values.requires_grad_().register_post_accumulate_grad_hook(partial(self._embedding.collect, rows))
         return DenseTable(values)
+
+
+class LearnedWithFeatures(LearnedTable):
+    """Each learned row plus `weight` times its node's `features`, after those have been through `transform`."""
+
+    def __init__(
+        self,
+        embedding: IdEmbedding,
+        features: FeatureTable,
+        transform: Callable[[FeatureTable], FeatureTable],
+        weight: Tensor,
+    ) -> None:
+        super().__init__(embedding)
+        self._features = features
+        self._transform = transform
+        self._weight = weight
+
+    @property
+    def readable_in_place(self) -> bool:
+        return False
+
+    def take(self, rows: Tensor) -> DenseTable:
+        projected = self._transform(self._features.take(rows)).linear(self._weight)
+        return DenseTable(ops.add(super().take(rows).dense(), projected))
+
+    def dense(self) -> Tensor:
+        out = pool.table(*self.shape, dtype=self.dtype, device=self.device)
+        every_row = torch.arange(len(self), dtype=torch.int32, device=self.device)
+        for rows, part in zip(every_row.split(ROWS_AT_ONCE), out.split(ROWS_AT_ONCE), strict=True):
+            part.copy_(self.take(rows).dense())
+        return out

@@ -45,6 +45,7 @@ class Manifest:
         return content
 
 
-# It stands here so that settings can follow a store's recipe before torch is imported.
+# They stand here so that settings can follow a store's recipe before torch is imported.
 STORE = Manifest("store", "graph.json", version=5)
+ENCODING = Manifest("encoding", "encoding.json", version=4)
 PLAIN_RECIPE = "plain"  # that of a store which names none

@@ -25,8 +25,14 @@ def hide(spans: Tensor, positions: Tensor) -> Tensor:
 
 
 def strike(scores: Tensor, indptr: Tensor, indices: Tensor, sources: Tensor, candidates: Tensor, own: bool) -> None:
-    if len(candidates):
-        _strike(len(sources), STRUCK_ROWS, scores, indptr, indices, sources, candidates, own)
+    if len(candidates) == 0:
+        return
+    # Buckets of ids, with about one candidate in two. With a binary search in their place, a step on users and places
+    # takes 1.1 times as long.
+    nodes = candidates.numpy()
+    shift = int((nodes[-1] - nodes[0]) // (2 * len(nodes))).bit_length()
+    buckets = np.searchsorted(nodes, np.arange(nodes[0], nodes[-1] + 1, 1 << shift))
+    _strike(len(sources), STRUCK_ROWS, scores, indptr, indices, sources, nodes, buckets, shift, own)
 
 
 def as_arrays(hidden: Hidden | None) -> tuple[ndarray, ndarray, ndarray]:
@@ -36,7 +42,7 @@ def as_arrays(hidden: Hidden | None) -> tuple[ndarray, ndarray, ndarray]:
     return hidden.gaps.numpy(), NO_SUMS if hidden.sums is None else hidden.sums.numpy(), hidden.rows.numpy()
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def hidden_before(gaps: ndarray, low: int, count: int, place: int) -> int:
     """How many of a row's hidden edges come before the edge that would be at `place` if the row had none."""
     return count_below(gaps, low, low + count, place - low + 1) - low
@@ -55,11 +61,16 @@ def _hide(start: int, stop: int, spans: ndarray, positions: ndarray, rows: ndarr
         spans[i, 1] -= high - low
 
 
-@register_jitable
-def _strike_node(scores: ndarray, candidates: ndarray, node: int) -> None:
-    column = count_below(candidates, 0, len(candidates), node)
-    while column < len(candidates) and candidates[column] == node:
-        scores[column] = -np.inf
+@register_jitable(_nrt=False)
+def _strike_node(scores: ndarray, row: int, candidates: ndarray, buckets: ndarray, shift: int, node: int) -> None:
+    """`buckets` has the first column of each run of `1 << shift` ids, from the first candidate on."""
+    if not candidates[0] <= node <= candidates[-1]:
+        return
+    column = buckets[np.uint64((node - candidates[0]) >> shift)]
+    while candidates[np.uint64(column)] < node:
+        column += 1
+    while column < len(candidates) and candidates[np.uint64(column)] == node:
+        scores[row, column] = -np.inf
         column += 1
 
 
@@ -72,6 +83,8 @@ def _strike(
     indices: ndarray,
     sources: ndarray,
     candidates: ndarray,
+    buckets: ndarray,
+    shift: int,
     own: bool,
 ) -> None:
     """Each item of the shorter list, a source's row or the candidates, is looked up in the longer."""
@@ -81,11 +94,11 @@ def _strike(
         past = count_below(indices, first, past, candidates[-1] + 1)
         if past - first <= len(candidates):
             for position in range(first, past):
-                _strike_node(scores[i], candidates, indices[position])
+                _strike_node(scores, i, candidates, buckets, shift, indices[position])
         else:
             for column in range(len(candidates)):
                 position = count_below(indices, first, past, candidates[column])
                 if position < past and indices[position] == candidates[column]:
                     scores[i, column] = -np.inf
         if own:
-            _strike_node(scores[i], candidates, sources[i])
+            _strike_node(scores, i, candidates, buckets, shift, sources[i])

@@ -24,7 +24,7 @@ def shares(weight: Tensor, indptr: Tensor, positions: Tensor, drawn: Tensor | No
     return out
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def _running_sum(cumulative: ndarray, gaps: ndarray, sums: ndarray, low: int, hidden: int, place: int) -> float:
     """A row's up to `place`, as if its `hidden` edges had been taken out. The first of those is numbered `low`."""
     if hidden == 0:

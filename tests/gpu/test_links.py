@@ -38,8 +38,8 @@ def test_batches_of_links_are_the_cpus(gpu, poisoned, kind, options):
 @pytest.mark.parametrize(
     ("kind", "options", "config"),
     [
-        ("undirected", {"features": 3}, dataclasses.replace(TINY, fanouts=(3, 2), norm="batch", link_loss="sigmoid")),
-        ("bipartite", {"weighted": True}, dataclasses.replace(LEARNING_IDS, placement="host")),
+        ("undirected", {"features": 3}, dataclasses.replace(TINY, fanouts=(3, 2), norm="layer", link_loss="sigmoid")),
+        ("bipartite", {"weighted": True, "features": 2}, dataclasses.replace(LEARNING_IDS, placement="host")),
         pytest.param("directed", {"timed": True}, LEARNING_IDS, marks=pytest.mark.slow),
     ],
     ids=["features", "weights", "time"],

@@ -137,7 +137,7 @@ def test_a_negative_that_does_not_exist_yet_does_not_count():
     loader = LinkLoader(shop_graph(timed=True), [2], 20, seed=0, negatives=50, edge_type=HOLDS.reversed())
     for batch in loader:
         is_later = loader.graph.nodes["order"].time[batch.negatives] > batch.time.min()
-        assert batch.is_known[:, is_later].all() and not batch.is_known[:, ~is_later].all()
+        assert torch.equal(batch.is_known.all(0), is_later)
 
 
 def test_the_outputs_are_those_of_a_model_of_ones_own_on_the_blocks():

@@ -85,7 +85,7 @@ def rank(exam: Exam, scores: Scores, ranks: Ranks | None = None) -> Ranked:
     """`ranks` share the work, and each gets all of the result."""
     links = exam.links
     numbers = exam.query_numbers
-    draws = _drawn_columns(links.size, len(scores.candidates), numbers.device)
+    draws = drawn_columns(links.size, len(scores.candidates), numbers.device)
 
     def work(chunk: Tensor) -> tuple[Tensor, ...]:
         own = scores.of_links(links.among(chunk)) if len(chunk) else torch.empty(0, device=chunk.device)
@@ -122,7 +122,7 @@ def _count_in(tile: Tile, exam: Exam, query_numbers: Tensor, rows: Tensor, own: 
     return torch.stack([unknown, in_list], dim=1)
 
 
-def _drawn_columns(num_links: int, num_candidates: int, device: torch.device) -> Tensor:
+def drawn_columns(num_links: int, num_candidates: int, device: torch.device) -> Tensor:
     """(links, draws): the candidates that are each link's negatives for ROC-AUC."""
     draws = min(MOST_DRAWS, math.ceil(AUC_NEGATIVES / num_links))
     bits = draw_tensor(derive(Purpose.SCORING, 1), torch.arange(num_links * draws, device=device))

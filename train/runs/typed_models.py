@@ -25,6 +25,7 @@ def described(model: TypedGraphSAGE, job: Job) -> dict[str, str]:
         "degree": config.degree,
         "time_unit": model.time_unit,
         "id_embeddings": {name: embedding.weight.shape for name, embedding in model.embeddings.items()},
+        "ids_with_features": len(model.id_features) > 0,
     }
     fields = {
         SHAPE: model.shape.to_json(),

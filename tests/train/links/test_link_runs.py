@@ -12,6 +12,8 @@ from torch.testing import assert_close
 from sagehop.graph import Graph
 from sagehop.graph.links.preparing import for_links
 from sagehop.graph.relation import TEST, VALID
+from sagehop.model import TypedGraphSAGE
+from sagehop.model.tables import as_tables
 from sagehop.runtime import InputError
 from sagehop.runtime.stopping import Stopped
 from sagehop.sampler import LinkLoader
@@ -19,7 +21,7 @@ from sagehop.train import Config, fit
 from sagehop.train.dry_run import dry_run
 from sagehop.train.job import outline_of, prepare
 from sagehop.train.links import effort
-from sagehop.train.links.scoring import LinkScorer
+from sagehop.train.links.ranking import Exam
 from sagehop.train.scoring import final_scores
 from sagehop.train.warm_start import job_for
 from tests.jobs import as_ranks, assert_same_within_rounding, outcome, trainer_for
@@ -165,6 +167,28 @@ def test_any_edge_type_of_a_typed_graph_is_learned(timed, edge_type):
     assert 0 <= result.valid <= 1 and result.scores["valid"]["ndcg@3"] == result.valid
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_learned_row_is_added_to_its_nodes_features(timed):
+    graph = random_links("bipartite", features=3, timed=timed)
+    run = fit(graph.with_features((4 * graph.x).exp()), WITH_IDS, scale_features=True, dropout=0)
+    model = run.model
+    bare = random_links("bipartite", timed=timed)
+    loader = LinkLoader(bare, (4, 3), 30)
+    twin = TypedGraphSAGE(
+        loader.graph, 16, 2, degree=True, time_unit=model.time_unit, id_embeddings={"user": (40, 8), "place": (60, 8)}
+    )
+    twin.load_state_dict(model.state_dict(), strict=False)
+    x = graph.x_dict | {"user": (4 * graph.x).exp()}
+    for (name, embedding), linear in zip(twin.embeddings.items(), model.id_features, strict=True):
+        table = as_tables(x)[name]
+        embedding.weight += linear((table.scaled(model.scalings[name]) if name == "user" else table).dense()).detach()
+    batch = next(iter(loader))
+
+    assert_close(model(x, batch), twin(bare.x_dict, batch))
+    if not timed:
+        assert_close(model.inference(for_links(graph), x=x), twin.inference(loader.graph))
+
+
 def test_the_result_says_among_which_candidates(monkeypatch, caplog):
     monkeypatch.setattr(effort, "MOST_SCORES", 5000)
     with caplog.at_level("INFO", "sagehop"):
@@ -178,10 +202,9 @@ def test_a_short_epoch_gets_a_small_validation():
     graph = random_links("undirected", nodes=20_000, edges=100_000, features=2)
 
     def validation(epoch_size):
-        scorer = trainer_for(graph, dataclasses.replace(SMALL, epoch_size=epoch_size, negatives=512))._scorer
-        assert isinstance(scorer, LinkScorer)
-        exam, candidates, exact = scorer._validation
-        return len(exam.queries.src) * len(candidates), exact
+        job = prepare(graph, dataclasses.replace(SMALL, epoch_size=epoch_size, negatives=512))
+        queries, candidates, exact = effort.for_validation(job, Exam.of(job.graph, "valid"))
+        return queries * candidates, exact
 
     (long, long_is_exact), (short, short_is_exact) = validation(0), validation(2000)
     assert short < long / 20 and long_is_exact and not short_is_exact

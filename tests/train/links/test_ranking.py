@@ -102,7 +102,7 @@ def test_under_time_a_sources_other_test_links_stay_in_its_list():
 def test_roc_auc_is_scikit_learns_on_the_drawn_negatives():
     graph, matrix, earlier, own = case("bipartite", "test", levels=6)
     links = Exam.of(graph, "test").links
-    drawn = ranking._drawn_columns(links.size, matrix.size(1), torch.device("cpu"))
+    drawn = ranking.drawn_columns(links.size, matrix.size(1), torch.device("cpu"))
     negatives = negatives_of(links, matrix, earlier | own, range(matrix.size(1))).gather(1, drawn)
     scores = torch.cat([matrix[links.src, links.dst], negatives[negatives.isfinite()]])
 
