@@ -253,7 +253,6 @@ def test_a_warm_start_scores_no_link_that_the_first_run_trained_on():
         ({"metric": "recall@0"}, "metric must be one of"),
         ({"task": "nodes"}, "split is empty|no features"),
     ],
-    ids=str,
 )
 def test_a_setting_that_links_cannot_use_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
