@@ -45,10 +45,17 @@ class Events(NamedTuple):
     Attributes:
         positions: int64. Where they lie in their relation, in order of time.
         known: As `Graph.known_links`.
+        repeats: The held-out events whose pair is a link of an earlier split.
+        scores_repeats: Whether those are among the held-out links all the same.
     """
 
     positions: Tensor
     known: Relation
+    repeats: int = 0
+    scores_repeats: bool = False
+
+    def to(self, device: torch.device | str) -> "Events":
+        return self._replace(positions=self.positions.to(device), known=self.known.to(device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,5 +90,5 @@ class LinkSet:
         return self.valid.nbytes + self.test.nbytes + of_events
 
     def to(self, device: torch.device | str) -> "LinkSet":
-        events = None if self.events is None else Events(self.events.positions.to(device), self.events.known.to(device))
+        events = None if self.events is None else self.events.to(device)
         return LinkSet(self.edge_type, self.reverse_type, self.valid.to(device), self.test.to(device), events)

@@ -70,6 +70,11 @@ def by_source(links: Links, num_src: int, num_dst: int) -> Relation:
     return Relation(indptr, pairs.int(), num_dst)
 
 
+def are_among(links: Links, known: Relation) -> Tensor:
+    """A mask. `known` is as `by_source` makes it, and an end of -1 is no node of it."""
+    return locate(known.indptr, known.indices, links.dst, links.src) >= 0
+
+
 def without(relation: Relation, positions: Tensor) -> Relation:
     """Without the edges at these positions, which rise strictly."""
     is_kept = np.ones(relation.num_edges, np.bool_)

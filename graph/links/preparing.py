@@ -97,9 +97,21 @@ def _with_time(given: Relation, *, one_type: bool, hold_out: bool, directed: boo
     is_training[torch.cat(held_out)] = False
     positions = is_training.nonzero()[:, 0]
     known = pairs.by_source(Links.at(given, positions), given.num_src, given.num_dst)
-    events = Events(positions[given.time[positions].argsort(stable=True)], known)
     relation = dataclasses.replace(given, split=None)
-    return _Predicted(relation, shape.undirected, *_links_at(relation, held_out, shape), events)
+    valid, test = _links_at(relation, held_out, shape)
+
+    # Earlier links are left out of a ranking, so one that comes again would win it by memory alone, even by chance.
+    # It is scored only where coming again is the rule.
+    valid_repeats = pairs.are_among(valid, known)
+    test_repeats = pairs.are_among(test, known) | pairs.are_among(
+        test, pairs.by_source(valid, given.num_src, given.num_dst)
+    )
+    scores_repeats = 2 * int(valid_repeats.sum()) > valid.size
+    if not scores_repeats:
+        valid, test = valid.among(~valid_repeats), test.among(~test_repeats)
+    repeats = int(valid_repeats.sum() + test_repeats.sum())
+    events = Events(positions[given.time[positions].argsort(stable=True)], known, repeats, scores_repeats)
+    return _Predicted(relation, shape.undirected, valid, test, events)
 
 
 def _shape(survey: pairs.Survey, one_type: bool, directed: bool) -> Shape:

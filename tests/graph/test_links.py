@@ -109,7 +109,7 @@ def test_a_split_that_separates_reverses_or_repeats_is_refused(kind, choose):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_events_are_split_by_time_and_all_stay_in_the_graph(kind):
-    graph = random_links(kind, timed=True)
+    graph = random_links(kind, nodes=200, timed=True)
 
     prepared = for_links(graph)
 
@@ -121,6 +121,15 @@ def test_events_are_split_by_time_and_all_stay_in_the_graph(kind):
     assert training.max() < links.valid.time.min() and links.valid.time.max() < links.test.time.min()
     assert 0.03 < links.test.size / relation.num_edges < 0.07
     assert flipped(pairs_of(prepared.known_links)) == pairs_of(links_of(relation).among(links.events.positions))
+
+
+def test_an_event_that_repeats_an_earlier_link_is_scored_only_if_most_do():
+    seldom, mostly = (for_links(random_links("bipartite", nodes=nodes, edges=900, timed=True)) for nodes in (50, 10))
+
+    earlier = flipped(pairs_of(seldom.known_links))
+    assert seldom.links.events.repeats > 0 and not earlier & pairs_of(seldom.links.valid)
+    assert not (earlier | pairs_of(seldom.links.valid)) & pairs_of(seldom.links.test)
+    assert pairs_of(mostly.links.test) <= flipped(pairs_of(mostly.known_links))
 
 
 def test_a_split_against_the_order_of_time_is_refused():

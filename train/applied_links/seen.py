@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, Relation
 from sagehop.graph.link_set import Links
-from sagehop.graph.links.pairs import by_source, locate
+from sagehop.graph.links.pairs import are_among, by_source
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.train.applied_links.applying import prepared_as
@@ -82,7 +82,7 @@ def _is_among(links: Links, graph: Graph, known: Relation, trained: Graph) -> Te
         return nodes.cpu() if numbers is None else numbers[nodes.cpu()]
 
     src, dst = renumbered(links.src, edge_type.src), renumbered(links.dst, edge_type.dst)
-    is_known = locate(known.indptr, known.indices, dst, src) >= 0
+    is_known = are_among(Links(src, dst), known)
     if edge_type.src == edge_type.dst:
-        is_known |= locate(known.indptr, known.indices, src, dst) >= 0
+        is_known |= are_among(Links(dst, src), known)
     return is_known.to(links.src.device, torch.bool)

@@ -1,5 +1,6 @@
 """Learning a graph's own edges. The outputs are embeddings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -35,8 +36,11 @@ class LinkTask(Task):
 
     name = "links"
 
-    def __init__(self, num_outputs: int, spec: OutputSpec, objective: Objective | None = None) -> None:
+    def __init__(
+        self, num_outputs: int, spec: OutputSpec, objective: Objective | None = None, notes: Sequence[str] = ()
+    ) -> None:
         super().__init__(num_outputs, spec)
+        self._notes = notes
         assert spec.edge_type is not None
         self.edge_type = EdgeType(*spec.edge_type)
         self.similarity = Similarity(spec.directed)
@@ -52,7 +56,12 @@ class LinkTask(Task):
         if directed and config.hidden < ROLE_SHARE:
             raise InputError(f"For directed edges, hidden must be at least {ROLE_SHARE}, not {config.hidden}.")
         spec = OutputSpec(cls.name, edge_type=links.edge_type, directed=directed)
-        return cls(config.hidden, spec, Objective(config.negatives, config.link_loss, config.temperature))
+        return cls(
+            config.hidden, spec, Objective(config.negatives, config.link_loss, config.temperature), notes_on(graph)
+        )
+
+    def notes(self) -> list[str]:
+        return list(self._notes)
 
     def loader(self, graph: Graph, batching: Batching, config: Config) -> LinkLoader:
         fanouts, by_edge_type, neighbours, unread_types = batching.sampling
@@ -97,3 +106,23 @@ class LinkTask(Task):
         if not metric_named(metric).for_links:
             raise InputError(f"{metric} needs {metric_named(metric).needs}, but this run learns links.")
         return metric
+
+
+def notes_on(graph: Graph) -> list[str]:
+    """Which links are learned and scored, in sentences."""
+    links = graph.links
+    assert links is not None
+    kind = "undirected edges, each of which is a link both ways" if links.is_undirected else f"edges {links.edge_type}"
+    held_out = f"{links.valid.size:,} links are for validation, and {links.test.size:,} for test."
+    return [f"It learns the {kind}. {held_out}", *notes_on_repeats(graph)]
+
+
+def notes_on_repeats(graph: Graph) -> list[str]:
+    assert graph.links is not None
+    events = graph.links.events
+    if events is None or events.repeats == 0:
+        return []
+    fact = f"{events.repeats:,} held-out events repeat a link of an earlier split"
+    if events.scores_repeats:
+        return [f"{fact}. Most do, so they are scored, against nodes that their source was never linked to."]
+    return [f"{fact}. Memory alone would rank them first, so they are not scored."]

@@ -86,8 +86,8 @@ def test_nodes_that_are_all_alike_tie(timed):
 def test_a_direction_is_learned():
     """Edges lead from each group to the next in a circle, so a symmetric score would put the one before as high."""
     src = torch.randint(90, (1500,))
-    graph = from_edges("directed", torch.stack([src, torch.randint(30, (1500,)) * 3 + (src + 1) % 3]), (90, 90))
-    assert fit(graph, WITH_IDS, epochs=4).scores["test"]["roc-auc"] > 0.85
+    graph = from_edges("directed", torch.stack([src, torch.randint(18, (1500,)) * 5 + (src + 1) % 5]), (90, 90))
+    assert fit(graph, epochs=8).scores["test"]["roc-auc"] > 0.93
 
 
 @pytest.mark.parametrize("kind", KINDS)

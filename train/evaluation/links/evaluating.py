@@ -20,6 +20,7 @@ from sagehop.train.links.ranked import Ranked
 from sagehop.train.links.ranking import Exam, rank
 from sagehop.train.links.scores import model_scores
 from sagehop.train.runs.origin import Origin
+from sagehop.train.tasks.links import notes_on_repeats
 
 METRICS_EXPLAINED = (
     "A source's known links are left out of its ranking, and ties take their mean rank. "
@@ -61,7 +62,7 @@ def evaluate_links(
         compared_nodes=comparison.bootstrap.rows,
         comparison=rows,
         verdict=comparing.verdict(comparison),
-        notes=[*origin.notes(), *chosen.notes, *notes],
+        notes=[*origin.notes(), *chosen.notes, *notes_on_repeats(chosen.graph), *notes],
         details={"scores": of_all[MODEL].metrics, **sections.figures_of(parts)},
         report=report,
         links=whole.targets.num_edges,
