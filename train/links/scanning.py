@@ -10,10 +10,12 @@ from torch import Tensor
 
 from sagehop.model.head import spans
 from sagehop.runtime import backends
+from sagehop.runtime.cpu.intrinsics import fetch
 from sagehop.runtime.cpu.jit import Kernel
 
 CHUNK = 256  # rows
-RUN = 64  # scores that are compared at once with the worst that is kept; late in a scan nearly none is above it
+AHEAD = 1024  # scores between asking for one and reading it
+RUN = 128  # scores that are compared at once with the worst that is kept; late in a scan nearly none is above it
 
 
 class Best(NamedTuple):
@@ -74,7 +76,7 @@ def _count_ahead(
         halves[link] = total
 
 
-@register_jitable
+@register_jitable(_nrt=False)
 def _replace_worst(scores: ndarray, nodes: ndarray, score: float, node: int) -> None:
     """In a heap whose root is the worst: the lowest score, and of those the highest node."""
     place = 0
@@ -100,10 +102,11 @@ def _keep_best(
         for first in range(0, width, RUN):
             worst = best_scores[row, 0]
             if first + RUN <= width:
-                has_better = False
+                fetch(scores, row * width + first + AHEAD, row * width + first + AHEAD + RUN)
+                better = np.int32(0)
                 for column in range(RUN):
-                    has_better |= scores[row, np.uint64(first + column)] > worst
-                if not has_better:
+                    better = np.int32(better + np.int32(scores[np.uint64(row), np.uint64(first + column)] > worst))
+                if better == 0:
                     continue
             for column in range(first, min(first + RUN, width)):
                 if scores[row, column] > best_scores[row, 0]:

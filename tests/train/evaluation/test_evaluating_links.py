@@ -92,7 +92,7 @@ def test_with_hubs_every_row_is_on_one_sample_or_the_walks_are_left_out(monkeypa
     model, _, walks = sampled.comparison.values()
     assert model.score.value != sampled.score.value
     assert walks.lead.value == pytest.approx(model.score.value - walks.score.value)
-    assert sampled.verdict.startswith("A baseline does better")
+    assert "Adamic-Adar" in sampled.verdict
     assert f"On {sampled.compared_links} of them" in str(sampled)
 
 
