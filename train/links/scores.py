@@ -16,10 +16,10 @@ from sagehop.sampler.links.seeding import Wanted
 from sagehop.train.links.embedding import Embedder
 from sagehop.train.tasks.similarity import Similarity
 
-QUERIES_AT_ONCE = 2048
+QUERIES_AT_ONCE = 4096
 CPU_KEY_NUMBERS = 1 << 17  # of the keys of one tile, which then stay in a core's own cache
 MOST_CPU_COLUMNS = 2048
-GPU_COLUMNS = 1 << 14
+GPU_COLUMNS = 1 << 12
 EMBEDDED_AT_ONCE = 1 << 15  # under time
 ROUNDING = 2e-7  # of a cosine in float32, for each square root of the width
 
