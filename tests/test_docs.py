@@ -91,6 +91,27 @@ def test_the_guide_to_judging_a_model_works_as_written():
     assert json.loads(as_json.stdout)["details"]["threshold_rule"] == "recall=0.8"
 
 
+def test_the_guide_to_links_works_as_written():
+    page = "docs/links.md"
+    example, *commands = "".join(code_blocks(page, "sh")).splitlines()
+    runpy.run_path(str(ROOT / shlex.split(example)[1]))
+
+    results = [run(command) for command in commands]
+
+    assert {result.exit_code for result in results} == {0}
+    top = pd.read_parquet("recommendations.parquet")
+    assert len(top) == 300 * 20 and (top.src.str[-1] == top.dst.str[-1]).mean() > 0.8  # the last digit is the town
+    at_home, away = pd.read_csv("scores.csv").score
+    assert at_home > away
+    assert pd.read_csv("later-recommendations.csv").query("src == 'U999'").dst.str.endswith("3").tolist() == [True] * 5
+
+    names = {}
+    exec(code_blocks(page, "python")[0], names)
+
+    embeddings, test = names["embeddings"], names["test"]
+    assert (names["scores"] > (embeddings[test.src] * embeddings[test.dst.roll(999)]).sum(1)).float().mean() > 0.7
+
+
 def test_the_guide_to_several_tables_works_as_written(monkeypatch):
     page = "docs/tables-and-time.md"
     example, *commands = "".join(code_blocks(page, "sh")).splitlines()
