@@ -48,6 +48,13 @@ class Request(NamedTuple):
             indptr, indices, targets, fanout, key, capacity, replace, spans=spans, cumulative=cumulative, hidden=hidden
         )
 
+    def among_latest(self, count: int) -> "Request":
+        """With only the last `count` edges of each span."""
+        assert self.spans is not None, "a timed relation has spans"
+        first, degree = self.spans.unbind(1)
+        kept = degree.clamp(max=count)
+        return self._replace(spans=torch.stack([first + degree - kept, kept], dim=1))
+
 
 class Rule(ABC):
     """How one hop chooses each target's edges. A choice depends on `key`, the target's id and its own edges alone.
@@ -163,11 +170,7 @@ class MostRecent(Rule):
     fanout: int
 
     def _sample(self, request: Request) -> tuple[Tensor, Tensor]:
-        assert request.spans is not None, "a timed relation has spans"
-        first, degree = request.spans.unbind(1)
-        kept = degree.clamp(max=self.fanout)
-        latest = torch.stack([first + degree - kept, kept], dim=1)
-        return request._replace(spans=latest).sample(self.fanout)
+        return request.among_latest(self.fanout).sample(self.fanout)
 
 
 def rule_for(fanout: int, replace: bool = False) -> Rule:

@@ -106,6 +106,10 @@ def run_small_jobs():
 
     data = graph.to_pyg()
     next(iter(NeighborLoader(data, [3, 3], batch_size=50)))
+    data.edge_weight = data.edge_index[0].float()
+    data.time = data.y
+    next(iter(NeighborLoader(data, [3], weight_attr="edge_weight", batch_size=50)))
+    next(iter(NeighborLoader(data, [3], time_attr="time", batch_size=50)))
     next(iter(NeighborSampler(data.edge_index, [3, 3], batch_size=50)))
     unsorted_edges = data.edge_index.flip(1)
     dropout(SAGEConv(100, 64)(data.x, unsorted_edges), 0.5).sum().backward()

@@ -61,6 +61,7 @@ def launch_every_kernel():
                 model.inference(graph, x=x)
     for replace in (False, True):
         next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
+    next(iter(NeighborLoader(graph.to_pyg(), [3], time_attr="y")))  # times that are whole numbers
     timed = shop_graph(timed=True, weighted=True)
     typed = TypedGraphSAGE(timed, 8, 2, 3, id_embeddings={"shop": (5, 4)})
     row_optimizer = RowAdam(typed.embeddings, lr=0.1)

@@ -75,6 +75,9 @@ def test_each_kernel_equals_its_twin_with_and_without_padding(gpu, degrees, coun
         ([3, -1], {"replace": True}),
         ([3, -1], {"subgraph_type": "induced"}),
         ([3, -1], {"subgraph_type": "bidirectional"}),
+        ([3, 2], {"disjoint": True}),
+        ([3, 2], {"time_attr": "y"}),
+        ([3, 2], {"time_attr": "y", "temporal_strategy": "last", "replace": True}),
     ],
     ids=str,
 )
