@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from sagehop.graph import Graph, checks
+from sagehop.model.dropping import DropoutModule
 from sagehop.model.inference import infer_by_type
 from sagehop.model.modes import evaluating
 from sagehop.model.network import NO_DROPOUT, Dropout, Network
@@ -24,7 +26,8 @@ from sagehop.runtime.hashing import Key, fresh_seed
 class Model(nn.Module, ABC):
     """The arguments are `GraphSAGE`'s."""
 
-    norms: nn.ModuleList
+    if TYPE_CHECKING:  # TorchScript refuses a module that is annotated
+        norms: nn.ModuleList
 
     def __init__(
         self,
@@ -42,9 +45,25 @@ class Model(nn.Module, ABC):
         self.hidden_channels = whole(hidden_channels, "hidden_channels", 1)
         self.num_layers = whole(num_layers, "num_layers", 1)
         self.out_channels = self.hidden_channels if out_channels is None else whole(out_channels, "out_channels", 1)
-        self.dropout = dropout
-        self.input_dropout = input_dropout
+        self.hidden_dropout: nn.Dropout = DropoutModule(dropout)
+        self.feature_dropout: nn.Dropout = DropoutModule(input_dropout)
         self.normalize_features = normalize_features
+
+    @property
+    def dropout(self) -> float:
+        return self.hidden_dropout.p
+
+    @dropout.setter
+    def dropout(self, rate: float) -> None:
+        self.hidden_dropout.p = rate
+
+    @property
+    def input_dropout(self) -> float:
+        return self.feature_dropout.p
+
+    @input_dropout.setter
+    def input_dropout(self, rate: float) -> None:
+        self.feature_dropout.p = rate
 
     @abstractmethod
     def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
@@ -107,12 +126,20 @@ class Model(nn.Module, ABC):
             raise InputError(f"The model has outputs for {' and '.join(graph.types.seeded)}, not for {name!r}.")
         wanted = None if nodes is None else {name: checks.as_nodes(nodes, len(graph.nodes[name]), "nodes")}
         with evaluating(self), torch.no_grad():
-            return infer_by_type(self.network(features), graph, wanted, features, scratch=folder)[name].outputs
+            network = self.network(features)
+            outputs = []
+            for depth in range(self.num_layers - network.layers_read, self.num_layers):
+                up_to_here = Network(network.stages[: depth + 1], network.inputs)
+                outputs.append(infer_by_type(up_to_here, graph, wanted, features, scratch=folder)[name].outputs)
+            return outputs[-1] if network.readout is None else network.readout(outputs)
 
     def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
-        if not self.training or not (self.dropout or self.input_dropout):
+        hidden, of_input = (
+            module.p if module.training else 0.0 for module in (self.hidden_dropout, self.feature_dropout)
+        )
+        if not (hidden or of_input):
             return NO_DROPOUT
-        return Dropout(self.dropout, self.input_dropout, (fresh_seed(),) if key is None else key)
+        return Dropout(hidden, of_input, (fresh_seed(),) if key is None else key)
 
 
 def check_rows(features: FeatureTables, counts: Mapping[str, int]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.typing import OptPairTensor
+from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from sagehop.graph.types import EDGE
 from sagehop.model import fusing
@@ -25,8 +25,6 @@ REDUCTIONS = {pyg.MeanAggregation: "mean", pyg.SumAggregation: "sum", pyg.MaxAgg
 # (edges + sources) x channels, below which PyG's path is done before the kernels are prepared. On 1,000 nodes with
 # 32 channels they take 1.6x as long.
 TINY = 300_000
-
-Size = tuple[int | None, int | None] | None
 
 
 class SAGEConv(pyg.SAGEConv):
@@ -54,8 +52,13 @@ class SAGEConv(pyg.SAGEConv):
             aggr = LastNeighbourLSTM(width, width)
         super().__init__(in_channels, out_channels, aggr, *args, **kwargs)
 
-    def forward(self, x: Any, edge_index: Any, size: Size = None) -> Tensor:
-        # propagate_type: (x: OptPairTensor)
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
+        if torch.jit.is_scripting():  # which has no `super`
+            pair: OptPairTensor = (x, x) if isinstance(x, Tensor) else x
+            return self._combined(self._aggregated(pair, edge_index, size), pair[1])
+        return self._forward(x, edge_index, size)
+
+    def _forward(self, x: Any, edge_index: Any, size: Size) -> Tensor:
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
         block = edge_index if isinstance(edge_index, Block) else None
         if block is None and self._is_tiny(x_src, x_dst, edge_index, size):
@@ -155,12 +158,19 @@ class SAGEConv(pyg.SAGEConv):
                 f"{self} changes a sum before it can be scaled by degree over sample size, in its update or in an "
                 "aggregator's mode other than 'cat'. Use fanouts of -1, or pass block.edge_index for unscaled sums."
             )
+        aggregated = self._aggregated(x, block.edge_index, block.size)
+        return self._combined(sums.scaled(aggregated, is_sum, block.scale[:, None]), x[1])
+
+    def _aggregated(self, x: OptPairTensor, edge_index: Adj, size: Size) -> Tensor:
         x_src, x_dst = x
-        if self.project:
+        if hasattr(self, "lin") and self.project:
             x_src = self.lin(x_src).relu()
-        aggregated = self.propagate(block.edge_index, x=(x_src, x_dst), size=block.size)
-        out = self.lin_l(sums.scaled(aggregated, is_sum, block.scale[:, None]))
-        if self.root_weight and x_dst is not None:
+        # propagate_type: (x: OptPairTensor)
+        return self.propagate(edge_index, x=(x_src, x_dst), size=size)
+
+    def _combined(self, aggregated: Tensor, x_dst: Tensor | None) -> Tensor:
+        out = self.lin_l(aggregated)
+        if hasattr(self, "lin_r") and self.root_weight and x_dst is not None:
             out = out + self.lin_r(x_dst)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 

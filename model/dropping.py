@@ -28,6 +28,18 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return nn.functional.dropout(input, p, training, inplace)
 
 
+class DropoutModule(nn.Dropout):
+    """A model's rate, and whether it applies. A `Network` reads both, and a traced model calls the module."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__(float(p))
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return nn.functional.dropout(input, self.p, self.training)
+        return dropout(input, self.p, self.training)
+
+
 def _suits_the_kernel(x: Tensor) -> bool:
     if type(x) is not Tensor or being_traced(x):
         return False

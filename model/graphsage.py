@@ -1,30 +1,35 @@
 """The stacked model: its weights, and the arguments that users give it. `network.py` has the forward pass."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
+from torch_geometric.typing import OptTensor, SparseTensor
 
 from sagehop.graph import Graph, SparseRows
 from sagehop.graph.shape import GraphShape
 from sagehop.graph.store_layout import UNNAMED
 from sagehop.graph.types import EDGE, NODE
-from sagehop.model import neighbourhoods
+from sagehop.model import fusing, neighbourhoods
 from sagehop.model.base import Model, check_rows
 from sagehop.model.conv import SAGEConv
 from sagehop.model.layers.building import MakeConv, build_convs
-from sagehop.model.layers.degrees import DegreeTerm, require_whole_graph
+from sagehop.model.layers.degrees import MAY_BE_A_SAMPLE, DegreeTerm, require_whole_graph
 from sagehop.model.layers.general import OwnLayer
 from sagehop.model.layers.join import Alone
 from sagehop.model.layers.layer import Layer
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.network import Input, Network
-from sagehop.model.norms.names import kind_of, new_norm
-from sagehop.model.norms.norm import norm_for
-from sagehop.model.norms.statistics import tracking_in_proportion
+from sagehop.model.norms.names import mixes_rows_in_evaluation, new_norm, takes_batch
+from sagehop.model.norms.norm import CalledNorm, Graphs, Norm, norm_for
+from sagehop.model.norms.statistics import batch_norms_in, tracking_in_proportion
+from sagehop.model.pyg_compat import jumping, traceable
+from sagehop.model.pyg_compat.activations import Act, is_plain_relu, new_act
+from sagehop.model.pyg_compat.by_loader import infer_by_loader
+from sagehop.model.pyg_compat.traceable import NoNorm, Traceable
 from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
@@ -38,23 +43,25 @@ from sagehop.sampler import Batch
 NOT_PLAIN = "GraphSAGE takes a graph with no types and no time. For this one, use TypedGraphSAGE."
 
 
-class GraphSAGE(Model):
-    """`SAGEConv` layers, each but the last followed by a norm, ReLU, dropout and a residual.
+class GraphSAGE(Model, Traceable):
+    """`SAGEConv` layers, each but the last followed by a norm, an activation, dropout and a residual.
 
-    Its `state_dict` is that of `torch_geometric.nn.GraphSAGE`. Residuals and the degree each add a weight, so that
-    PyG, which has neither, refuses to load such a model.
+    Its arguments up to `jk`, and its `state_dict`, are those of `torch_geometric.nn.GraphSAGE`. Residuals and the
+    degree each add a weight, so that PyG, which has neither, refuses to load such a model.
 
     Args:
-        in_channels: Features of a node, or -1 to learn it from the first input.
+        in_channels: Features of a node, or -1 to learn it from the first input, or a pair for sources and targets.
         hidden_channels: Width of the hidden layers.
         num_layers: Layers, and so hops.
         out_channels: Width of the output. By default `hidden_channels`.
         dropout: The share of hidden activations dropped in training.
+        act, act_kwargs: The activation: a name and its arguments, a function, a module or None. ReLU is fused.
+        act_first: Whether it comes before the norm.
+        norm, norm_kwargs: Any of PyG's names and its arguments, a module, or None. "layer" is over each node's
+            channels, while "layer_norm" is PyG's, over the whole graph. "layer" and "batch" are fused.
+        jk: "last", "cat", "max" or "lstm" makes every layer a hidden one, and the output a linear map of theirs.
         normalize_features: Whether each row of input is first divided by its L1 norm, as suits word counts.
         input_dropout: The share of input features dropped in training. Either option copies a batch's features.
-        norm: None, "layer" (over each node's channels) or "batch", which may be spelled as in PyG. PyG's
-            "layer_norm" is over the whole graph, so it is refused without `norm_kwargs`.
-        norm_kwargs: Only `{"mode": "node"}`, which makes PyG's layer norm ours.
         residual: Whether each hidden layer adds its targets' input to its output. The first does
             so through a learned projection.
         degree: Whether the first layer adds a learned multiple of log(1 + degree). That is the degree in the graph
@@ -66,18 +73,26 @@ class GraphSAGE(Model):
         **kwargs: For each `SAGEConv`, such as `aggr`.
     """
 
+    __jit_unused_properties__ = ("dropout", "input_dropout", "embeddings", "feature_widths", "scalings", "widths")
+    supports_edge_weight = False
+    supports_edge_attr = False
+
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
         dropout: float = 0.0,
+        act: str | Act | None = "relu",
+        act_first: bool = False,
+        act_kwargs: Mapping[str, object] | None = None,
+        norm: str | nn.Module | None = None,
+        norm_kwargs: Mapping[str, object] | None = None,
+        jk: str | None = None,
         *,
         normalize_features: bool = False,
         input_dropout: float = 0.0,
-        norm: str | None = None,
-        norm_kwargs: dict[str, str] | None = None,
         residual: bool = False,
         degree: bool = False,
         scaling: FeatureScaling | None = None,
@@ -85,69 +100,130 @@ class GraphSAGE(Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(hidden_channels, num_layers, out_channels, dropout, input_dropout, normalize_features)
-        norm = kind_of(norm, norm_kwargs)
         if conv is not None and kwargs:
             raise InputError(f"{', '.join(kwargs)} would go to SAGEConv, but conv makes the layers. Set it in there.")
-        self.in_channels = whole(in_channels, "in_channels", -1)
+        self.in_channels = _checked_input_widths(in_channels)
+        self.act = new_act(act, act_kwargs)
+        self.act_first = act_first
+        self.jk_mode = jk
 
         widths = self.widths
-        hidden_widths = widths[1:-1]
+        source_width, target_width = _as_pair(self.in_channels)
         if conv is None:
-            self.convs = nn.ModuleList(SAGEConv(inputs, outputs, **kwargs) for inputs, outputs in pairwise(widths))
-        else:
+            shapes = zip([self.in_channels, *widths[1:-1]], widths[1:], strict=True)
+            self.convs = nn.ModuleList(SAGEConv(inputs, outputs, **kwargs) for inputs, outputs in shapes)
+        elif source_width == target_width:
             self.convs = nn.ModuleList(build_convs(conv, widths))
-        self.norms = nn.ModuleList([*(new_norm(norm, width) for width in hidden_widths), nn.Identity()])
+        else:
+            raise InputError(f"With conv, in_channels is one width, not {in_channels}.")
+
+        hidden_layers = self.num_layers - 1 if jk is None else self.num_layers
+        each_norm = new_norm(norm, self.hidden_channels, norm_kwargs)
+        self.supports_norm_batch = takes_batch(each_norm)
+        self.norms = nn.ModuleList(
+            copy.deepcopy(each_norm) if depth < hidden_layers else NoNorm() for depth in range(self.num_layers)
+        )
+        self.jk, self.lin = jumping.new_modules(jk, self.hidden_channels, self.num_layers, self.out_channels)
         self.residual = None
-        if residual and hidden_widths:
-            self.residual = pyg.Linear(self.in_channels, self.hidden_channels, bias=False)
+        if residual and hidden_layers:
+            self.residual = pyg.Linear(target_width, self.hidden_channels, bias=False)
         self.degree = pyg.Linear(1, widths[1], bias=False) if degree else None
         self.scaling = scaling
 
     @property
     def widths(self) -> list[int]:
-        """Those of the input and of each layer's output."""
-        return [self.in_channels, *[self.hidden_channels] * (self.num_layers - 1), self.out_channels]
+        """Those of the sources' input and of each layer's output."""
+        last = self.out_channels if self.jk_mode is None else self.hidden_channels
+        return [_as_pair(self.in_channels)[0], *[self.hidden_channels] * (self.num_layers - 1), last]
 
     def reset_parameters(self) -> None:
-        for module in (*self.convs, *self.norms, self.residual, self.degree):
-            if module is not None and hasattr(module, "reset_parameters"):
-                module.reset_parameters()
+        for module in (*self.convs, *self.norms, self.jk, self.lin, self.residual, self.degree):
+            reset = getattr(module, "reset_parameters", None)
+            if reset is not None:
+                reset()
 
-    @torch.compiler.disable
     def forward(
         self,
-        x: FeaturesByType,
-        batch: object = None,
-        *,
-        edge_index: object = None,
-        num_sampled_nodes_per_hop: Sequence[int] | None = None,
-        num_sampled_edges_per_hop: Sequence[int] | None = None,
-        dropout_key: tuple[Key, ...] | None = None,
-        ranks: Ranks | None = None,
+        x: Any,
+        edge_index: Any = None,
+        edge_weight: OptTensor = None,
+        edge_attr: OptTensor = None,
+        batch: Any = None,
+        batch_size: int | None = None,
+        num_sampled_nodes_per_hop: list[int] | None = None,
+        num_sampled_edges_per_hop: list[int] | None = None,
+        dropout_key: Any = None,
+        ranks: Any = None,
     ) -> Tensor:
         """The output for a `Batch`'s seeds, or for every node of a `Graph`, an `edge_index` or an `adj_t`.
 
         Args:
-            x: One row of features for each node of the whole graph.
-            batch: What to compute.
-            edge_index: PyG's name for `batch`.
+            x: One row of features for each node of the whole graph. With PyG's graph types it may be a pair.
+            edge_index: What to compute. A `Batch` or a `Graph` may be given as `batch` instead.
+            edge_weight, edge_attr: Only None. PyG's `GraphSAGE` ignores them.
+            batch, batch_size: Each node's graph, and how many graphs there are, for a norm that goes by graph.
             num_sampled_nodes_per_hop, num_sampled_edges_per_hop: Those of a `NeighborLoader`'s batch. As in
                 PyG, each layer then leaves out one more hop, and the output is right for the seeds alone.
             dropout_key: Integers that fix the dropout, such as (seed, step). By default it is drawn
                 afresh from torch's generator.
             ranks: Those over whose rows batch norm takes its statistics.
         """
-        if (batch is None) == (edge_index is None):
+        nodes_by_hop, edges_by_hop = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+        if torch.jit.is_scripting():
+            assert isinstance(x, Tensor) and isinstance(edge_index, (Tensor, SparseTensor))
+            assert nodes_by_hop is None and edges_by_hop is None, "A scripted GraphSAGE does not trim."
+            assert not isinstance(dropout_key, (tuple, list)), "A scripted GraphSAGE takes no dropout_key."
+            edges = traceable.without_values(edge_index, edge_weight, edge_attr)
+            return self.traceable_forward(
+                x, edges, batch if isinstance(batch, Tensor) else None, batch_size, None, None
+            )
+
+        if edge_index is None:
+            edge_index, batch = batch, None
+        if edge_index is None or isinstance(batch, (Batch, Graph)):
             raise InputError("GraphSAGE takes one graph, as its second argument or as edge_index.")
-        graph = edge_index if batch is None else batch
-        is_trimmed = num_sampled_nodes_per_hop is not None or num_sampled_edges_per_hop is not None
+        graph = traceable.without_values(edge_index, edge_weight, edge_attr)
+        if self._calls_its_modules(x, graph, dropout_key, ranks):
+            self._check_traceable(x, nodes_by_hop is not None)
+            return self.traceable_forward(x, graph, batch, batch_size, nodes_by_hop, edges_by_hop)
+        graphs = None if batch is None else Graphs(batch, batch_size)
+        return self._network_forward(x, graph, graphs, nodes_by_hop, edges_by_hop, dropout_key, ranks)
+
+    def _calls_its_modules(self, x: object, graph: object, dropout_key: object, ranks: object) -> bool:
+        """Whether the call is being recorded, or is one of PyG's that has no meaning in a `Network`."""
+        if isinstance(x, torch.fx.Proxy):
+            return True
+        if not isinstance(graph, (Tensor, SparseTensor)) or dropout_key is not None or ranks is not None:
+            return False
+        if isinstance(x, Tensor):
+            return fusing.being_traced() or x.dim() > 2
+        return isinstance(x, tuple)
+
+    def _check_traceable(self, x: object, is_trimmed: bool) -> None:
+        if isinstance(x, torch.fx.Proxy) and (self.degree is not None or self.scaling is not None):
+            raise InputError("to_hetero takes a GraphSAGE with no degree and no scaling. TypedGraphSAGE has both.")
+        if self.degree is not None and is_trimmed:
+            raise InputError(MAY_BE_A_SAMPLE)
+
+    @torch.compiler.disable
+    def _network_forward(
+        self,
+        x: FeaturesByType,
+        graph: object,
+        graphs: Graphs | None,
+        nodes_by_hop: Sequence[int] | None,
+        edges_by_hop: Sequence[int] | None,
+        dropout_key: tuple[Key, ...] | None,
+        ranks: Ranks | None,
+    ) -> Tensor:
+        is_trimmed = nodes_by_hop is not None or edges_by_hop is not None
         dropout = self._dropout(dropout_key)
         features = as_tables(x)
-        network = self.network(features, ranks)
+        network = self.network(features, ranks, graphs)
 
         if isinstance(graph, Batch):
-            if is_trimmed:
-                raise InputError("A Batch is trimmed already, and takes no counts for each hop.")
+            if is_trimmed or graphs is not None:
+                raise InputError("A Batch is trimmed already. It takes no counts for each hop, and no other batch.")
             if graph.source is not None:
                 _require_plain(graph.source.shape)
             by_layer = neighbourhoods.of_batch(graph, network, features)
@@ -163,12 +239,25 @@ class GraphSAGE(Model):
                 require_whole_graph(whole_graph.block, is_trimmed)
             each_layers = [whole_graph] * self.num_layers
             if is_trimmed:
-                each_layers = self._trimmed(whole_graph, num_sampled_nodes_per_hop, num_sampled_edges_per_hop)
+                each_layers = self._trimmed(whole_graph, network, nodes_by_hop, edges_by_hop)
             by_layer = [{NODE: neighbourhood} for neighbourhood in each_layers]
         with tracking_in_proportion(self, graph):
             return network.forward(features, by_layer, dropout, graph.output_rows if isinstance(graph, Batch) else ())
 
-    def network(self, features: FeatureTables, ranks: Ranks | None = None) -> Network:
+    def inference(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`inference(graph, ...)` as in `Model`, or PyG's `inference(loader, device, embedding_device, ...)`."""
+        if isinstance(args[0] if args else kwargs.get("graph"), Graph):
+            if any(map(mixes_rows_in_evaluation, self.norms)):
+                raise InputError(
+                    f"{type(self.norms[0]).__name__} takes statistics over the whole graph, so it cannot be computed "
+                    "in chunks. Call model(graph.x, graph), or use norm='layer' or norm='batch'."
+                )
+            return super().inference(*args, **kwargs)
+        if self.degree is not None:
+            raise InputError(MAY_BE_A_SAMPLE)
+        return infer_by_loader(self, *args, **kwargs)
+
+    def network(self, features: FeatureTables, ranks: Ranks | None = None, graphs: Graphs | None = None) -> Network:
         if NODE not in features:
             raise InputError(NOT_PLAIN)
         ranks = ranks or Ranks()
@@ -181,23 +270,38 @@ class GraphSAGE(Model):
             else:
                 layer = OwnLayer(conv, width)
             join = Alone(DegreeTerm(self.degree) if depth == 0 and self.degree is not None else None)
-            if depth == self.num_layers - 1:
+            if depth == self.num_layers - 1 and self.lin is None:
                 stages.append(Stage(NODE, {EDGE: layer}, join, is_last=True))
             else:
-                stages.append(Stage(NODE, {EDGE: layer}, join, norm_for(norm, ranks), self._residual(depth, width)))
+                after = self._after_layer(norm, ranks, graphs)
+                stages.append(Stage(NODE, {EDGE: layer}, join, after, self._residual(depth, width)))
             width = layer.out_channels
-        return Network([{NODE: stage} for stage in stages], {NODE: Input(self.scaling, self.normalize_features)})
+        inputs = {NODE: Input(self.scaling, self.normalize_features)}
+        readout = None if self.lin is None else jumping.Jump(self.jk, self.lin, self.num_layers)
+        return Network([{NODE: stage} for stage in stages], inputs, readout)
 
     def check_graph(self, graph: Graph) -> None:
         _require_plain(GraphShape.of(graph))
 
     @property
     def feature_widths(self) -> Mapping[str, int]:
-        return {NODE: self.in_channels}
+        return {NODE: self.widths[0]}
 
     @property
     def scalings(self) -> Mapping[str, FeatureScaling]:
         return {} if self.scaling is None else {NODE: self.scaling}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_layers={self.num_layers})"
+
+    def _after_layer(self, norm: nn.Module, ranks: Ranks, graphs: Graphs | None) -> Norm | None:
+        """The kernels have ReLU after the norm. With no norm, it is the first as well."""
+        is_relu = is_plain_relu(self.act)
+        fused = norm_for(norm, ranks)
+        if is_relu and (fused is None or not (self.act_first or isinstance(fused, CalledNorm))):
+            return fused
+        act = torch.relu if is_relu else self.act
+        return CalledNorm(norm, act, self.act_first, graphs if self.supports_norm_batch else None)
 
     def _residual(self, depth: int, in_channels: int) -> Residual | None:
         if self.residual is None:
@@ -205,12 +309,31 @@ class GraphSAGE(Model):
         return ProjectedResidual(self.residual, in_channels) if depth == 0 else Residual()
 
     def _trimmed(
-        self, subgraph: Neighbourhood, nodes_by_hop: Sequence[int] | None, edges_by_hop: Sequence[int] | None
+        self,
+        subgraph: Neighbourhood,
+        network: Network,
+        nodes_by_hop: Sequence[int] | None,
+        edges_by_hop: Sequence[int] | None,
     ) -> list[Neighbourhood]:
-        takes_statistics = any(isinstance(module, nn.BatchNorm1d) and module.training for module in self.modules())
+        takes_statistics = any(module.training for module in batch_norms_in(self))
+        may_take_them = any(isinstance(stages[NODE].norm, CalledNorm) for stages in network.stages)
+        has_norms = any(not isinstance(norm, nn.Identity) for norm in self.norms)
+        every_row_counts = takes_statistics or (may_take_them and has_norms)
         return neighbourhoods.of_trimmed(
-            subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=takes_statistics
+            subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=every_row_counts
         )
+
+
+def _checked_input_widths(in_channels: int | Sequence[int]) -> int | tuple[int, int]:
+    if not isinstance(in_channels, tuple | list):
+        return whole(in_channels, "in_channels", -1)
+    if len(in_channels) != 2:
+        raise InputError(f"in_channels must be one width or a pair, not {in_channels}.")
+    return whole(in_channels[0], "in_channels[0]", -1), whole(in_channels[1], "in_channels[1]", -1)
+
+
+def _as_pair(widths: int | tuple[int, int]) -> tuple[int, int]:
+    return widths if isinstance(widths, tuple) else (widths, widths)
 
 
 def _require_plain(shape: GraphShape) -> None:

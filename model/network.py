@@ -8,6 +8,7 @@ neighbourhoods, and exact inference runs its stages on the graph's.
 
 import collections
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sagehop.graph.types import NODE
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
 from sagehop.model.layers.layer import Footprint
@@ -67,12 +69,23 @@ class Input(NamedTuple):
         return features
 
 
+class Readout(ABC):
+    """Makes a plain graph's output from those of its last `layers_read` layers, which are all hidden ones."""
+
+    layers_read: int
+
+    @abstractmethod
+    def __call__(self, outputs: Sequence[Tensor]) -> Tensor:
+        """For the last layer's targets, which are the first rows of each."""
+
+
 @dataclass(frozen=True)
 class Network:
     """`stages` has each layer's by the type of their targets, and `inputs` the types that the first layer reads."""
 
     stages: Sequence[Mapping[str, Stage]]
     inputs: Mapping[str, Input]
+    readout: Readout | None = None
 
     def forward(
         self,
@@ -82,7 +95,10 @@ class Network:
         rows: Sequence[OutputRows] = (),
     ) -> Tensor:
         """The output for the last layer's targets, or these `rows`. A layer's targets are the next one's sources."""
-        (outputs,) = collections.deque(self.layer_outputs(features, neighbourhoods, dropout), maxlen=1)
+        read = collections.deque(self.layer_outputs(features, neighbourhoods, dropout), maxlen=self.layers_read)
+        outputs = read[-1]
+        if self.readout is not None:
+            outputs = {NODE: DenseTable(self.readout([each[NODE].dense() for each in read]))}
         if not rows:
             return outputs[self.last.node_type].dense()
         parts = []
@@ -118,9 +134,14 @@ class Network:
         return next(iter(self.stages[-1].values()))
 
     @property
+    def layers_read(self) -> int:
+        """How many of the last layers' outputs make the network's."""
+        return 1 if self.readout is None else self.readout.layers_read
+
+    @property
     def takes_padding(self) -> bool:
         """Whether only our own code would see the blocks and the rows."""
-        return all(stage.takes_padding for stages in self.stages for stage in stages.values())
+        return self.readout is None and all(stage.takes_padding for each in self.stages for stage in each.values())
 
     @property
     def out_channels(self) -> int:

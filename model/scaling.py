@@ -36,12 +36,19 @@ class FeatureScaling(nn.Module):
     def to_json(self) -> Json:
         return {name: values.tolist() for name, values in self.named_buffers()}
 
-    def forward(self, values: Tensor, places: Tensor | slice = slice(None)) -> Tensor:
+    def forward(self, values: Tensor, places: Tensor | None = None) -> Tensor:
         """`places` says to which of `columns` each value belongs. By default the last dimension runs over them all."""
         # In float64, as a large value over a small spread may be beyond float32.
-        centre, spread, gain = (
-            each.to(values.device)[places].double() for each in (self.centre, self.spread, self.gain)
-        )
-        from_centre = torch.asinh((values - centre) / spread)
-        at_zero = torch.asinh(-centre / spread)
+        settings = torch.stack([self.centre, self.spread, self.gain]).to(values.device, torch.float64)
+        centre, spread, gain = (settings if places is None else settings[:, places]).unbind()
+        from_centre = _asinh((values - centre) / spread)
+        at_zero = _asinh(-centre / spread)
         return (gain * (from_centre - at_zero)).to(values.dtype)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.asinh(x)
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()  # onnxruntime has no asinh in float64
+    return torch.asinh(x)

@@ -97,7 +97,7 @@ class TypedGraphSAGE(Model):
         self._widths.update({name: width for name, (_, width) in learned.items()})
 
         self.convs = nn.ModuleList(self._new_convs(depth) for depth in range(self.num_layers))
-        kind = kind_of(norm, None)
+        kind = kind_of(norm)
         self.norms = nn.ModuleList(
             nn.ModuleList(new_norm(kind, self.hidden_channels) for _ in names) for names in self._target_types[:-1]
         )

@@ -13,6 +13,11 @@ from sagehop.runtime import InputError
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
+MAY_BE_A_SAMPLE = (
+    "This model reads each node's degree, and these edges may be a NeighborLoader's sample, which does not "
+    "keep it. Give it a BlockLoader's batch, or for a whole directed graph Graph.from_pyg(data)."
+)
+
 
 class DegreeTerm:
     """`linear(log(1 + degree))`, from the graph that the model is given and never from a stored feature."""
@@ -41,10 +46,7 @@ def require_whole_graph(block: Block, is_trimmed: bool) -> None:
     """Refuse bare edges that may be a sample. In an undirected graph every node has as many edges in as out."""
     edges_out = torch.bincount(block.indices, minlength=block.num_src)
     if is_trimmed or not torch.equal(edges_out, block.degrees()):
-        raise InputError(
-            "This model reads each node's degree, and these edges may be a NeighborLoader's sample, which does not "
-            "keep it. Give it a BlockLoader's batch, or for a whole directed graph Graph.from_pyg(data)."
-        )
+        raise InputError(MAY_BE_A_SAMPLE)
 
 
 def _log_degrees(neighbourhood: Neighbourhood, like: Tensor) -> Tensor:

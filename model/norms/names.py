@@ -1,31 +1,62 @@
 """A norm's module, from our name for it or PyG's."""
 
+import copy
+import inspect
+from collections.abc import Mapping
+
 import torch_geometric.nn as pyg
 from torch import nn
+from torch_geometric.nn.resolver import normalization_resolver
 from torch_geometric.resolver import normalize_string
 
 from sagehop.runtime import InputError
 
 
-def kind_of(norm: str | None, norm_kwargs: dict[str, str] | None) -> str | None:
-    """None, "layer" or "batch". Names by which PyG would compute something else are refused."""
-    kind = normalize_string(norm).removesuffix("norm") if isinstance(norm, str) else norm
-    if kind not in (None, "layer", "batch"):
+def kind_of(norm: str | None) -> str | None:
+    """None, "layer" or "batch", for a model that has only those."""
+    if norm is None or norm == "layer":
+        return norm
+    if not _names_batch_norm(norm):
         raise InputError(f"norm must be None, 'layer' or 'batch', not {norm!r}.")
-    over_nodes = kind == "layer" and norm_kwargs == {"mode": "node"}
-    if norm_kwargs and not over_nodes:
-        raise InputError(f"norm_kwargs can only be {{'mode': 'node'}}, for a layer norm, not {norm_kwargs!r}.")
-    if kind == "layer" and norm != "layer" and not over_nodes:
-        raise InputError(
-            f"In PyG, norm={norm!r} normalises over the whole graph, which sagehop does not do. For a norm over "
-            "each node pass norm='layer', or add norm_kwargs={'mode': 'node'}, which means that in PyG too."
-        )
-    return kind
+    return "batch"
 
 
-def new_norm(kind: str | None, width: int) -> nn.Module:
-    if kind == "layer":
-        return pyg.LayerNorm(width, mode="node")
-    if kind == "batch":
-        return pyg.BatchNorm(width, allow_single_element=True)
-    return nn.Identity()
+def new_norm(norm: str | nn.Module | None, width: int, norm_kwargs: Mapping[str, object] | None = None) -> nn.Module:
+    """As in PyG, but "layer" is over each node, and a batch norm takes a single row."""
+    if not isinstance(norm, str):
+        if norm is not None and not isinstance(norm, nn.Module):
+            raise InputError(f"norm must be a name, a module or None, not {norm!r}.")
+        if norm_kwargs:
+            raise InputError(f"norm_kwargs serves a norm that is given by its name, and norm is {norm!r}.")
+        return nn.Identity() if norm is None else copy.deepcopy(norm)
+
+    defaults: dict[str, object] = {}
+    if norm == "layer":
+        defaults["mode"] = "node"
+    elif _names_batch_norm(norm):
+        defaults["allow_single_element"] = True
+    try:
+        return normalization_resolver(norm, width, **{**defaults, **(norm_kwargs or {})})
+    except (TypeError, ValueError) as error:
+        raise InputError(f"norm={norm!r} with norm_kwargs={norm_kwargs!r} makes no norm: {error}") from error
+
+
+def takes_batch(norm: nn.Module) -> bool:
+    """Whether it is called with PyG's `batch`, which says to which graph each row belongs, and `batch_size`."""
+    return "batch" in inspect.signature(norm.forward).parameters
+
+
+def mixes_rows_in_evaluation(norm: nn.Module) -> bool:
+    """Whether it is of a kind that takes statistics over a whole graph."""
+    if isinstance(norm, nn.Identity):
+        return False
+    if isinstance(norm, pyg.LayerNorm):
+        return norm.mode != "node"
+    has_no_running_statistics = (
+        isinstance(module, nn.BatchNorm1d) and not module.track_running_stats for module in norm.modules()
+    )
+    return takes_batch(norm) or any(has_no_running_statistics)
+
+
+def _names_batch_norm(norm: object) -> bool:
+    return isinstance(norm, str) and normalize_string(norm).removesuffix("norm") == "batch"

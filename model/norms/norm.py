@@ -1,6 +1,7 @@
 """What follows a hidden layer: a norm, and with it ReLU and dropout."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import torch
@@ -17,6 +18,13 @@ from sagehop.runtime import InputError, backends
 from sagehop.runtime.distributed.ranks import Ranks
 
 TORCH_TEMPORARY_BYTES = 20  # for each element, where the norm is in torch's operations and so in float32
+
+
+class Graphs(NamedTuple):
+    """Where the rows are of several graphs: each row's graph, and how many there are."""
+
+    batch: Tensor
+    batch_size: int | None
 
 
 class Norm(ABC):
@@ -106,18 +114,38 @@ class BatchNorm(Norm):
 
 
 class CalledNorm(Norm):
-    """Any other module."""
+    """Any other module, or any other activation than ReLU after the norm. The fields are PyG's arguments."""
 
     takes_padding = False
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        act: Callable[[Tensor], Tensor] | None = torch.relu,
+        act_first: bool = False,
+        graphs: Graphs | None = None,
+    ) -> None:
         self._module = module
+        self._act = act
+        self._act_first = act_first
+        self._graphs = graphs
 
     def activated(self, output: Output, activation: Activation, rows_read: int | None = None) -> Tensor:
         x = output.compute()
+        if self._act is not None and self._act_first:
+            x = self._act(x)
+        x = self._normalised(x)
+        if self._act is torch.relu and not self._act_first:
+            return ops.activate(x, activation)
+        if self._act is not None and not self._act_first:
+            x = self._act(x)
+        return ops.activate(x, activation._replace(relu=False)) if activation.p else x
+
+    def _normalised(self, x: Tensor) -> Tensor:
+        graphs = () if self._graphs is None else (self._graphs.batch[: len(x)], self._graphs.batch_size)
         # In its weights' type: given bf16, the CPU's layer norm would add up their gradients in bf16.
         dtype = next(self._module.parameters(), x).dtype
-        return ops.activate(self._module(x.to(dtype)).to(x.dtype), activation)
+        return self._module(x.to(dtype), *graphs).to(x.dtype)
 
 
 def _is_usual(module: pyg.BatchNorm) -> bool:

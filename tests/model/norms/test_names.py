@@ -21,21 +21,21 @@ def test_pygs_spelling_of_a_norm_gives_pygs_result(awkward, norm):
 
 
 @pytest.mark.parametrize("norm", LAYER_NORM)
-def test_pygs_layer_norm_is_refused_without_the_node_mode(norm):
-    with pytest.raises(InputError, match="over the whole graph"):
-        GraphSAGE(9, 16, 2, norm=norm)
+def test_pygs_layer_norm_is_over_the_whole_graph_and_ours_over_each_node(norm):
+    assert GraphSAGE(9, 16, 2, norm=norm).norms[0].mode == "graph"
+    assert GraphSAGE(9, 16, 2, norm="layer").norms[0].mode == "node"
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"norm": "layer", "norm_kwargs": {"mode": "graph"}},
-        {"norm": "batch_norm", "norm_kwargs": {"eps": 0.1}},
-        {"norm": "graph_norm"},
-        {"norm": pyg.LayerNorm(16)},
+        {"norm": "lair"},
+        {"norm": "batch_norm", "norm_kwargs": {"mode": "node"}},
+        {"norm": pyg.LayerNorm(16), "norm_kwargs": {"mode": "node"}},
+        {"norm": pyg.LayerNorm},
     ],
     ids=str,
 )
-def test_other_norms_of_pygs_are_refused(options):
+def test_what_makes_no_norm_is_refused(options):
     with pytest.raises(InputError, match="norm"):
-        GraphSAGE(9, 16, 2, **options)
+        GraphSAGE(9, 16, 1, **options)
