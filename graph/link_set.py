@@ -46,7 +46,7 @@ class Events(NamedTuple):
         positions: int64. Where they lie in their relation, in order of time.
         known: As `Graph.known_links`.
         repeats: The held-out events whose pair is a link of an earlier split.
-        scores_repeats: Whether those are among the held-out links all the same.
+        scores_repeats: Whether those are scored all the same. No earlier link is then left out of a ranking.
     """
 
     positions: Tensor

@@ -40,6 +40,19 @@ def random_links(kind, *, nodes=40, edges=400, groups=1, features=0, weighted=Fa
     return from_edges(kind, pairs, counts, features=features, **of_edges)
 
 
+def with_places_that_open(seed=0):
+    """Timed visits to places, each of which opens before its first. The last ten open after all the visits."""
+    random = torch.Generator().manual_seed(seed)
+    opens = torch.randint(100, (60,), generator=random).double()
+    users = NodeSet(torch.empty(40, 0))
+    pairs = torch.stack([torch.randint(count, (600,), generator=random) for count in (40, 60)])
+    time = opens[pairs[1]] + (100 - opens[pairs[1]]) * torch.rand(600, generator=random)
+    places = NodeSet(torch.empty(70, 0), time=torch.cat([opens, torch.full((10,), 500.0)]))
+    return Graph.from_parts(
+        {"user": users, "place": places}, {VISITS: Relation.from_edges(pairs, users, places, time=time)}, "user"
+    )
+
+
 def links_of(relation):
     return Links.at(relation, torch.arange(relation.num_edges))
 

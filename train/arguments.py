@@ -21,6 +21,10 @@ def check_fit(graph: object, config: object, on_step: object, on_epoch: object) 
         )
     if not isinstance(graph, Graph):
         raise InputError(f"Training needs a Graph, not {type(graph).__name__}. {TO_A_GRAPH}")
+    if graph.links is not None:
+        raise InputError(
+            "This graph is a LinkLoader's, and lacks the held-out edges. Pass the one that it was made from."
+        )
     if not isinstance(config, Config | None):
         raise InputError(
             f"fit's second argument must be a Config, not {type(config).__name__}. Give settings as keywords, such as "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph
+from sagehop.graph.link_set import Links
 from sagehop.graph.links.preparing import for_links
 from sagehop.model import GraphSAGE
 from sagehop.model.base import Model
@@ -49,6 +50,7 @@ class Job:
         conv: The user's function that made the layers, if any.
         own_code: A description of the user's `layers` and `loss`, for those that were given.
         initial_weights: The hash of those that it starts from, if they are an earlier run's.
+        inherited_links: The held-out links that such a run had trained on, if that is known. They are not scored.
     """
 
     graph: Graph
@@ -60,6 +62,7 @@ class Job:
     conv: MakeConv | None
     own_code: Json
     initial_weights: str | None = None
+    inherited_links: Links | None = None
 
     @property
     def validates_exactly(self) -> bool:

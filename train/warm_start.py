@@ -70,7 +70,8 @@ def _of_links(opened: OpenedRun, config: Config, conv: MakeConv | None, loss: Lo
     if config.edge_type is not None and edge_type not in earlier.graph.types.edges_named(config.edge_type):
         raise InputError(f"--init {earlier.folder} learned the edges {edge_type}, not {config.edge_type}.")
     unseen = seen.unseen_by(earlier.folder, earlier.task, opened.graph, earlier.graph, config.data_root)
-    return prepare(unseen, dataclasses.replace(config, edge_type=None), conv, loss)
+    job = prepare(unseen.graph, dataclasses.replace(config, edge_type=None), conv, loss)
+    return dataclasses.replace(job, inherited_links=unseen.left_out)
 
 
 def _require_same_label(graph: Graph, earlier: AppliedRun) -> None:

@@ -1,12 +1,20 @@
 """Which edge type is predicted, and which others would give its edges away."""
 
+import math
+
+import torch
+
 from sagehop.graph.graph import Graph
+from sagehop.graph.link_set import Links
 from sagehop.graph.links import pairs
 from sagehop.graph.types import EdgeType
 from sagehop.runtime import InputError
 from sagehop.runtime.errors import did_you_mean
 
 EdgeTypeName = str | tuple[str, str, str]
+
+SAMPLE = 2000  # of another type's edges, which are looked for among the predicted ones
+NEARLY_ALL = 0.9
 
 
 def chosen(graph: Graph, name: EdgeTypeName | None) -> EdgeType:
@@ -18,7 +26,7 @@ def chosen(graph: Graph, name: EdgeTypeName | None) -> EdgeType:
     else:
         found = []
         for edge_type in sorted(graph.edges, key=lambda each: each.name.startswith("rev_")):
-            if not any(is_copy(graph, edge_type, of=each) for each in found):
+            if not any(_are_copies(graph, edge_type, each) for each in found):
                 found.append(edge_type)
         found = [each for each in found if graph.edges[each].split is not None] or found
     if len(found) > 1:
@@ -26,15 +34,26 @@ def chosen(graph: Graph, name: EdgeTypeName | None) -> EdgeType:
     return found[0]
 
 
-def is_copy(graph: Graph, edge_type: EdgeType, *, of: EdgeType) -> bool:
-    """Whether it is named as the other's reverse, or has the very same pairs either way round, whatever its name."""
-    if edge_type == of.reversed() or of == edge_type.reversed():
+def gives_away(graph: Graph, edge_type: EdgeType, predicted: EdgeType) -> bool:
+    """Whether it is named as their reverse, or nearly all its pairs are among them either way round.
+
+    So a copy does, whatever its name, and a part. A type that has many other pairs too is only a hint.
+    """
+    if edge_type == predicted.reversed() or predicted == edge_type.reversed():
         return True
-    one, other = graph.edges[edge_type], graph.edges[of]
-    if one.num_edges != other.num_edges or {edge_type.src, edge_type.dst} != {of.src, of.dst}:
+    if {edge_type.src, edge_type.dst} != {predicted.src, predicted.dst} or graph.edges[edge_type].num_edges == 0:
         return False
-    hashes = pairs.survey(one.to("cpu"))
-    wanted = pairs.survey(other.to("cpu")).forward
-    is_same = edge_type.src == of.src and hashes.forward == wanted
-    is_reverse = edge_type.src == of.dst and hashes.backward == wanted
-    return is_same or is_reverse
+    other = graph.edges[edge_type].to("cpu")
+    src, dst, _ = Links.at(other, torch.arange(0, other.num_edges, math.ceil(other.num_edges / SAMPLE)))
+    edges = graph.edges[predicted].to("cpu")
+    if not pairs.survey(edges).is_sorted:
+        edges = pairs.sorted_pairs(edges)
+    is_among = torch.zeros(len(src), dtype=torch.bool)
+    for ends, node_type in (((src, dst), edge_type.src), ((dst, src), edge_type.dst)):
+        if node_type == predicted.src:
+            is_among |= pairs.locate(edges.indptr, edges.indices, *ends) >= 0
+    return float(is_among.double().mean()) >= NEARLY_ALL
+
+
+def _are_copies(graph: Graph, one: EdgeType, other: EdgeType) -> bool:
+    return gives_away(graph, one, other) and gives_away(graph, other, one)

@@ -5,6 +5,7 @@ not. Without time the two are sorted, and lack the held-out edges. With time the
 """
 
 import dataclasses
+import logging
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,10 @@ from sagehop.graph.node_set import NodeSet
 from sagehop.graph.relation import Relation
 from sagehop.graph.types import EdgeType
 from sagehop.runtime import InputError
+
+log = logging.getLogger(__name__)
+
+NEARLY_ALL = 0.95  # of the validation events; if more are repeats, too few new links are left to score
 
 
 class _Predicted(NamedTuple):
@@ -47,15 +52,21 @@ def for_links(
     if graph.links is not None:
         raise InputError("This graph is prepared for links already. Pass the one that it was made from.")
     name = edge_types.chosen(graph, edge_type)
-    copies = [each for each in graph.edges if each != name and edge_types.is_copy(graph, each, of=name)]
+    copies = [each for each in graph.edges if each != name and edge_types.gives_away(graph, each, name)]
     _require_split_on(name, copies, graph)
 
-    relation = _once_both_ends_exist(graph.edges[name].to("cpu"), graph.nodes[name.dst])
-    prepare = _without_time if relation.time is None else _with_time
-    predicted = prepare(relation, one_type=name.src == name.dst, hold_out=hold_out, directed=directed)
+    given = graph.edges[name].to("cpu")
+    relation = _once_both_ends_exist(given, graph.nodes[name.dst])
+    options = {"one_type": name.src == name.dst, "hold_out": hold_out, "directed": directed}
+    if relation.time is None:
+        predicted = _without_time(relation, **options)
+    else:
+        predicted = _with_time(relation, _not_given_away(name, given, relation.time), **options)
 
     reverse_name = name if predicted.is_undirected else _reverse_name(name, copies)
     edges = {each: other for each, other in graph.edges.items() if each not in copies}
+    for dropped in (each for each in copies if each != reverse_name):
+        log.info(f"The edges {dropped} carry no messages, as they would give away those of {name}.")
     edges[name] = predicted.relation.to(graph.device)
     if not predicted.is_undirected:
         edges[reverse_name] = _reverse_of(predicted.relation).to(graph.device)
@@ -89,29 +100,31 @@ def _without_time(given: Relation, *, one_type: bool, hold_out: bool, directed: 
     return _Predicted(training, shape.undirected, *_links_at(relation, held_out, shape))
 
 
-def _with_time(given: Relation, *, one_type: bool, hold_out: bool, directed: bool) -> _Predicted:
-    assert given.time is not None
-    shape = _shape(pairs.survey(given, with_times=True), one_type, directed)
-    held_out = splitting.by_time(given, shape) if hold_out else _nothing()
-    is_training = torch.ones(given.num_edges, dtype=torch.bool)
+def _with_time(relation: Relation, is_asked: Tensor, *, one_type: bool, hold_out: bool, directed: bool) -> _Predicted:
+    """Only the links that `is_asked` marks are trained on or scored."""
+    assert relation.time is not None
+    shape = _shape(pairs.survey(relation, with_times=True), one_type, directed)
+    held_out = splitting.by_time(relation, shape) if hold_out else _nothing()
+    is_training = torch.ones(relation.num_edges, dtype=torch.bool)
     is_training[torch.cat(held_out)] = False
-    positions = is_training.nonzero()[:, 0]
-    known = pairs.by_source(Links.at(given, positions), given.num_src, given.num_dst)
-    relation = dataclasses.replace(given, split=None)
-    valid, test = _links_at(relation, held_out, shape)
+
+    def by_source(positions: Tensor) -> Relation:
+        return pairs.by_source(Links.at(relation, positions), relation.num_src, relation.num_dst)
+
+    known = by_source(is_training.nonzero()[:, 0])
+    valid, test = _links_at(relation, HeldOut(*(each[is_asked[each]] for each in held_out)), shape)
 
     # Earlier links are left out of a ranking, so one that comes again would win it by memory alone, even by chance.
-    # It is scored only where coming again is the rule.
     valid_repeats = pairs.are_among(valid, known)
-    test_repeats = pairs.are_among(test, known) | pairs.are_among(
-        test, pairs.by_source(valid, given.num_src, given.num_dst)
-    )
-    scores_repeats = 2 * int(valid_repeats.sum()) > valid.size
+    test_repeats = pairs.are_among(test, known) | pairs.are_among(test, by_source(held_out.valid))
+    repeats = int(valid_repeats.sum() + test_repeats.sum())
+    scores_repeats = int(valid_repeats.sum()) > NEARLY_ALL * valid.size
     if not scores_repeats:
         valid, test = valid.among(~valid_repeats), test.among(~test_repeats)
-    repeats = int(valid_repeats.sum() + test_repeats.sum())
-    events = Events(positions[given.time[positions].argsort(stable=True)], known, repeats, scores_repeats)
-    return _Predicted(relation, shape.undirected, valid, test, events)
+
+    positions = (is_training & is_asked).nonzero()[:, 0]
+    events = Events(positions[relation.time[positions].argsort(stable=True)], known, repeats, scores_repeats)
+    return _Predicted(dataclasses.replace(relation, split=None), shape.undirected, valid, test, events)
 
 
 def _shape(survey: pairs.Survey, one_type: bool, directed: bool) -> Shape:
@@ -142,6 +155,17 @@ def _once_both_ends_exist(relation: Relation, targets: NodeSet) -> Relation:
     return dataclasses.replace(relation, time=time)
 
 
+def _not_given_away(name: EdgeType, given: Relation, times: Tensor) -> Tensor:
+    """A mask of the links whose time is their own or their source's. If it is the target's, that is the newest node."""
+    is_asked = torch.zeros_like(times, dtype=torch.bool) if given.time is None else times == given.time
+    if given.num_edges and not is_asked.any():
+        raise InputError(
+            f"Each edge of {name} has only the time at which its target came to be, which gives the target away. "
+            "Predict these edges the other way round, give them times of their own, or give the targets no time."
+        )
+    return is_asked
+
+
 def _reverse_of(relation: Relation) -> Relation:
     if relation.time is None:
         return pairs.transposed(relation)
@@ -151,7 +175,9 @@ def _reverse_of(relation: Relation) -> Relation:
 
 
 def _reverse_name(name: EdgeType, copies: list[EdgeType]) -> EdgeType:
-    return next((each for each in copies if (each.src, each.dst) == (name.dst, name.src)), name.reversed())
+    """The name that the graph has for it, if any."""
+    reverses = [each for each in copies if (each.src, each.dst) == (name.dst, name.src)]
+    return reverses[0] if len(reverses) == 1 else name.reversed()
 
 
 def _require_split_on(name: EdgeType, copies: list[EdgeType], graph: Graph) -> None:

@@ -9,6 +9,7 @@ from sagehop.graph import EdgeType, Graph, NodeSet, Relation
 from sagehop.graph.links import splitting
 from sagehop.graph.links.preparing import for_links
 from sagehop.graph.relation import TEST, TRAIN, VALID
+from sagehop.graph.types import EDGE, NODE
 from sagehop.runtime import InputError
 from tests.link_graphs import KINDS, VISITS, flipped, from_edges, links_of, pairs_of, random_links
 from tests.typed_graphs import HOLDS, PLACED_BY, VIEWED, shop_graph
@@ -123,7 +124,7 @@ def test_events_are_split_by_time_and_all_stay_in_the_graph(kind):
     assert flipped(pairs_of(prepared.known_links)) == pairs_of(links_of(relation).among(links.events.positions))
 
 
-def test_an_event_that_repeats_an_earlier_link_is_scored_only_if_most_do():
+def test_an_event_that_repeats_an_earlier_link_is_scored_only_if_nearly_all_do():
     seldom, mostly = (for_links(random_links("bipartite", nodes=nodes, edges=900, timed=True)) for nodes in (50, 10))
 
     earlier = flipped(pairs_of(seldom.known_links))
@@ -139,7 +140,7 @@ def test_a_split_against_the_order_of_time_is_refused():
         for_links(with_split(graph, lambda links: torch.where(links.src < 5, TEST, TRAIN)))
 
 
-@pytest.mark.parametrize("edge_type", [PLACED_BY, PLACED_BY.reversed(), HOLDS], ids=str)
+@pytest.mark.parametrize("edge_type", [PLACED_BY, HOLDS], ids=str)
 def test_a_timed_nodes_own_link_is_no_earlier_than_the_node_either_way(edge_type):
     graph = shop_graph(timed=True)
 
@@ -148,6 +149,39 @@ def test_a_timed_nodes_own_link_is_no_earlier_than_the_node_either_way(edge_type
     for each in (edge_type, prepared.links.reverse_type):
         src, dst, time = links_of(prepared.edges[each])
         assert torch.equal(time, graph.nodes["order"].time[src if each.src == "order" else dst])
+
+
+def test_a_link_is_not_asked_for_where_its_time_is_its_targets():
+    born = torch.randint(50, (200,)).double()
+    nodes = NodeSet(torch.empty(200, 0), time=born)
+    pairs = torch.randint(200, (2, 1500))
+    graph = Graph.from_parts(
+        {NODE: nodes}, {EDGE: Relation.from_edges(torch.cat([pairs, pairs.flip(0)], dim=1), nodes, nodes)}
+    )
+
+    prepared = for_links(graph)
+
+    training = links_of(prepared.relation).among(prepared.links.events.positions)
+    assert prepared.links.is_undirected and prepared.num_edges == 3000
+    for links in (training, prepared.links.valid, prepared.links.test):
+        assert links.size and torch.equal(links.time, born[links.src])
+    with pytest.raises(InputError, match="gives the target away"):
+        for_links(shop_graph(timed=True), PLACED_BY.reversed())
+
+
+def test_a_type_whose_pairs_are_nearly_all_predicted_ones_is_dropped_and_a_wider_one_is_kept():
+    pairs = torch.randint(100, (2, 600))
+    graph = from_edges("bipartite", pairs, (100, 100))
+    users, places = graph.nodes.values()
+    others = {
+        EdgeType("place", "part", "user"): Relation.from_edges(pairs.flip(0)[:, :300], places, users),
+        EdgeType("user", "nearly", "place"): Relation.from_edges(
+            torch.cat([pairs, pairs[:, :9].flip(0)], 1), users, places
+        ),
+        EdgeType("user", "sees", "place"): Relation.from_edges(torch.cat([pairs, pairs.flip(0)], 1), users, places),
+    }
+    prepared = for_links(dataclasses.replace(graph, edges=graph.edges | others), VISITS)
+    assert [each.name for each in prepared.edges] == ["visits", "sees", "rev_visits"]
 
 
 def test_clear_refusals():

@@ -16,8 +16,8 @@ from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.hop import hops_around
 from sagehop.sampler.links.shuffling import shuffled
 from sagehop.sampler.topology import GraphTopology
-from tests.link_graphs import KINDS, flipped, links_of, pairs_of, random_links
-from tests.typed_graphs import HOLDS, VIEWED, shop_graph
+from tests.link_graphs import KINDS, flipped, links_of, pairs_of, random_links, with_places_that_open
+from tests.typed_graphs import VIEWED, shop_graph
 
 
 def contents(hops):
@@ -134,9 +134,9 @@ def test_under_time_each_end_sees_all_its_past_and_the_negatives_that_of_the_fir
 
 
 def test_a_negative_that_does_not_exist_yet_does_not_count():
-    loader = LinkLoader(shop_graph(timed=True), [2], 20, seed=0, negatives=50, edge_type=HOLDS.reversed())
+    loader = LinkLoader(with_places_that_open(), [2], 20, seed=0, negatives=50)
     for batch in loader:
-        is_later = loader.graph.nodes["order"].time[batch.negatives] > batch.time.min()
+        is_later = loader.graph.nodes["place"].time[batch.negatives] > batch.time.min()
         assert torch.equal(batch.is_known.all(0), is_later)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sagehop.graph import Graph, Relation
+from sagehop.graph import EdgeType, Graph, Relation
 from sagehop.graph.link_set import Links
 from sagehop.graph.links.pairs import by_source
 from sagehop.graph.tables.pair_list import edge_column_names, read_pairs
@@ -58,8 +58,7 @@ class Question(NamedTuple):
             _require_existing(graph, src_type, links.src, time)
             _require_existing(graph, dst_type, links.dst, time)
         if nodes is not None:
-            own_name = (graph.encoding or {}).get("names", {}).get("id")
-            sources = torch.from_numpy(select_rows(nodes, ids_of(graph, src_type), own_name or names.get("src")))
+            sources = _wanted_sources(nodes, graph, edge_type, names.get("src"))
             _require_existing(graph, src_type, sources, time)
         return cls(count, links, sources, time)
 
@@ -88,6 +87,19 @@ class Question(NamedTuple):
 def ids_of(graph: Graph, node_type: str) -> pa.ChunkedArray:
     nodes = graph.nodes[node_type]
     return pa.chunked_array([np.arange(len(nodes))]) if nodes.ids is None else nodes.ids
+
+
+def _wanted_sources(nodes: object, graph: Graph, edge_type: EdgeType, column: str | None) -> Tensor:
+    own_column = (graph.encoding or {}).get("names", {}).get("id")
+    try:
+        return torch.from_numpy(select_rows(nodes, ids_of(graph, edge_type.src), own_column or column))
+    except InputError as error:
+        if edge_type.src == edge_type.dst:
+            raise
+        raise InputError(
+            f"--nodes lists only the links' sources, of the type {edge_type.src}. Without it, the embeddings of "
+            f"{edge_type.dst} are written too. {error}"
+        ) from None
 
 
 def _top(applied: AppliedLinks, embedder: Embedder, sources: Tensor, count: int, time: Tensor | None) -> Batches:

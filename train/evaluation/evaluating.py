@@ -97,7 +97,7 @@ def _of_links(opened: OpenedRun, request: _Request) -> tuple[Evaluation, list[Se
     assert isinstance(task, LinkTask)
     scored = opened.graph.to("cpu")
     own = origin.own_graph(scored, trained_on, data_root)
-    chosen = choose(scored, split, Lesson(task, own, origin.settings.init, data_root))
+    chosen = choose(scored, split, Lesson(opened.folder, task, own, had_init=origin.settings.init is not None))
     applied = AppliedLinks(opened.folder, opened.model_for(chosen.graph), task, chosen.graph, opened.saved.batching)
     page.require_writable(report)
     return evaluate_links(applied, chosen, origin, report, device, scratch)

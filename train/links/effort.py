@@ -27,7 +27,7 @@ VALIDATION_SHARE = 1 / 7  # of an epoch's work; the estimate is rough, and a fif
 TRAINING_PASSES = 3  # a step's work, over that of its forward pass
 SCAN_COST = 16  # of comparing one score with a link's
 ENOUGH_QUERIES = 2000  # before candidates are given up too
-FEWEST_QUERIES = 250
+FEWEST_QUERIES = 100
 
 
 class Effort(NamedTuple):

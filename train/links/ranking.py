@@ -54,16 +54,17 @@ class Exam(NamedTuple):
         def as_relation(some: Links) -> Relation:
             return by_source(some, len(graph.nodes[src_type]), num_dst).to(graph.device)
 
+        left_out = [graph.known_links, *map(as_relation, earlier)]
         at_other_times = [] if links.time is None else [as_relation(links)]
+        if graph.links.events is not None and graph.links.events.scores_repeats:
+            left_out, at_other_times = [as_relation(links.among(slice(0)))], []  # by which a source is still left out
         queries, numbers = _grouped(links)
         if most_queries is not None and most_queries < len(queries.src):
             hashes = draw_tensor(derive(Purpose.SCORING, 0), torch.arange(len(queries.src), device=graph.device))
             links = links.among(hashes[numbers] <= hashes.kthvalue(most_queries).values)
             queries, numbers = _grouped(links)
         targets = by_source(Links(numbers, links.dst), len(queries.src), num_dst).to(graph.device)
-        return cls(
-            queries, targets, [graph.known_links, *map(as_relation, earlier)], at_other_times, src_type == dst_type
-        )
+        return cls(queries, targets, left_out, at_other_times, src_type == dst_type)
 
     @property
     def links(self) -> Links:

@@ -23,7 +23,7 @@ from sagehop.train.config import Config
 from sagehop.train.job import Job
 from sagehop.train.recipes import OF_DATASETS
 from sagehop.train.run_manifest import MANIFEST
-from sagehop.train.runs import history, migrations, model_file
+from sagehop.train.runs import history, inherited, migrations, model_file
 from sagehop.train.runs.checkpoints import CHECKPOINTS, Checkpoints
 from sagehop.train.runs.curves import draw_curves
 from sagehop.train.runs.result import Result
@@ -125,6 +125,8 @@ class RunFolder:
         )
         self._write("config.toml", _with_absolute_paths(config).to_toml(own_code=list(job.own_code)))
         write_encoding(self.path, job.graph.encoding)
+        if job.inherited_links is not None:
+            inherited.write(self.path, job.inherited_links)
         with history.recording(self.path, config.metric, lines) as record:
             yield record
 

@@ -51,7 +51,10 @@ class LinkTask(Task):
         links = graph.links
         assert links is not None
         if links.valid.size == 0:
-            raise InputError("The validation edges are all self-loops, and training needs some to choose an epoch.")
+            raise InputError(
+                "No validation edge can be scored, and training needs some to choose an epoch. They are self-loops, or "
+                "each has only the time at which its target came to be."
+            )
         directed = links.edge_type.src == links.edge_type.dst and not links.is_undirected
         if directed and config.hidden < ROLE_SHARE:
             raise InputError(f"For directed edges, hidden must be at least {ROLE_SHARE}, not {config.hidden}.")
@@ -124,5 +127,5 @@ def notes_on_repeats(graph: Graph) -> list[str]:
         return []
     fact = f"{events.repeats:,} held-out events repeat a link of an earlier split"
     if events.scores_repeats:
-        return [f"{fact}. Most do, so they are scored, against nodes that their source was never linked to."]
+        return [f"{fact}. Nearly all do, so they are scored, and ranked among earlier links too."]
     return [f"{fact}. Memory alone would rank them first, so they are not scored."]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -38,7 +39,7 @@ def with_a_split(graph):
 
 
 def chosen_on(later, own, split=None):
-    return choose(later, split, Lesson(LinkTask.for_training(for_links(own), QUICK), own, None, None))
+    return choose(later, split, Lesson(Path("run"), LinkTask.for_training(for_links(own), QUICK), own, had_init=False))
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,8 @@ def test_a_later_graph_needs_the_runs_own_and_init_counts_as_training():
     assert evaluate(second, later).details["scores"] == second.scores["test"]
     assert evaluate(second, later).links < for_links(later).links.test.size
     assert len(evaluate(first, later).comparison) == 3
+    lesson = Lesson(second.folder, LinkTask.for_training(for_links(later), QUICK), later, had_init=True)
+    assert not pairs_of(choose(own, None, lesson).graph.links.test) & pairs_of(for_links(own).relation)
     unchecked = evaluate(second, own)
     assert list(unchecked.comparison) == ["model"]
     assert "--trained-on" in unchecked.notes[1]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import signal
 
 import pytest
@@ -17,7 +18,7 @@ from sagehop.model.tables import as_tables
 from sagehop.runtime import InputError
 from sagehop.runtime.stopping import Stopped
 from sagehop.sampler import LinkLoader
-from sagehop.train import Config, fit
+from sagehop.train import Config, evaluate, fit
 from sagehop.train.dry_run import dry_run
 from sagehop.train.job import outline_of, prepare
 from sagehop.train.links import effort
@@ -25,7 +26,7 @@ from sagehop.train.links.ranking import Exam
 from sagehop.train.scoring import final_scores
 from sagehop.train.warm_start import job_for
 from tests.jobs import as_ranks, assert_same_within_rounding, outcome, trainer_for
-from tests.link_graphs import KINDS, from_edges, pairs_of, random_links
+from tests.link_graphs import KINDS, flipped, from_edges, pairs_of, random_links, with_places_that_open
 from tests.typed_graphs import shop_graph
 
 SMALL = Config(
@@ -81,6 +82,30 @@ def test_nodes_that_are_all_alike_tie(timed):
 
     assert scores["roc-auc"] == 0.5 and scores["recall@20"] == 0
     assert scores["mrr"] == pytest.approx(2 / 300, rel=0.03)
+
+
+@pytest.mark.parametrize("nodes", [20, 50], ids=["nearly all repeat", "most repeat"])
+def test_random_events_that_repeat_score_chance(nodes):
+    graph = random_links("bipartite", nodes=nodes, edges=4000, timed=True)
+    assert 0.4 < fit(graph, epochs=3, hidden=32, device="cpu").scores["test"]["roc-auc"] < 0.6
+
+
+def test_a_candidate_that_does_not_exist_yet_is_ahead_of_no_link():
+    trainer = trainer_for(with_places_that_open(), WITH_IDS)
+    for name, weight in trainer.model.state_dict().items():
+        if not name.endswith("bias"):
+            weight.zero_()
+    graph = trainer.job.graph
+    exam = Exam.of(graph, "test")
+    known = pairs_of(graph.edges[graph.links.edge_type])
+    tied = [
+        sum((src, place) not in known and opens <= time for place, opens in enumerate(graph.nodes["place"].time))
+        for src, time in zip(exam.links.src.tolist(), exam.links.time.tolist(), strict=True)
+    ]
+
+    scores = final_scores(trainer.job, trainer.resident, trainer.ranks).by_split["test"]
+
+    assert scores["mrr"] == pytest.approx(float((1 / (1 + torch.tensor(tied) / 2)).mean()))
 
 
 def test_a_direction_is_learned():
@@ -239,6 +264,22 @@ def test_a_warm_start_scores_no_link_that_the_first_run_trained_on():
         != pairs_of(for_links(later).links.test)
     )
     assert_close(job.model.state_dict(), first.model.state_dict())
+
+
+def test_a_chain_of_warm_starts_remembers_what_the_first_run_trained_on():
+    pairs = torch.randint(60, (2, 1500))
+    from_edges("directed", pairs[:, :700], (60, 60), split=torch.zeros(700, dtype=torch.int8)).save("old")
+    from_edges("directed", torch.cat([pairs[:, :700].flip(0), pairs[:, 700:]], dim=1), (60, 60)).save("later")
+    later = Graph.open("later")
+    first = fit(Graph.open("old"), WITH_IDS, dataset="old", epochs=1)
+    second = fit(later, WITH_IDS, dataset="later", init=first, epochs=1)
+    shutil.rmtree(first.folder)
+
+    third = job_for(later, dataclasses.replace(WITH_IDS, init=str(second.folder)))
+
+    trained = pairs_of(for_links(Graph.open("old")).edges[third.task.edge_type])
+    assert pairs_of(third.graph.links.test) == pairs_of(for_links(later).links.test) - trained - flipped(trained)
+    assert evaluate(second).score.value == second.test
 
 
 @pytest.mark.parametrize(

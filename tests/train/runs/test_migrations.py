@@ -10,6 +10,7 @@ The outputs and losses that are expected here are those that the releases themse
     stopped-pool-1   From that release too: several labels, stopped in the middle of the second epoch.
     stopped-lstm-1   Likewise, for two classes.
     typed-3          Model 3, on store-4: types, weights, time and learned ids. Stopped in its second epoch.
+    links-4          Model 4, on store-5: links between two types. Stopped in its second epoch.
 """
 
 import dataclasses
@@ -247,3 +248,19 @@ def test_a_released_typed_run_predicts_and_goes_on_as_it_did():
     expected = [0.4101, 0.4314, 0.3481, 0.4053, 0.5484, 0.3879]
     assert predictions["probability"].to_pylist() == pytest.approx(expected, abs=1e-4)
     assert [line["loss"] for line in result.history] == pytest.approx([0.7786, 0.857, 0.7396], abs=1e-3)
+
+
+# Links.
+
+
+def test_a_released_run_of_links_predicts_as_it_did_and_goes_on():
+    graph = Graph.open(RELEASED / "store-5", mmap=False)
+    shutil.copytree(RELEASED / "links-4", "run")
+
+    top = predict("run", graph, top=1).to_pydict()
+    steps = []
+    fit(graph, Config.read("run/config.toml"), out="run", on_step=lambda done, total: steps.append(done))
+
+    assert (top["src"], top["dst"]) == (["bob", "cy"], ["gym", "bar"])
+    assert top["score"] == pytest.approx([-0.0597, 0.1683], abs=1e-4)
+    assert steps == [3]

@@ -1,7 +1,7 @@
 """Which links are scored, and what a reader must know of that choice."""
 
 import dataclasses
-from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -12,10 +12,9 @@ from sagehop.graph.link_set import Links
 from sagehop.graph.links.splitting import MOST_HELD_OUT
 from sagehop.graph.relation import TEST, TRAIN, VALID
 from sagehop.runtime import InputError
-from sagehop.runtime.disk.files import PathLike
 from sagehop.runtime.hashing import Purpose, derive, draw_tensor
-from sagehop.train.applied_links import seen
 from sagehop.train.applied_links.applying import prepared_as
+from sagehop.train.applied_links.seen import Seen, without_seen
 from sagehop.train.evaluation.result import LINK_SPLITS
 from sagehop.train.tasks import LinkTask
 
@@ -23,6 +22,10 @@ CODES = {"valid": VALID, "test": TEST}
 NEW_ONE_IN = 4  # at most so many of a later graph's edges are held out, as the model needs the rest for its messages
 EDGES_AT_ONCE = 1 << 22
 ANOTHER_GRAPH = "This is not the graph that the run trained on."
+UNCHECKED_INIT = (
+    "The run started from weights whose graph was not found. Those may have trained on the scored links, which would "
+    "flatter it, so the baselines are left out."
+)
 
 
 class Selection(NamedTuple):
@@ -39,12 +42,12 @@ class Selection(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """What a run learned from: its `own` graph if that is at hand, and the run `init` that it started from, if any."""
+    """What the run in `folder` learned from: its `own` graph if that is at hand, and perhaps an earlier run."""
 
+    folder: Path
     task: LinkTask
     own: Graph | None
-    init: str | None
-    data_root: PathLike | None
+    had_init: bool
 
 
 def choose(given: Graph, split: str | None, lesson: Lesson) -> Selection:
@@ -54,10 +57,12 @@ def choose(given: Graph, split: str | None, lesson: Lesson) -> Selection:
             f"--split {split} is for labels. Only held-out links can be scored, as the model sees the others as edges. "
             "Choose test or valid."
         )
-    if lesson.own is given:
-        return _of_own_graph(given, split, lesson)
     if lesson.own is not None:
-        return _of_later_graph(given, split, lesson, lesson.own)
+        seen = Seen.by(lesson.folder, lesson.task, lesson.own)
+        chosen = _of_own_graph(seen, split) if lesson.own is given else _of_later_graph(given, split, lesson.task, seen)
+        if lesson.had_init and seen.inherited is None:
+            return chosen._replace(notes=[*chosen.notes, UNCHECKED_INIT], is_checked=False)
+        return chosen
     unchecked = (
         "The run may have trained on the scored links, which would flatter it, so the baselines are left out. "
         "To leave out those links instead, name the run's graph with --trained-on."
@@ -66,10 +71,8 @@ def choose(given: Graph, split: str | None, lesson: Lesson) -> Selection:
     return Selection(graph, _held_out_split(graph, split), [ANOTHER_GRAPH, unchecked], is_checked=False)
 
 
-def _of_own_graph(given: Graph, split: str | None, lesson: Lesson) -> Selection:
-    graph = prepared_as(lesson.task, given, hold_out=True)
-    if lesson.init is not None:
-        graph = seen.unseen_by(lesson.init, lesson.task, given, graph, lesson.data_root)
+def _of_own_graph(seen: Seen, split: str | None) -> Selection:
+    graph = seen.own if seen.inherited is None else without_seen(seen.own, seen).graph
     chosen = _held_out_split(graph, split)
     notes = []
     if split is None and chosen == "valid":
@@ -87,15 +90,14 @@ def _held_out_split(graph: Graph, split: str | None) -> str:
     return chosen
 
 
-def _of_later_graph(given: Graph, split: str | None, lesson: Lesson, own: Graph) -> Selection:
+def _of_later_graph(given: Graph, split: str | None, task: LinkTask, seen: Seen) -> Selection:
     """The links that the run did not learn from are held out: those of the graph's own split, or else any."""
-    task = lesson.task
     whole = prepared_as(task, given, hold_out=False)
     relation = given.edges[task.edge_type]
     in_time = whole.edges[task.edge_type]  # its edges are in the same order, and no earlier than their targets
     timed = relation if in_time.time is None else in_time
     chosen, is_in_split = _in_split(relation, split)
-    is_new = _is_new(timed, given, _graphs_learned_from(given, lesson, own))
+    is_new = _is_new(timed, given, seen)
 
     if is_in_split is None:
         is_scored = _thinned(timed, is_new, one_type=task.edge_type.src == task.edge_type.dst)
@@ -125,20 +127,13 @@ def _in_split(relation: Relation, split: str | None) -> tuple[str, Tensor | None
     return "test", None
 
 
-def _graphs_learned_from(given: Graph, lesson: Lesson, own: Graph) -> list[Graph]:
-    """As they were prepared."""
-    earlier = None if lesson.init is None else seen.graph_of(lesson.init, given, lesson.data_root)
-    return [prepared_as(lesson.task, graph, hold_out=True) for graph in (own, earlier) if graph is not None]
-
-
-def _is_new(relation: Relation, graph: Graph, learned_from: Sequence[Graph]) -> Tensor:
+def _is_new(relation: Relation, graph: Graph, seen: Seen) -> Tensor:
     """A mask of the edges."""
     is_new = torch.ones(relation.num_edges, dtype=torch.bool)
     for start in range(0, relation.num_edges, EDGES_AT_ONCE):
         part = is_new[start : start + EDGES_AT_ONCE]
         links = Links.at(relation, torch.arange(start, start + len(part)))
-        for trained in learned_from:
-            part &= ~(seen.was_trained_on(links, graph, trained) | seen.was_validated_on(links, graph, trained))
+        part &= ~(seen.in_training(links, graph) | seen.in_validation(links, graph))
     return is_new
 
 
