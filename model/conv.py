@@ -15,6 +15,7 @@ from sagehop.model.layers.layer import IGNORES_WEIGHTS, Layer, Messages
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.layers.sage import FusedSAGE, Projection, SAGEWeights, SparseSAGE
 from sagehop.model.lstm import LastNeighbourLSTM
+from sagehop.model.pyg_compat import compiled
 from sagehop.model.tables import DenseTable
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
@@ -33,7 +34,8 @@ class SAGEConv(pyg.SAGEConv):
     The arguments and parameters are those of `torch_geometric.nn.SAGEConv`. Mean, sum and max run on
     fused kernels; under a tie in max, the first maximal neighbour takes the gradient. Other aggregators,
     a torch sparse tensor with weights, hooks, `explain`, another `flow` and overridden message passing
-    take PyG's path. `aggr="lstm"` is PyG's, and `aggr="lstm-last"` is `LastNeighbourLSTM`.
+    take PyG's path, as do `torch.export` and TorchScript. `aggr="lstm"` is PyG's, and `aggr="lstm-last"` is
+    `LastNeighbourLSTM`.
 
     Given a `BlockLoader`'s block, a sum is multiplied by `block.scale`, so that it estimates the exact one.
 
@@ -64,11 +66,17 @@ class SAGEConv(pyg.SAGEConv):
         if block is None and self._is_tiny(x_src, x_dst, edge_index, size):
             return super().forward(x, edge_index, size)
 
+        reduce = self._compiled_reduction(x_src, edge_index) if fusing.being_compiled() else None
+        if reduce is not None:
+            return self._compiled_forward(x_src, x_dst, edge_index, size, reduce)
+
         weights = None
         if not fusing.being_traced(x_dst) and _is_matrix(x_src) and (x_dst is None or _is_matrix(x_dst)):
             weights = self._fused_weights(x_src.size(1), None if x_dst is None else x_dst.size(1))
         if block is None and weights is not None:
             block = as_block(edge_index, *_counts(x_src, x_dst, size))
+            if block is not None and self._is_tiny_in_another_form(x_src, x_dst, edge_index, block):
+                return super().forward(x, block.edge_index, block.size)
         elif block is not None and size is not None and tuple(size) != block.size:
             raise InputError(f"size is {tuple(size)}, which does not match {block}.")
         if block is None:
@@ -113,6 +121,23 @@ class SAGEConv(pyg.SAGEConv):
             root = self.lin_r.weight
         return SAGEWeights(reduce, self.lin_l.weight, self.lin_l.bias, root, projection, self.normalize)
 
+    def _compiled_reduction(self, x_src: Tensor, edge_index: object) -> str | None:
+        """The kernels' name for the aggregator, if `torch.compile` may be given their operator for this call."""
+        if not _is_cpu_matrix(edge_index, torch.int64) or not _is_matrix(x_src) or not x_src.is_floating_point():
+            return None
+        return REDUCTIONS.get(type(self.aggr_module)) if fusing.passes_plain_messages(self) else None
+
+    def _compiled_forward(
+        self, x_src: Tensor, x_dst: Tensor | None, edge_index: Tensor, size: Size, reduce: str
+    ) -> Tensor:
+        targets = x_src if x_dst is None else x_dst
+        num_src, num_dst = size or (None, None)
+        if num_src not in (None, x_src.size(0)) or (x_dst is not None and num_dst not in (None, x_dst.size(0))):
+            raise InputError(f"size is {size}, which does not match the rows of features.")
+        num_dst = targets.size(0) if num_dst is None else num_dst
+        aggregated, _ = compiled.aggregate(self._projected(x_src), edge_index, num_dst, reduce)
+        return self._combined(aggregated, x_dst)
+
     def _is_plain_lstm(self, channels: int) -> bool:
         has_default_options = self.root_weight and self.lin_l.bias is not None and not (self.project or self.normalize)
         return (
@@ -141,6 +166,12 @@ class SAGEConv(pyg.SAGEConv):
         last_source, last_target = edge_index.numpy().view("uint64").max(axis=1).tolist()  # a negative id is too large
         return last_source < num_src and last_target < num_dst and size in (None, (num_src, num_dst))
 
+    def _is_tiny_in_another_form(self, x_src: Tensor, x_dst: Tensor | None, graph: object, block: Block) -> bool:
+        """Such as an `adj_t`. It goes the way of its `edge_index`, so that the two round alike."""
+        if _is_cpu_matrix(graph, torch.int64) or not x_src.is_cpu or block.num_edges * x_src.size(1) >= TINY:
+            return False
+        return self._is_tiny(x_src, x_dst, block.edge_index, block.size)
+
     def _pyg_forward(self, x: OptPairTensor, block: Block) -> Tensor:
         """PyG's path on a block, with its sums scaled."""
         if block.shares is not None:
@@ -162,11 +193,11 @@ class SAGEConv(pyg.SAGEConv):
         return self._combined(sums.scaled(aggregated, is_sum, block.scale[:, None]), x[1])
 
     def _aggregated(self, x: OptPairTensor, edge_index: Adj, size: Size) -> Tensor:
-        x_src, x_dst = x
-        if hasattr(self, "lin") and self.project:
-            x_src = self.lin(x_src).relu()
         # propagate_type: (x: OptPairTensor)
-        return self.propagate(edge_index, x=(x_src, x_dst), size=size)
+        return self.propagate(edge_index, x=(self._projected(x[0]), x[1]), size=size)
+
+    def _projected(self, x_src: Tensor) -> Tensor:
+        return self.lin(x_src).relu() if hasattr(self, "lin") and self.project else x_src
 
     def _combined(self, aggregated: Tensor, x_dst: Tensor | None) -> Tensor:
         out = self.lin_l(aggregated)
@@ -179,7 +210,7 @@ def _fused_forward(weights: SAGEWeights, x_src: Tensor, x_dst: Tensor | None, bl
     sources = DenseTable(x_src)
     roots = sources if x_dst is None else DenseTable(x_dst)
     weights.check(sources, roots)
-    neighbourhood = Neighbourhood({EDGE: block})
+    neighbourhood = Neighbourhood({EDGE: block}, may_end_edgeless=True)
     layer = FusedSAGE(weights).fastest_for(neighbourhood.size)
     messages = Messages(layer.messages(sources).sources, roots)
     return layer.update(messages, neighbourhood).compute()

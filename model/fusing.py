@@ -1,22 +1,17 @@
 """Whether a kernel may stand in for a module's call, or someone would notice that the call was skipped."""
 
-import operator
-
 import torch
 import torch_geometric.nn as pyg
 from torch import nn
 
 # Neither torch nor PyG has a public way to ask for a module's hooks.
-_TORCH_HOOKS = operator.attrgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_PYG_HOOKS = operator.attrgetter(
-    *(
-        f"_{method}_{kind}_hooks"
-        for method in ("propagate", "message", "aggregate", "message_and_aggregate")
-        for kind in ("forward", "forward_pre")
-    )
+_TORCH_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_PYG_HOOKS = tuple(
+    f"_{method}_{kind}_hooks"
+    for method in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for kind in ("forward", "forward_pre")
 )
-_PYG_METHOD_NAMES = ("message", "aggregate", "message_and_aggregate", "update")
-_PYG_METHODS = operator.attrgetter(*_PYG_METHOD_NAMES)
+_PYG_METHODS = ("message", "aggregate", "message_and_aggregate", "update")
 
 
 def being_traced(x: object = None) -> bool:
@@ -29,8 +24,17 @@ def being_traced(x: object = None) -> bool:
     )
 
 
+def being_compiled() -> bool:
+    """Whether only `torch.compile` is at work. Its graph stays in this process, and so may hold our operators."""
+    return (
+        torch.compiler.is_compiling()
+        and not torch.compiler.is_exporting()
+        and not torch._C._are_functorch_transforms_active()  # noqa: SLF001
+    )
+
+
 def has_hooks(module: nn.Module) -> bool:
-    return any(_TORCH_HOOKS(module))
+    return _has_any(module, _TORCH_HOOKS)
 
 
 def is_plain_linear(linear: pyg.Linear, in_channels: int) -> bool:
@@ -51,8 +55,22 @@ def passes_plain_messages(conv: pyg.SAGEConv) -> bool:
         and conv.node_dim in (0, -2)
         and not conv.explain
         and (is_generated or propagate_module == pyg.MessagePassing.__module__)
-        and vars(conv).keys().isdisjoint(_PYG_METHOD_NAMES)
-        and _PYG_METHODS(type(conv)) == _PYG_METHODS(pyg.SAGEConv)
-        and not any(_PYG_HOOKS(conv))
+        and not _overrides_a_method(conv)
+        and not _has_any(conv, _PYG_HOOKS)
         and not has_hooks(conv.aggr_module)
     )
+
+
+# These two are plain loops, which `torch.compile` can follow, and which are faster than `any` for a tiny layer.
+def _has_any(module: nn.Module, hook_names: tuple[str, ...]) -> bool:
+    for name in hook_names:  # noqa: SIM110
+        if getattr(module, name):
+            return True
+    return False
+
+
+def _overrides_a_method(conv: pyg.SAGEConv) -> bool:
+    for name in _PYG_METHODS:
+        if name in conv.__dict__ or getattr(type(conv), name) is not getattr(pyg.SAGEConv, name):
+            return True
+    return False

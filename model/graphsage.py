@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Optional
 
 import torch
 import torch_geometric.nn as pyg
@@ -21,21 +21,20 @@ from sagehop.model.layers.degrees import MAY_BE_A_SAMPLE, DegreeTerm, require_wh
 from sagehop.model.layers.general import OwnLayer
 from sagehop.model.layers.join import Alone
 from sagehop.model.layers.layer import Layer
-from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.network import Input, Network
-from sagehop.model.norms.names import mixes_rows_in_evaluation, new_norm, takes_batch
-from sagehop.model.norms.norm import CalledNorm, Graphs, Norm, norm_for
+from sagehop.model.norms.names import may_mix_rows, mixes_rows_in_evaluation, new_norm, takes_batch
+from sagehop.model.norms.norm import Graphs
 from sagehop.model.norms.statistics import batch_norms_in, tracking_in_proportion
 from sagehop.model.pyg_compat import jumping, traceable
-from sagehop.model.pyg_compat.activations import Act, is_plain_relu, new_act
+from sagehop.model.pyg_compat.activations import Act, after_layer, new_act
 from sagehop.model.pyg_compat.by_loader import infer_by_loader
 from sagehop.model.pyg_compat.traceable import NoNorm, Traceable
+from sagehop.model.pyg_compat.widths import as_pair, checked_widths
 from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
 from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
 from sagehop.runtime import InputError
-from sagehop.runtime.arguments import whole
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
 from sagehop.sampler import Batch
@@ -102,13 +101,13 @@ class GraphSAGE(Model, Traceable):
         super().__init__(hidden_channels, num_layers, out_channels, dropout, input_dropout, normalize_features)
         if conv is not None and kwargs:
             raise InputError(f"{', '.join(kwargs)} would go to SAGEConv, but conv makes the layers. Set it in there.")
-        self.in_channels = _checked_input_widths(in_channels)
+        self.in_channels = checked_widths(in_channels)
         self.act = new_act(act, act_kwargs)
         self.act_first = act_first
         self.jk_mode = jk
 
         widths = self.widths
-        source_width, target_width = _as_pair(self.in_channels)
+        source_width, target_width = as_pair(self.in_channels)
         if conv is None:
             shapes = zip([self.in_channels, *widths[1:-1]], widths[1:], strict=True)
             self.convs = nn.ModuleList(SAGEConv(inputs, outputs, **kwargs) for inputs, outputs in shapes)
@@ -134,7 +133,7 @@ class GraphSAGE(Model, Traceable):
     def widths(self) -> list[int]:
         """Those of the sources' input and of each layer's output."""
         last = self.out_channels if self.jk_mode is None else self.hidden_channels
-        return [_as_pair(self.in_channels)[0], *[self.hidden_channels] * (self.num_layers - 1), last]
+        return [as_pair(self.in_channels)[0], *[self.hidden_channels] * (self.num_layers - 1), last]
 
     def reset_parameters(self) -> None:
         for module in (*self.convs, *self.norms, self.jk, self.lin, self.residual, self.degree):
@@ -149,9 +148,9 @@ class GraphSAGE(Model, Traceable):
         edge_weight: OptTensor = None,
         edge_attr: OptTensor = None,
         batch: Any = None,
-        batch_size: int | None = None,
-        num_sampled_nodes_per_hop: list[int] | None = None,
-        num_sampled_edges_per_hop: list[int] | None = None,
+        batch_size: Optional[int] = None,  # noqa: UP045 (torch 2.7's fx cannot write `int | None`)
+        num_sampled_nodes_per_hop: Optional[list[int]] = None,  # noqa: UP045
+        num_sampled_edges_per_hop: Optional[list[int]] = None,  # noqa: UP045
         dropout_key: Any = None,
         ranks: Any = None,
     ) -> Tensor:
@@ -239,8 +238,13 @@ class GraphSAGE(Model, Traceable):
                 require_whole_graph(whole_graph.block, is_trimmed)
             each_layers = [whole_graph] * self.num_layers
             if is_trimmed:
-                each_layers = self._trimmed(whole_graph, network, nodes_by_hop, edges_by_hop)
-            by_layer = [{NODE: neighbourhood} for neighbourhood in each_layers]
+                every_row_counts = any(map(may_mix_rows, self.norms)) or any(
+                    norm.training for norm in batch_norms_in(self)
+                )
+                each_layers = neighbourhoods.of_trimmed(
+                    whole_graph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=every_row_counts
+                )
+            by_layer = neighbourhoods.sparing_edgeless(each_layers, network)
         with tracking_in_proportion(self, graph):
             return network.forward(features, by_layer, dropout, graph.output_rows if isinstance(graph, Batch) else ())
 
@@ -273,7 +277,7 @@ class GraphSAGE(Model, Traceable):
             if depth == self.num_layers - 1 and self.lin is None:
                 stages.append(Stage(NODE, {EDGE: layer}, join, is_last=True))
             else:
-                after = self._after_layer(norm, ranks, graphs)
+                after = after_layer(norm, self.act, self.act_first, ranks, graphs if self.supports_norm_batch else None)
                 stages.append(Stage(NODE, {EDGE: layer}, join, after, self._residual(depth, width)))
             width = layer.out_channels
         inputs = {NODE: Input(self.scaling, self.normalize_features)}
@@ -294,46 +298,10 @@ class GraphSAGE(Model, Traceable):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_layers={self.num_layers})"
 
-    def _after_layer(self, norm: nn.Module, ranks: Ranks, graphs: Graphs | None) -> Norm | None:
-        """The kernels have ReLU after the norm. With no norm, it is the first as well."""
-        is_relu = is_plain_relu(self.act)
-        fused = norm_for(norm, ranks)
-        if is_relu and (fused is None or not (self.act_first or isinstance(fused, CalledNorm))):
-            return fused
-        act = torch.relu if is_relu else self.act
-        return CalledNorm(norm, act, self.act_first, graphs if self.supports_norm_batch else None)
-
     def _residual(self, depth: int, in_channels: int) -> Residual | None:
         if self.residual is None:
             return None
         return ProjectedResidual(self.residual, in_channels) if depth == 0 else Residual()
-
-    def _trimmed(
-        self,
-        subgraph: Neighbourhood,
-        network: Network,
-        nodes_by_hop: Sequence[int] | None,
-        edges_by_hop: Sequence[int] | None,
-    ) -> list[Neighbourhood]:
-        takes_statistics = any(module.training for module in batch_norms_in(self))
-        may_take_them = any(isinstance(stages[NODE].norm, CalledNorm) for stages in network.stages)
-        has_norms = any(not isinstance(norm, nn.Identity) for norm in self.norms)
-        every_row_counts = takes_statistics or (may_take_them and has_norms)
-        return neighbourhoods.of_trimmed(
-            subgraph.block, nodes_by_hop, edges_by_hop, self.num_layers, every_row_counts=every_row_counts
-        )
-
-
-def _checked_input_widths(in_channels: int | Sequence[int]) -> int | tuple[int, int]:
-    if not isinstance(in_channels, tuple | list):
-        return whole(in_channels, "in_channels", -1)
-    if len(in_channels) != 2:
-        raise InputError(f"in_channels must be one width or a pair, not {in_channels}.")
-    return whole(in_channels[0], "in_channels[0]", -1), whole(in_channels[1], "in_channels[1]", -1)
-
-
-def _as_pair(widths: int | tuple[int, int]) -> tuple[int, int]:
-    return widths if isinstance(widths, tuple) else (widths, widths)
 
 
 def _require_plain(shape: GraphShape) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from sagehop.graph import Graph
-from sagehop.graph.types import EDGE
+from sagehop.graph.types import EDGE, NODE
 from sagehop.model.layers.neighbourhood import Neighbourhood, Neighbourhoods
 from sagehop.model.network import Network
+from sagehop.model.norms.norm import BatchNorm
 from sagehop.model.tables import FeatureTables
 from sagehop.runtime import InputError, backends
 from sagehop.sampler import Batch, Block
@@ -49,6 +50,14 @@ def of_whole_graph(graph: object, num_nodes: int) -> Neighbourhood:
     if isinstance(graph, Tensor) and not is_sparse(graph):
         return Neighbourhood({EDGE: block}, edge_index=graph)
     return Neighbourhood({EDGE: block})
+
+
+def sparing_edgeless(each_layers: Sequence[Neighbourhood], network: Network) -> list[Neighbourhoods]:
+    """For a whole plain graph. A layer before a batch norm keeps its one product, into which the norm is folded."""
+    return [
+        {NODE: around._replace(may_end_edgeless=not isinstance(stages[NODE].norm, BatchNorm))}
+        for around, stages in zip(each_layers, network.stages, strict=True)
+    ]
 
 
 def of_trimmed(

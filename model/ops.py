@@ -34,10 +34,14 @@ def aggregate(
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation | None = None) -> Tensor:
     """`activation(x @ weight.T + bias)` in `x`'s dtype. An activation must have its ReLU."""
+    check_linear(x, weight, bias)
+    return _Linear.apply(x.contiguous(), weight, bias, activation)
+
+
+def check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     if weight.shape[1:] != x.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
         shapes = [None if tensor is None else tuple(tensor.shape) for tensor in (x, weight, bias)]
         raise InputError(f"The shapes of a layer's input, weight and bias do not fit together: {shapes}.")
-    return _Linear.apply(x.contiguous(), weight, bias, activation)
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:

@@ -53,6 +53,7 @@ def products(
     paired: Tensor | None = None,
     gate: Tensor | None = None,
     scale: float = 1.0,
+    out: Tensor | None = None,
 ) -> Products:
     """The `Products` of a dense matrix, with `steps` applied to the first. `paired` has the matrix's dtype."""
     rows, inner = matrix.shape
@@ -62,7 +63,8 @@ def products(
     is_plain_product = paired is None and gate is None
     bf16_pairs = BF16_PAIRS and matrix.dtype == torch.bfloat16 and panel == WIDE and is_plain_product
 
-    out = pool.empty(0 if right is None else rows, columns, dtype=matrix.dtype)
+    if out is None:
+        out = pool.empty(0 if right is None else rows, columns, dtype=matrix.dtype)
     packed = pack(right, panel, bf16_pairs)
     outer_shape = (0, 0) if paired is None else (parts, inner + ROWS)  # the last block may overhang
     outer = pool.empty(*outer_shape, math.ceil(columns / panel) * panel, dtype=torch.float32)

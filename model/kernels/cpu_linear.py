@@ -19,16 +19,18 @@ DENSE_ABOVE = 0.35 if simd.AVX512 else 0.6  # the share of a gradient that is no
 PROBE_ROWS = 8  # rows from which those shares are estimated
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None) -> Tensor:
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None, out: Tensor | None = None
+) -> Tensor:
     steps = epilogue(len(weight), bias, activation)
     right = weight.to(x.dtype).T
     if _density(x) < SPARSE_BELOW:
-        out = cpu_sparse.products(x, right=right).product
-        return finish(out, steps, out)
-    if x.dtype == torch.bfloat16 and AMX:
-        out = torch.mm(x, right, out=pool.empty(len(x), len(weight), dtype=x.dtype))
-        return finish(out, steps, out)
-    return cpu_dense.products(x, steps, right=right).product
+        product = cpu_sparse.products(x, right=right).product
+    elif x.dtype == torch.bfloat16 and AMX:
+        product = torch.mm(x, right, out=pool.empty(len(x), len(weight), dtype=x.dtype))
+    else:
+        return cpu_dense.products(x, steps, right=right, out=out).product
+    return finish(product, steps, product if out is None else out)
 
 
 def linear_backward(

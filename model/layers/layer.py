@@ -1,7 +1,7 @@
 """What training and exact inference ask of a layer."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -24,6 +24,12 @@ class Messages(NamedTuple):
     roots: Table
 
 
+class Output(Protocol):
+    """A layer's output, which may not have been computed yet."""
+
+    def compute(self, activation: Activation | None = None) -> Tensor: ...
+
+
 class Product(NamedTuple):
     """A layer's output as `x @ weight.T + bias`, not yet multiplied, so that what follows can join the product."""
 
@@ -42,9 +48,6 @@ class Finished(NamedTuple):
 
     def compute(self, activation: Activation | None = None) -> Tensor:
         return self.values if activation is None else ops.activate(self.values, activation)
-
-
-Output = Product | Finished
 
 
 class Footprint(NamedTuple):

@@ -24,6 +24,7 @@ class Neighbourhood(NamedTuple):
         edge_index: The same edges as the user gave them. PyG's edge masks and hooks follow that order.
         rows_read: If given, only so many of the first outputs will be read, and the others may be left out.
         true_degrees: The targets' degrees, where a block holds finished aggregates and so cannot tell them.
+        may_end_edgeless: Whether to look for a run of targets with no edges at the end, and spare them the work.
     """
 
     blocks: Mapping[EdgeType, Block]
@@ -33,6 +34,7 @@ class Neighbourhood(NamedTuple):
     edge_index: Tensor | None = None
     rows_read: int | None = None
     true_degrees: Mapping[EdgeType, Tensor] = {}
+    may_end_edgeless: bool = False
 
     @property
     def block(self) -> Block:

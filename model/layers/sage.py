@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
+from sagehop.model.layers import edgeless
 from sagehop.model.layers.layer import Cut, Finished, Footprint, Layer, Messages, Output, Product
 from sagehop.model.layers.neighbourhood import Neighbourhood
 from sagehop.model.tables import DenseTable, Table
@@ -82,7 +83,7 @@ class FusedSAGE(Layer):
         weight = self._aggregates_weight()
         if self.weights.root is not None:
             weight = torch.cat([weight, self.weights.root], dim=1)
-        output = Product(self._operands(messages, neighbourhood), weight, self.weights.bias)
+        output = self._product(messages, neighbourhood, weight)
         if not self.weights.normalize:
             return output
         values = output.compute()
@@ -120,6 +121,16 @@ class FusedSAGE(Layer):
 
     def edge_elements(self, on_gpu: bool) -> int:
         return edge_elements(self.in_channels, on_gpu)
+
+    def _product(self, messages: Messages, neighbourhood: Neighbourhood, weight: Tensor) -> Output:
+        first = None
+        if neighbourhood.may_end_edgeless and self.weights.root is not None:
+            first = edgeless.with_edges(neighbourhood.block, messages.roots)
+        if first is None:
+            return Product(self._operands(messages, neighbourhood), weight, self.weights.bias)
+        operands = self._operands(messages, Neighbourhood(dict.fromkeys(neighbourhood.blocks, first)))
+        other_roots = messages.roots.run(first.num_dst, neighbourhood.num_targets).dense()
+        return edgeless.TwoProducts(Product(operands, weight, self.weights.bias), other_roots)
 
     def _operands(self, messages: Messages, neighbourhood: Neighbourhood) -> Tensor:
         """`[aggregate | root]` for each target, or the aggregate alone if there is no root weight."""

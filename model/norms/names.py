@@ -58,5 +58,14 @@ def mixes_rows_in_evaluation(norm: nn.Module) -> bool:
     return takes_batch(norm) or any(has_no_running_statistics)
 
 
+def may_mix_rows(norm: nn.Module) -> bool:
+    """Whether one row's output may now depend on the other rows. That is assumed of a module that we do not know."""
+    if isinstance(norm, nn.Identity | nn.LayerNorm):
+        return False
+    if isinstance(norm, pyg.LayerNorm):
+        return norm.mode != "node"
+    return not isinstance(norm, pyg.BatchNorm) or norm.module.training or mixes_rows_in_evaluation(norm)
+
+
 def _names_batch_norm(norm: object) -> bool:
     return isinstance(norm, str) and normalize_string(norm).removesuffix("norm") == "batch"

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torch_geometric.nn.resolver import activation_resolver
 
 from sagehop.model import fusing
+from sagehop.model.norms.norm import CalledNorm, Graphs, Norm, norm_for
 from sagehop.runtime import InputError
+from sagehop.runtime.distributed.ranks import Ranks
 
 Act = Callable[[Tensor], Tensor]
 
@@ -27,7 +29,17 @@ def new_act(act: str | Act | None, act_kwargs: Mapping[str, object] | None) -> A
     return act
 
 
-def is_plain_relu(act: Act | None) -> bool:
+def after_layer(norm: nn.Module, act: Act | None, act_first: bool, ranks: Ranks, graphs: Graphs | None) -> Norm | None:
+    """The kernels have ReLU after the norm. With no norm, that is the first as well."""
+    if not _is_plain_relu(act):
+        return CalledNorm(norm, act, act_first, graphs)
+    fused = norm_for(norm, ranks)
+    if fused is not None and (act_first or isinstance(fused, CalledNorm)):
+        return CalledNorm(norm, torch.relu, act_first, graphs)
+    return fused
+
+
+def _is_plain_relu(act: Act | None) -> bool:
     """Whether the kernels' ReLU may stand in for it."""
     if isinstance(act, nn.Module):
         return type(act) is nn.ReLU and not fusing.has_hooks(act)

@@ -119,6 +119,7 @@ def test_tiny_input_takes_pygs_path_and_its_errors_are_named(edges, aggr, monkey
 
     assert_same(ours, theirs, [x_src, x_dst], on_a_pair(edges))
     assert_same(ours, theirs, [x_src], on_sources_alone(edges))
+    assert torch.equal(ours((x_src, x_dst), matrix(edges)), ours((x_src, x_dst), edges))
     for bad_edges, message in ((edges - 1, "negative"), (edges + 20, "out of range"), (edges + 0.5, "whole number")):
         with pytest.raises(InputError, match=message):
             ours((x_src, x_dst), bad_edges)

@@ -12,7 +12,7 @@ from torch_geometric.utils import to_undirected
 from sagehop.model import GraphSAGE, SAGEConv, ops
 from sagehop.model.scaling import FeatureScaling
 from sagehop.runtime import InputError
-from tests.model.comparing import assert_same
+from tests.model.comparing import assert_same, twin_convs
 
 MODELS = {
     "layer": lambda: SAGEConv(6, 5),
@@ -118,6 +118,27 @@ def test_it_compiles_as_one_graph(name):
     for num_nodes in (12, 31):
         x, edge_index = graph(num_nodes)
         assert_same(compiled, model, [x], lambda module, x, edges=edge_index: module(x, edges))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="this torch takes every compilation for an export")
+@pytest.mark.parametrize("aggr", ["mean", "sum", "max"])
+def test_a_compiled_layer_keeps_the_kernel_and_its_checks(typed, aggr):
+    torch.compiler.reset()
+    x, edges = typed
+    ours, theirs = twin_convs((6, 4), 5, aggr, project=aggr != "max")
+    graphs = []
+
+    def recording(module, inputs):
+        graphs.append(module.code)
+        return module
+
+    compiled = torch.compile(ours, backend=recording, fullgraph=True)
+
+    assert_same(compiled, theirs, list(x.values()), lambda conv, *pair: conv(pair, edges[A_TO_B].unique(dim=1)))
+    assert "sagehop.aggregate" in graphs[0]
+    with pytest.raises(InputError, match="out of range"):
+        compiled(tuple(x.values()), edges[A_TO_B] + 30)
 
 
 @pytest.mark.slow
