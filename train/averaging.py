@@ -1,5 +1,6 @@
 """The weights that a run validates and keeps: the model's own, or their running average."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from sagehop.model.base import Model
 from sagehop.train.runs.checkpoints import State
 
 RECENCY = 9  # step t counts as t to the power of 8, so the average is on the whole a tenth of the run behind
+ROWS_IN_AN_EPOCH = 8  # times that learned rows are taken into their average
 
 
 class LatestWeights:
@@ -39,20 +41,28 @@ class AveragedWeights(LatestWeights):
 
     Args:
         measure_norms: Sets the model's batch statistics for its present weights. No step saw the average.
+        rows: Tables of learned rows to average too, by name. A step's cost must not grow with them, so they are
+            taken in only a few times in each epoch of `steps_in_epoch`.
     """
 
-    def __init__(self, model: Model, measure_norms: Callable[[], None]) -> None:
+    def __init__(
+        self, model: Model, measure_norms: Callable[[], None], rows: dict[str, Tensor], steps_in_epoch: int
+    ) -> None:
         self._model = model
         self._measure_norms = measure_norms
-        self._weights = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad}
+        self._parameters = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad}
+        self._rows = rows
+        self._steps_between_rows = max(1, steps_in_epoch // ROWS_IN_AN_EPOCH)
+        self._weights = self._parameters | rows
         self._averages = _clones(self._weights)
         self._measured: dict[str, Tensor] | None = None  # the buffers that go with the present average
         self._set_aside: dict[str, Tensor] | None = None  # the model's own tensors, while it has the average
 
     def update(self, step: int) -> None:
-        share_of_this_step = RECENCY / (step + RECENCY)
-        blend = get_ema_multi_avg_fn(decay=1 - share_of_this_step)
-        blend(list(self._averages.values()), list(self._weights.values()), None)
+        done = step + 1
+        self._take_in(self._parameters, range(step, done))
+        if self._rows and done % self._steps_between_rows == 0:
+            self._take_in(self._rows, range(done - self._steps_between_rows, done))
         self._measured = None
 
     @contextmanager
@@ -75,7 +85,13 @@ class AveragedWeights(LatestWeights):
         return {"average": self._averages}
 
     def restore(self, state: State) -> None:
-        _copy(state["average"], to=self._averages)
+        """The model has been restored. Rows of which the checkpoint has no average start from their own values."""
+        _copy(self._rows | state["average"], to=self._averages)
+
+    def _take_in(self, weights: dict[str, Tensor], steps: range) -> None:
+        """As if each of `steps` had left these weights."""
+        blend = get_ema_multi_avg_fn(decay=math.prod(1 - RECENCY / (step + RECENCY) for step in steps))
+        blend([self._averages[name] for name in weights], list(weights.values()), None)
 
     def _buffers(self) -> dict[str, Tensor]:
         return dict(self._model.norms.named_buffers(prefix="norms"))

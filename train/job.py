@@ -78,6 +78,13 @@ class Job:
         assert isinstance(self.task, NodeTask)
         return self.task
 
+    @property
+    def averaged_rows(self) -> dict[str, Tensor]:
+        """The tables of learned rows that get a running average. For links they are most of the model."""
+        if not self.config.average_weights or self.graph.links is None:
+            return {}
+        return {f"rows/{number}": each.weight for number, each in enumerate(self.model.embeddings.values())}
+
     def seeds(self, split: str) -> Tensor:
         return self.node_task.seeds(self.graph, split)
 

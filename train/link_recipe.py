@@ -27,8 +27,16 @@ FROM_FEATURES: Json = {
 }
 FROM_MANY_FEATURES: Json = {"input_dropout": 0.3}
 # A second layer made a step twice as long, and the scores no better.
-FROM_IDS: Json = {"fanouts": (15,), "hidden": 128, "id_embeddings": 128, "id_lr": 0.02, "temperature": 0.15}
-FROM_MANY_IDS: Json = {"negatives": 1024, "temperature": 0.1}
+FROM_IDS: Json = {
+    "fanouts": (30,),
+    "hidden": 128,
+    "id_embeddings": 128,
+    "lr": 0.0005,
+    "id_lr": 0.1,
+    "average_weights": True,
+    "temperature": 0.15,
+}
+FROM_MANY_IDS: Json = {"negatives": 2048, "temperature": 0.1}
 IN_TIME: Json = {"batch_size": 512, "negatives": 256, "patience": 5}  # a batch's negatives are as of its first link
 FOR_MANY_LINKS: Json = {"epochs": 25, "patience": 4}
 

@@ -33,14 +33,19 @@ def learned_bytes(job: Job) -> int:
     return sum(embedding.weight.nbytes for embedding in job.model.embeddings.values())
 
 
+def averaged_row_bytes(job: Job) -> int:
+    return sum(rows.nbytes for rows in job.averaged_rows.values())
+
+
 def state_bytes(job: Job) -> int:
-    """A checkpoint's: the weights, Adam's two moments, the best weights and any average, which learned ids lack."""
-    return (5 if job.config.average_weights else 4) * weight_bytes(job) + 4 * learned_bytes(job)
+    """A checkpoint's: the weights, Adam's two moments, the best weights and any average."""
+    averages = averaged_row_bytes(job) + (weight_bytes(job) if job.config.average_weights else 0)
+    return 4 * (weight_bytes(job) + learned_bytes(job)) + averages
 
 
 def training_state_bytes(job: Job) -> int:
     """With the gradients, and for a moment one more copy: the ranks' message, or the weights during validation."""
-    return state_bytes(job) + 2 * weight_bytes(job) + learned_bytes(job)
+    return state_bytes(job) + 2 * weight_bytes(job) + learned_bytes(job) + averaged_row_bytes(job)
 
 
 def scaled_bytes(job: Job) -> int:

@@ -82,7 +82,7 @@ class Trainer:
         )
         self._kept = LatestWeights()
         if config.average_weights:
-            self._kept = AveragedWeights(self.model, self.step.measure_norms)
+            self._kept = AveragedWeights(self.model, self.step.measure_norms, job.averaged_rows, len(self.loader))
         self._cuda_graphs = ExitStack()
         most_seeds = math.ceil(self.loader.full_batch_size / ranks.size) * ranks.size  # so all the shares are alike
         self._run_step = self._cuda_graphs.enter_context(replaying(self.step, replays.training, most_seeds, device))

@@ -68,3 +68,27 @@ def test_a_stop_while_the_weights_are_put_back_loses_none(awkward, monkeypatch):
 
     saved = trainer.state()["model"]
     assert_close({name: saved[name] for name in latest}, latest, atol=0, rtol=0)
+
+
+def test_learned_rows_of_links_are_averaged_from_a_few_steps_of_each_epoch(awkward):
+    config = dataclasses.replace(AVERAGED, task="links", id_embeddings=4, batch_size=4, epoch_size=64)
+    trainer = trainer_for(awkward, config)
+    (embedding,) = trainer.model.embeddings.values()
+
+    after_each_step = [embedding.weight.double() for epoch in range(2) for _ in trainer.steps(epoch)]
+
+    taken_in = torch.stack(after_each_step[1::2], dim=-1).repeat_interleave(2, dim=-1)  # 8 of an epoch's 16 steps
+    shares = torch.stack([torch.arange(step, step + 8).double().prod() for step in range(1, 33)])
+    assert_close(trainer.kept_weights()["ids.0.weight"], (taken_in @ shares / shares.sum()).float())
+    assert_close(embedding.weight.double(), after_each_step[-1], atol=0, rtol=0)
+
+
+def test_a_checkpoint_with_no_average_of_the_rows_goes_on_from_the_rows(awkward):
+    config = dataclasses.replace(AVERAGED, task="links", id_embeddings=4)
+    stopped, resumed = trainer_for(awkward, config), trainer_for(awkward, config)
+    list(stopped.steps(0))
+    state = stopped.state()
+
+    resumed.restore(state | {"average": {name: each for name, each in state["average"].items() if "rows" not in name}})
+
+    assert_close(resumed.kept_weights()["ids.0.weight"], state["model"]["ids.0.weight"])
