@@ -47,7 +47,7 @@ class Frontier(NamedTuple):
         """The sources of some edges into these nodes, each at its target's moment."""
         if self.moments is None:
             return Frontier(sources)
-        return Frontier(sources, self.moments[kernels_for(sources).rows_of(indptr, len(sources))], self.seed_times)
+        return Frontier(sources, kernels_for(sources).spread(self.moments, indptr, sources.size(0)), self.seed_times)
 
     def joined(
         self, neighbours: Sequence["Frontier"], num_nodes: int, capacity: int | None
@@ -57,29 +57,24 @@ class Frontier(NamedTuple):
             nodes, places = relabel_each(self.nodes, [each.nodes for each in neighbours], num_nodes, capacity)
             return Frontier(nodes), places
 
-        # A (moment, node) pair is named by the place where it first appears, and the names are then relabelled.
-        kernels = kernels_for(self.nodes)
-        parts = [self, *neighbours]
-        pairs = torch.cat([part.pairs() for part in parts])
-        names = kernels.first_places(pairs).masked_fill_(pairs < 0, -1)
-        own_names, *other_names = names.split([len(part.nodes) for part in parts])
-        kept, places = relabel_each(own_names, other_names, len(pairs), capacity)
-        kept_pairs = kernels.look_up(pairs, kept.long(), torch.int64)
-        return Frontier(kept_pairs.int(), (kept_pairs >> 32).clamp_(min=0), self.seed_times), places
-
-    def pairs(self) -> Tensor:
-        """int64. Each node's moment above its id, or -1 for padding, whose id has every bit set."""
-        assert self.moments is not None
-        return (self.moments << 32) | self.nodes
+        ids = _together([each.nodes for each in neighbours])
+        moments = _together([each.moments for each in neighbours if each.moments is not None])
+        nodes, moments, found = kernels_for(ids).relabel_pairs(self.nodes, self.moments, ids, moments, capacity)
+        return Frontier(nodes, moments, self.seed_times), _apart(found, [each.nodes for each in neighbours])
 
 
 def relabel_each(
     known: Tensor, neighbours: Sequence[Tensor], num_nodes: int, capacity: int | None
 ) -> tuple[Tensor, Sequence[Tensor]]:
     """The kernels' `relabel`, for several lists of neighbours at once."""
-    kernels = kernels_for(known)
-    if len(neighbours) == 1:
-        sources, places = kernels.relabel(known, neighbours[0], num_nodes, capacity)
-        return sources, [places]
-    sources, places = kernels.relabel(known, torch.cat(list(neighbours)), num_nodes, capacity)
-    return sources, places.split([len(each) for each in neighbours])
+    sources, places = kernels_for(known).relabel(known, _together(neighbours), num_nodes, capacity)
+    return sources, _apart(places, neighbours)
+
+
+def _together(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
+def _apart(whole: Tensor, parts: Sequence[Tensor]) -> Sequence[Tensor]:
+    """In pieces as long as `parts`."""
+    return [whole] if len(parts) == 1 else whole.split_with_sizes([each.size(0) for each in parts])

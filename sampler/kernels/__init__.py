@@ -70,8 +70,8 @@ class Kernels(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Each picked edge's int32 source, and its float32 age at its target's time. Padding gets -1 and 0."""
 
-    def rows_of(self, indptr: Tensor, num_edges: int) -> Tensor:
-        """The row of each edge, as integers. Padding gets the last row."""
+    def spread(self, values: Tensor, indptr: Tensor, num_edges: int) -> Tensor:
+        """For each edge, its row's item of the int64 `values`. Padding gets the last row's."""
 
     def first_places(self, keys: Tensor) -> Tensor:
         """int32: for each of the int64 `keys`, the first place that holds the same."""
@@ -93,6 +93,11 @@ class Kernels(Protocol):
         from a repeated target points at its first copy.
         """
 
+    def relabel_pairs(
+        self, targets: Tensor, moments: Tensor, neighbours: Tensor, their_moments: Tensor, capacity: int | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(sources, their moments, local): `relabel`, where a node is another one at each int64 moment."""
+
     def transpose(
         self, indptr: Tensor, indices: Tensor, num_src: int, values: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -101,7 +106,7 @@ class Kernels(Protocol):
 
 def kernels_for(tensor: Tensor) -> Kernels:
     """The implementation for this tensor's device."""
-    if backends.on_triton(tensor):
+    if backends.is_gpu(tensor.device) and backends.on_triton(tensor):  # the first test alone is the quicker
         devices.require_triton(tensor.device)
         from sagehop.sampler.kernels import gpu
 

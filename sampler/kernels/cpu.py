@@ -17,7 +17,8 @@ from sagehop.runtime.cpu.jit import Kernel, compiled
 from sagehop.runtime.hashing import Key, draw
 from sagehop.runtime.memory import pool
 from sagehop.sampler.kernels.cpu_links import as_arrays, hidden_before, hide, strike
-from sagehop.sampler.kernels.cpu_time import first_places, follow_timed, keep_earlier
+from sagehop.sampler.kernels.cpu_runs import write_run
+from sagehop.sampler.kernels.cpu_time import first_places, follow_timed, keep_earlier, relabel_pairs, spread
 from sagehop.sampler.kernels.cpu_weights import draw_by_weight, shares
 from sagehop.sampler.kernels.hidden import Hidden
 
@@ -29,10 +30,11 @@ __all__ = [
     "look_up",
     "pairs",
     "relabel",
-    "rows_of",
+    "relabel_pairs",
     "sample",
     "shares",
     "spans",
+    "spread",
     "strike",
     "transpose",
 ]
@@ -61,9 +63,10 @@ def sample(
     nodes = targets.numpy()
     replace = replace and fanout >= 0
 
-    rows = _whole_rows(indptr, nodes) if spans is None else spans.numpy()
+    starts = indptr.numpy()
+    rows = _whole_rows(starts, nodes) if spans is None else spans.numpy()
     offsets = pool.array(len(nodes) + 1, dtype=np.int64)
-    num_edges = int(indptr[-1]) if indices is None else indices.size(0)
+    num_edges = int(starts[-1]) if indices is None else indices.size(0)
     count = _lay_out(rows, num_edges, fanout, replace, offsets)
     if count < 0 and indices is not None:  # only a `Graph`'s rows are a user's to edit
         checks.refuse_edited(indptr, indices, len(indptr) - 1)
@@ -81,23 +84,19 @@ def sample(
 
 
 def spans(indptr: Tensor, indices: Tensor, targets: Tensor, edge_times: Tensor | None, times: Tensor | None) -> Tensor:
-    rows = _whole_rows(indptr, targets.numpy())
-    if _lay_out(rows, len(indices), 0, False, pool.array(len(rows) + 1, dtype=np.int64)) < 0:
+    rows = _whole_rows(indptr.numpy(), targets.numpy())
+    if _lay_out(rows, indices.size(0), 0, False, pool.array(len(rows) + 1, dtype=np.int64)) < 0:
         checks.refuse_edited(indptr, indices, checks.MAX_NODES)
     if edge_times is not None:
         keep_earlier(len(rows), CHUNK, edge_times, times, rows)
     return torch.from_numpy(rows)
 
 
-def rows_of(indptr: Tensor, num_edges: int) -> Tensor:
-    return torch.from_numpy(np.repeat(np.arange(len(indptr) - 1), np.diff(indptr.numpy())))
-
-
 def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
     """With index_select in its place a NeighborLoader batch takes 1.3 times as long."""
     places = positions.numpy()
     out = pool.array(len(places), dtype=np.int32 if dtype == torch.int32 else np.int64)
-    _look_up(len(out), 8 * CHUNK, table, places, out)
+    _look_up(len(out), 8 * CHUNK, table.numpy(), places, out)
     return torch.from_numpy(out)
 
 
@@ -105,8 +104,8 @@ def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | 
     """With repeat_interleave in its place a NeighborSampler batch takes 1.14 times as long."""
     offsets = indptr.numpy()
     if out is None:
-        out = pool.empty(2, len(indices), dtype=torch.int64)
-    _pair(len(offsets) - 1, 4 * CHUNK, offsets, indices, first_target, out, at)
+        out = pool.empty(2, indices.size(0), dtype=torch.int64)
+    _pair(len(offsets) - 1, 4 * CHUNK, offsets, indices.numpy(), first_target, out.numpy(), at)
     return out
 
 
@@ -141,7 +140,7 @@ def transpose(
     return torch.from_numpy(source_offsets), torch.from_numpy(targets), moved
 
 
-def _whole_rows(indptr: Tensor, targets: ndarray) -> ndarray:
+def _whole_rows(indptr: ndarray, targets: ndarray) -> ndarray:
     """Each target's first position and degree, not yet checked."""
     rows = pool.array(len(targets), 2, dtype=np.int64)
     _find_rows(len(targets), 4 * CHUNK, indptr, targets, rows)
@@ -159,9 +158,10 @@ def _look_up(start: int, stop: int, table: ndarray, positions: ndarray, out: nda
 def _pair(start: int, stop: int, indptr: ndarray, indices: ndarray, first_target: int, out: ndarray, at: int) -> None:
     for e in range(indptr[start], indptr[stop]):
         out[0, np.uint64(at + e)] = indices[np.uint64(e)]
+    targets = out[1]
+    limit = at + indptr[stop]
     for target in range(start, stop):
-        for e in range(indptr[target], indptr[target + 1]):
-            out[1, np.uint64(at + e)] = first_target + target
+        write_run(targets, at + indptr[target], at + indptr[target + 1], limit, first_target + target, 0)
 
 
 @Kernel
@@ -227,6 +227,7 @@ def _pick(
     """
     lag = AHEAD // 4
     wants_sources = out.itemsize == 4
+    writes_at_once = not wants_sources and len(hidden_rows) == 0  # a whole row's positions need no second stage
     for i in range(start, stop + lag):
         if i < stop:
             first = spans[i, 0]
@@ -241,6 +242,8 @@ def _pick(
                 if wants_sources:
                     prefetch(indices, first)
                     prefetch(indices, first + degree - 1)
+                elif writes_at_once:
+                    write_run(out, at, at + size, offsets[stop], first, 1)
             elif size <= SCAN_LIMIT:
                 for j in range(size):
                     last = degree - size + j
@@ -269,6 +272,8 @@ def _pick(
             at = offsets[row]
             size = offsets[row + 1] - at
             is_whole = size == degree and not replace
+            if is_whole and writes_at_once:
+                continue
             if len(hidden_rows) and hidden_rows[row, 1]:
                 for j in range(size):
                     position = first + (j if is_whole else out[at + j])

@@ -21,10 +21,11 @@ __all__ = [
     "look_up",
     "pairs",
     "relabel",
-    "rows_of",
+    "relabel_pairs",
     "sample",
     "shares",
     "spans",
+    "spread",
     "strike",
     "transpose",
 ]
@@ -72,10 +73,10 @@ def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
     return out
 
 
-def rows_of(indptr: Tensor, num_edges: int) -> Tensor:
+def spread(values: Tensor, indptr: Tensor, num_edges: int) -> Tensor:
     rows = empty(indptr, num_edges)
     _rows_of.over(num_edges, rows, indptr, len(indptr) - 1, num_edges, tile=scattered())
-    return rows
+    return values[rows]
 
 
 def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | None = None, at: int = 0) -> Tensor:
@@ -107,6 +108,18 @@ def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int |
     local = empty(nodes, len(neighbours))
     _place.over(count, nodes, earliest, ranks, sources, local, count, len(targets), capacity, tile=tile)
     return sources, local
+
+
+def relabel_pairs(
+    targets: Tensor, moments: Tensor, neighbours: Tensor, their_moments: Tensor, capacity: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A (moment, node) pair is named by the place where it first appears, and the names are then relabelled."""
+    # Each node's moment lies above its id. Padding is -1, as its id has every bit set.
+    keys = torch.cat([(moments << 32) | targets, (their_moments << 32) | neighbours])
+    names = first_places(keys).masked_fill_(keys < 0, -1)
+    kept, local = relabel(names[: len(targets)], names[len(targets) :], len(keys), capacity)
+    kept_keys = look_up(keys, kept.long(), torch.int64)
+    return kept_keys.int(), (kept_keys >> 32).clamp_(min=0), local
 
 
 def transpose(

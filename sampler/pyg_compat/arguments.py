@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +41,9 @@ def as_times(values: object, count: int, name: str, items: str) -> Tensor:
 
 def one_each(values: Tensor, count: int, name: str, items: str) -> Tensor:
     """A vector of `count` values, from that or from a column."""
-    if values.shape not in ((count,), (count, 1)):
+    if values.shape == (count,):
+        return values
+    if values.shape != (count, 1):
         shape = tuple(values.shape)
         raise InputError(f"{name} must have one entry for each of the {count:,} {items}, but has the shape {shape}.")
     return values.reshape(count)
@@ -59,3 +62,13 @@ def as_rows(values: object, count: int, name: str, items: str) -> Tensor | None:
 def check_node_type(name: object, counts: Mapping[str, int], argument: str) -> None:
     if not isinstance(name, str) or name not in counts:
         raise InputError(f"{argument} names the node type {name!r}, but the graph has {', '.join(counts) or 'none'}.")
+
+
+def checked_seeds(nodes: Tensor, count: int) -> Tensor:
+    """An int32 copy of some seeds, which a caller of the sampler may have chosen."""
+    if nodes.dtype != torch.int64 or nodes.dim() != 1:
+        nodes = checks.as_integers(nodes, "A batch's seeds").long()
+    ids = nodes.numpy()
+    if len(ids) > 0 and ids.view(np.uint64).max() >= count:  # as unsigned numbers, negative ids are too large
+        checks.check_ids(nodes, count, "A batch's seeds")
+    return torch.from_numpy(ids.astype(np.int32))

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch.utils.data import DataLoader
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
 
 from sagehop.runtime import InputError
 from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
@@ -41,7 +43,29 @@ class InProcessLoader(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         with Recycler() as recycler:
-            for batch in super().__iter__():
+            for batch in self._batches():
                 if self.nodes_reached >= LARGE_BATCH:
                     recycler.start()
                 yield batch
+
+    def _batches(self) -> Iterator[object]:
+        """The usual passes cut their batches from one array. Through torch's lists, Cora's take 1.25 times as long."""
+        by_torch = super().__iter__()
+        batching = self.batch_sampler
+        if self.pin_memory or not isinstance(self.dataset, range) or type(batching) is not BatchSampler:
+            return by_torch
+        order = _whole_pass(batching.sampler)
+        if order is None:
+            return by_torch
+        size = batching.batch_size
+        return (self.collate_fn(order[size * number : size * (number + 1)]) for number in range(len(batching)))
+
+
+def _whole_pass(sampler: object) -> Any:
+    """As an array, the order that a `DataLoader`'s own sampler gives. Any other sampler gets None."""
+    if type(sampler) is SequentialSampler:
+        return np.arange(len(sampler))
+    if type(sampler) is not RandomSampler or sampler.replacement or len(sampler) != len(sampler.data_source):
+        return None
+    generator = sampler.generator or torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+    return torch.randperm(len(sampler), generator=generator).numpy()

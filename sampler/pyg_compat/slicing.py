@@ -1,6 +1,5 @@
 """A graph's attributes, cut down to a sampled subgraph."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch_geometric.typing import SparseTensor
 from sagehop.runtime.memory import pool
 from sagehop.sampler.pyg_compat.reading import PygGraph
 from sagehop.sampler.pyg_compat.sparse import sorted_edges, sparse_like, sparse_values
-from sagehop.sampler.pyg_compat.storage import attributes_of, put, store_of
+from sagehop.sampler.pyg_compat.storage import attributes_of, put, shallow_copy, store_of
 
 NUMERIC_KINDS = "biufc"  # NumPy's codes for the types that a tensor can hold
 MANY_EDGES = 1 << 12  # from here on, copying them costs more than finding out that there is no need
@@ -35,7 +34,7 @@ def plain_batch(data: PygGraph, output: SamplerOutput, permutation: Tensor | Non
     """`permutation` is the sampler's `edge_permutation`."""
     ids = _ids(output.edge, permutation)
     if isinstance(data, Data):
-        batch = copy.copy(data)
+        batch = shallow_copy(data)
         count = output.node.size(0)
         edges = SampledEdges(output.row, output.col, ids, count, count)
         sliced = _sliced(data, store_of(data, None), output.node, edges)
@@ -71,8 +70,8 @@ def typed_batch(
 
 def _sliced_types(data: HeteroData, output: HeteroSamplerOutput, ids: dict[Any, Tensor | None]) -> HeteroData:
     """A type that the output leaves out has nothing in the batch."""
-    batch = copy.copy(data)
-    none = torch.empty(0, dtype=torch.int64)
+    batch = shallow_copy(data)
+    none = torch.from_numpy(np.empty(0, np.int64))
     for name, store in data.node_items():
         put(store_of(batch, name), _sliced(data, store, output.node.get(name, none), None))
     for key, store in data.edge_items():
@@ -96,7 +95,7 @@ def _sliced(
         if nodes is not None and name == "num_nodes":
             sliced[name] = nodes.size(0)
         elif edges is not None and name == "edge_index":
-            sliced[name] = _edge_index(edges).to(value.device)
+            sliced[name] = _moved(_edge_index(edges), value.device)
         elif edges is not None and name == "adj_t":
             sliced[name] = _sliced_adj_t(value, edges)
         elif nodes is not None and store.is_node_attr(name):
@@ -147,10 +146,14 @@ def _sliced_adj_t(adj_t: Tensor | SparseTensor, edges: SampledEdges) -> Tensor |
     return sparse_like(adj_t, edge_index, values, edges.num_src, edges.num_dst)
 
 
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor if tensor.device == device else tensor.to(device)  # `to` is slow to do nothing
+
+
 def _select(value: Any, index: Tensor, dim: int) -> object:
     """The items of a user's attribute at `index`, in the type that PyG would give."""
     if isinstance(value, Tensor):
-        index = index.to(value.device)
+        index = _moved(index, value.device)
         is_table = dim == 0 and type(value) is Tensor and value.layout == torch.strided and not value.requires_grad
         is_large = is_table and index.size(0) * value.nbytes >= pool.SMALLEST * max(1, value.size(0))
         return pool.take(value, index) if is_large else value.index_select(dim, index)

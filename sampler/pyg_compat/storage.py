@@ -3,6 +3,8 @@
 PyG's public way passes each attribute through several Python calls, which a small batch would pay for.
 """
 
+import copy
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +23,30 @@ def store_of(data: Data | HeteroData, key: StoreKey) -> BaseStorage:
 
 def attributes_of(store: BaseStorage) -> dict[str, Any]:
     return store._mapping  # noqa: SLF001, RUF100
+
+
+def shallow_copy(data: Data | HeteroData) -> Data | HeteroData:
+    """`copy.copy`, which for PyG's own two classes takes four times as long."""
+    if type(data) not in (Data, HeteroData):
+        return copy.copy(data)
+    copied = object.__new__(type(data))
+    parent = weakref.ref(copied)
+    fields = copied.__dict__
+    for name, value in data.__dict__.items():
+        if name in ("_store", "_global_store"):
+            fields[name] = _copied_store(value, parent)
+        elif name in ("_node_store_dict", "_edge_store_dict"):
+            fields[name] = {key: _copied_store(store, parent) for key, store in value.items()}
+        else:
+            fields[name] = value
+    return copied
+
+
+def _copied_store(store: BaseStorage, parent: object) -> BaseStorage:
+    copied = object.__new__(type(store))
+    copied.__dict__.update(store.__dict__, _mapping=dict(attributes_of(store)), _parent=parent)
+    copied.__dict__.pop("_cached_attr", None)
+    return copied
 
 
 def put(store: BaseStorage, attributes: Mapping[str, object]) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch_geometric.sampler import HeteroSamplerOutput
+from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from sagehop.graph import EdgeType
+from sagehop.graph.types import EDGE, NODE
 from sagehop.runtime.memory import pool
 from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.hops import Sample
@@ -60,6 +61,17 @@ def induced(topology: CopiedTopology, sample: Sample) -> HeteroSamplerOutput:
     return output
 
 
+def without_types(typed: HeteroSamplerOutput) -> SamplerOutput:
+    """In PyG's form for a homogeneous graph."""
+    output = SamplerOutput(typed.node[NODE], typed.row[EDGE], typed.col[EDGE], typed.edge[EDGE])
+    if typed.batch is not None:
+        output.batch = typed.batch[NODE]
+    if typed.num_sampled_nodes is not None:
+        output.num_sampled_nodes = typed.num_sampled_nodes[NODE]
+        output.num_sampled_edges = typed.num_sampled_edges[EDGE]
+    return output
+
+
 def _nodes_alone(topology: CopiedTopology, sample: Sample) -> HeteroSamplerOutput:
     """Every type is listed, even if the sample reached none of it."""
     seeded = next(iter(sample.nodes.values()))
@@ -88,6 +100,6 @@ def _ids(edges: CopiedEdges, positions: list[Tensor], device: torch.device) -> T
 
 def _add_edges(output: HeteroSamplerOutput, edge_type: EdgeType, edge_index: Tensor, ids: Tensor) -> None:
     key = tuple(edge_type)
-    output.row[key] = edge_index[0]
-    output.col[key] = edge_index[1]
+    output.row[key] = edge_index.select(0, 0)
+    output.col[key] = edge_index.select(0, 1)
     output.edge[key] = ids

@@ -16,17 +16,16 @@ from torch_geometric.sampler import (
     SamplerOutput,
 )
 from torch_geometric.sampler.base import SubgraphType
-from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
-from sagehop.graph import checks
-from sagehop.graph.types import EDGE, NODE
+from sagehop.graph.types import NODE
 from sagehop.runtime import InputError
 from sagehop.runtime.hashing import fresh_seed
 from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.hops import sample_outward
 from sagehop.sampler.pyg_compat import subgraph
-from sagehop.sampler.pyg_compat.arguments import one_each
+from sagehop.sampler.pyg_compat.arguments import checked_seeds, one_each
 from sagehop.sampler.pyg_compat.copying import copy_graph
+from sagehop.sampler.pyg_compat.link_seeds import link_seeds
 from sagehop.sampler.pyg_compat.reading import PygGraph
 from sagehop.sampler.pyg_compat.rules import Fanouts, hop_fanouts, rules_from
 from sagehop.sampler.sampling import Rules
@@ -72,7 +71,6 @@ class SubgraphSampler(BaseSampler):
         self.node_types = list(graph.topology.counts)
         self.edge_types = [tuple(each) for each in graph.topology.edges]
         self.num_nodes: Any = dict(graph.topology.counts) if graph.is_typed else graph.topology.count(NODE)
-        self.node_time = (graph.node_times or None) if graph.is_typed else graph.node_times.get(NODE)
         self.num_neighbors = num_neighbors
 
     @property
@@ -86,30 +84,27 @@ class SubgraphSampler(BaseSampler):
         self._rules: dict[tuple[object, ...], Rules] = {}
 
     def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: object) -> Output:
-        return self._in_both_directions_if_asked(node_sample(index, self._sample))
+        name = index.input_type or NODE
+        output = self._sample_by_type({name: index.node}, {name: index.time})
+        return self._finished(output, (index.input_id, index.time))
 
     def sample_from_edges(self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None) -> Output:
-        """PyG's own function adds the negatives, and lays out the seeds and their labels."""
-        output = edge_sample(index, self._sample, self.num_nodes, self.disjoint, self.node_time, neg_sampling)
-        return self._in_both_directions_if_asked(output)
+        graph = self._graph
+        disjoint = self.disjoint or self.is_temporal
+        seeds = link_seeds(index, neg_sampling, graph.topology.counts, graph.node_times, disjoint)
+        output = self._sample_by_type(seeds.nodes, seeds.times)
+        if disjoint:  # both ends of a link, and its negatives, count as one example
+            num_seeds = sum(nodes.size(0) for nodes in seeds.nodes.values())
+            examples = torch.arange(num_seeds, device=graph.device) % index.row.size(0)
+            output.batch = {name: examples.index_select(0, moments) for name, moments in output.batch.items()}
+        return self._finished(output, seeds.metadata)
 
-    def _in_both_directions_if_asked(self, output: Output) -> Output:
+    def _finished(self, typed: HeteroSamplerOutput, metadata: tuple[Tensor | None, ...]) -> Output:
+        output = typed if self.is_hetero else subgraph.without_types(typed)
+        output.metadata = metadata
         if self.subgraph_type != SubgraphType.bidirectional:
             return output
         return output.to_bidirectional(keep_orig_edges=self.keep_orig_edges)
-
-    def _sample(self, seeds: Any, times: Any = None) -> Output:
-        """PyG passes tensors for a homogeneous graph, and else dictionaries of them by node type."""
-        if self.is_hetero:
-            return self._sample_by_type(seeds, times or {})
-        typed = self._sample_by_type({NODE: seeds}, {NODE: times})
-        output = SamplerOutput(typed.node[NODE], typed.row[EDGE], typed.col[EDGE], typed.edge[EDGE])
-        if typed.batch is not None:
-            output.batch = typed.batch[NODE]
-        if typed.num_sampled_nodes is not None:
-            output.num_sampled_nodes = typed.num_sampled_nodes[NODE]
-            output.num_sampled_edges = typed.num_sampled_edges[EDGE]
-        return output
 
     def _sample_by_type(self, nodes: Mapping[str, Tensor], times: Mapping[str, Tensor | None]) -> HeteroSamplerOutput:
         topology = self._graph.topology
@@ -126,14 +121,14 @@ class SubgraphSampler(BaseSampler):
     def _frontiers(self, nodes: Mapping[str, Tensor], times: Mapping[str, Tensor | None]) -> dict[str, Frontier]:
         """In a disjoint sample each seed is a moment of its own. They are numbered through all the types."""
         device = self._graph.device
-        ids = {name: _checked(each, self._graph.topology.count(name)).to(device) for name, each in nodes.items()}
+        ids = {name: checked_seeds(each, self._graph.topology.count(name)).to(device) for name, each in nodes.items()}
         if not self.disjoint and not self.is_temporal:
             return {name: Frontier(each) for name, each in ids.items()}
 
         limits = None
         if self.is_temporal:
-            limits = torch.cat([self._just_after(name, each, times.get(name)) for name, each in nodes.items()])
-            limits = limits.to(device)
+            by_type = [self._just_after(name, each, times.get(name)) for name, each in nodes.items()]
+            limits = torch.from_numpy(np.concatenate(by_type)).to(device)
         frontiers = {}
         first = 0
         for name, each in ids.items():
@@ -142,7 +137,7 @@ class SubgraphSampler(BaseSampler):
             first = last
         return frontiers
 
-    def _just_after(self, node_type: str, nodes: Tensor, times: Tensor | None) -> Tensor:
+    def _just_after(self, node_type: str, nodes: Tensor, times: Tensor | None) -> np.ndarray:
         """The next time after each seed's. The kernels see what is strictly earlier, and PyG the seed's time too."""
         if times is None:
             if node_type not in self._graph.node_times:
@@ -150,20 +145,10 @@ class SubgraphSampler(BaseSampler):
             times = self._graph.node_times[node_type].index_select(0, nodes)
         times = one_each(times, nodes.size(0), "input_time", "seed nodes")
         if self._graph.time_type == torch.float64:
-            return times.double().nextafter(torch.tensor(torch.inf, dtype=torch.float64))
+            return np.nextafter(times.double().numpy(), np.inf)
         if times.is_floating_point():
             times = times.double().floor().clamp(-(2.0**63), 2.0**63 - 1024)  # the floats that int64 can hold
-        return times.long().clamp(max=LATEST - 1) + 1
-
-
-def _checked(nodes: Tensor, count: int) -> Tensor:
-    """An int32 copy of some seeds, which a caller of the sampler may have chosen."""
-    if nodes.dtype != torch.int64 or nodes.dim() != 1:
-        nodes = checks.as_integers(nodes, "A batch's seeds").long()
-    ids = nodes.numpy()
-    if len(ids) > 0 and ids.view(np.uint64).max() >= count:  # as unsigned numbers, negative ids are too large
-        checks.check_ids(nodes, count, "A batch's seeds")
-    return torch.from_numpy(ids.astype(np.int32))
+        return np.minimum(times.long().numpy(), LATEST - 1) + 1
 
 
 def _as_subgraph_type(name: SubgraphType | str) -> SubgraphType:

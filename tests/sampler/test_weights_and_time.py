@@ -153,3 +153,22 @@ def test_an_edge_type_may_have_its_own_fanouts(name):
 def test_a_request_that_cannot_be_met_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         BlockLoader(shop_graph(), [5, 5], **options)
+
+
+@given(pairs=st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), max_size=40), known=st.integers(0, 8))
+def test_pairs_are_relabelled_in_order_of_first_appearance(pairs, known):
+    nodes, moments = torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T.contiguous()
+    expected = pairs[:known] + [pair for pair in dict.fromkeys(pairs[known:]) if pair not in pairs[:known]]
+
+    found = cpu.relabel_pairs(nodes[:known].int(), moments[:known], nodes[known:].int(), moments[known:])
+
+    sources, kept_moments, local = (each.tolist() for each in found)
+    assert list(zip(sources, kept_moments, strict=True)) == expected
+    assert local == [expected.index(pair) for pair in pairs[known:]]
+
+
+@given(degrees=st.lists(st.integers(0, 12), max_size=20))
+def test_each_edge_gets_its_rows_value(degrees):
+    values = torch.arange(len(degrees)) * 3
+    indptr = torch.tensor([0, *degrees]).cumsum(0)
+    assert torch.equal(cpu.spread(values, indptr, sum(degrees)), values.repeat_interleave(indptr.diff()))
