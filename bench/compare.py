@@ -80,7 +80,7 @@ def compare(
 def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Task, dict[Entrant, Job]]:
     """The task as it runs on these stores, and each entrant's job."""
     if task.inputs and task.subject:
-        task = _with_inputs(task, stores.path(task.subject), scratch / task.inputs)
+        task = _with_inputs(task, stores.path(task.subject), scratch / "inputs" / task.subject / task.inputs)
     jobs = {}
     for entrant in task.entrants:
         subject = entrant.subject or task.subject
@@ -93,7 +93,7 @@ def _with_inputs(task: Task, store: Path, folder: Path) -> Task:
     """A task that starts from another form of the graph, which is written in `folder` and named as it is."""
     graph = Graph.open(store)
     if not folder.exists():
-        folder.mkdir()
+        folder.mkdir(parents=True)
         WRITERS[folder.name](graph, folder)
     units = task.units
     if graph.num_edges < SMALL_EDGES and not task.alone:

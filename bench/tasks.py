@@ -58,9 +58,21 @@ def _each(work: str, *libraries: str) -> tuple[Entrant, ...]:
     return tuple(Entrant(library, library, work) for library in libraries)
 
 
-def _script(work: str, units: int) -> Task:
+def _script(work: str, units: int, job: Job = REFERENCE, subject: Subject = "products") -> Task:
     """A work of `workers/pyg_script.py`, on our classes and on PyG's."""
-    return Task(_each(work, "sagehop", "pyg"), units, inputs="edge_index")
+    return Task(_each(work, "sagehop", "pyg"), units, job, subject=subject, inputs="edge_index")
+
+
+def _typed_script(work: str, units: int, subject: Subject) -> Task:
+    """The same for a work of `workers/pyg_typed_script.py`."""
+    return Task(_each(work, "sagehop", "pyg"), units, _TO_HETERO, subject=subject)
+
+
+def _typed_script_step(work: str, subject: Subject) -> Task:
+    """PyG also runs it with workers, which pay on some machines."""
+    task = _typed_script(work, 4, subject)
+    with_workers = Entrant("pyg, workers", "pyg", f"{work}_with_workers", prefetches=True)
+    return replace(task, entrants=(*task.entrants, with_workers))
 
 
 def _typed_steps(subject: Subject, job: Job, *peers: str) -> Task:
@@ -95,6 +107,7 @@ _RANKERS = (
     Entrant("products alone", "sagehop", "top_products", note="the faster of torch.mm and ours, at its best tile"),
     Entrant("predict --top 20", "sagehop", "top", note="with opening the store, embedding, and writing the file"),
 )
+_LOADERS = ("neighbor", "disjoint", "weighted", "timed", "typed", "link")
 _LINKS = Job(task="links", batch_size=512)
 _CORA_TUTORIAL = Job(fanouts=(-1, -1), hidden=128, lr=0.001, dropout=0.0)
 _CORA_DEEP = Job(fanouts=(-1, -1, -1))
@@ -102,6 +115,7 @@ _TYPED = Job(fanouts=(25, 20), hidden=64)
 _WITH_IDS = replace(_TYPED, id_embeddings=64)
 _RECENT = replace(_TYPED, neighbours="recent")
 _UNIFORM = replace(_TYPED, neighbours="uniform")
+_TO_HETERO = Job(fanouts=(10, 10), hidden=64, dropout=0.0, batch_size=512)
 
 TASKS = {
     "step-fp32": Task(_STEPPERS, units=4),
@@ -124,9 +138,19 @@ TASKS = {
     "build-sampler": _script("build_sampler", units=1),
     "loader-step": _script("loader_script", units=2),
     "model-step": _script("model_script", units=2),
+    "model-step-all": _script("model_script", units=2, job=Job(fanouts=(-1,))),
+    "model-step-norm": _script("model_script", units=2, job=Job(norm="batch")),
     "sampler-step": _script("sampler_script", units=2),
     "conv": _script("conv", units=1),
     "conv-tiny": _script("tiny_conv", units=200),
+    "link-loader": _script("link_loader", units=3),
+    "typed-loader": _typed_script("typed_batches", 20, "mag"),
+    "timed-loader": _typed_script("typed_batches", 20, "events"),
+    "typed-link-loader": _typed_script("typed_link_batches", 20, "mag"),
+    "typed-model-step": _typed_script_step("typed_script", "mag"),
+    "timed-model-step": _typed_script_step("typed_script", "events"),
+    "link-model-step": _typed_script_step("typed_link_script", "mag"),
+    **{f"cora-{kind}-loader": _script(f"{kind}_loader", units=20, subject="cora") for kind in _LOADERS},
     "import-ogb": Task(_each("from_ogb", "sagehop", "pyg"), alone=True, inputs="ogb"),
     "import-tables": Task(_each("from_tables", "sagehop", "pandas"), alone=True, inputs="tables"),
     "predict": Task(_PREDICTORS, alone=True),

@@ -16,14 +16,14 @@ from sagehop.runtime import InputError
 if TYPE_CHECKING:
     from sagehop.bench.compare import Row
 
-COLUMNS = "{:<20}{:<20}{:>11}{:>24}{:>9}{:>8}"
+COLUMNS = "{:<22}{:<20}{:>11}{:>24}{:>9}{:>8}"
 
 
 def bench(
     context: typer.Context,
     store: Annotated[Path | None, typer.Option(help="The plain graph; else one is generated at --scale.")] = None,
-    typed_store: Annotated[Path | None, typer.Option(help="The same, for typed-step* and learned-rows.")] = None,
-    timed_store: Annotated[Path | None, typer.Option(help="The same, for timed-step*.")] = None,
+    typed_store: Annotated[Path | None, typer.Option(help="The same, for the tasks on several types.")] = None,
+    timed_store: Annotated[Path | None, typer.Option(help="The same, for the timed-* tasks.")] = None,
     scale: Annotated[float, typer.Option(help="Size of the generated graphs.")] = 1.0,
     tasks: Annotated[str, typer.Option(help=f"Some of: {', '.join(TASKS)}.")] = ",".join(DEFAULT_TASKS),
     dgl: Dgl = None,

@@ -10,13 +10,14 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import trim_to_layer
 
 from sagehop.bench.workers.protocol import Job, Work, forever
 from sagehop.bench.workers.shared import Apply, Learner, adam, autocast, count_classes, descend, new_model, read
 
 CONV_EDGES = 5_000_000  # the most that a layer is given; PyG holds a row of features for each
+TIMES = 1_000_000  # the range of the random times
 TINY_NODES = 10
 TINY_EDGES = 30
 TINY_CHANNELS = 16
@@ -27,9 +28,10 @@ SampledBatch = tuple[int, Tensor, list[Adj]]  # its batch: the number of seeds, 
 
 @dataclass(frozen=True)
 class Script:
-    """The works of a script that has imported these four classes."""
+    """The works of a script that has imported these five classes."""
 
     NeighborLoader: Callable[..., Iterable[Data]]
+    LinkNeighborLoader: Callable[..., Iterable[Data]]
     NeighborSampler: Callable[..., Iterable[SampledBatch]]
     SAGEConv: Callable[[int, int], nn.Module]
     GraphSAGE: Callable[..., nn.Module]
@@ -37,6 +39,11 @@ class Script:
     def works(self) -> list[Work]:
         return [
             self.neighbor_loader,
+            self.disjoint_loader,
+            self.weighted_loader,
+            self.timed_loader,
+            self.typed_loader,
+            self.link_loader,
             self.neighbor_sampler,
             self.build_loader,
             self.build_sampler,
@@ -48,10 +55,46 @@ class Script:
         ]
 
     def neighbor_loader(self, job: Job) -> Iterator[None]:
-        yield from _each_batch(self._loader(job, _topology(job), read(job, "train")))
+        yield from each_batch(self._loader(job, _topology(job), read(job, "train")))
+
+    def disjoint_loader(self, job: Job) -> Iterator[None]:
+        yield from each_batch(self._loader(job, _topology(job), read(job, "train"), disjoint=True))
+
+    def weighted_loader(self, job: Job) -> Iterator[None]:
+        torch.manual_seed(0)
+        data = _topology(job)
+        data.edge_weight = 1 - torch.rand(data.num_edges)
+        yield from each_batch(self._loader(job, data, read(job, "train"), weight_attr="edge_weight"))
+
+    def timed_loader(self, job: Job) -> Iterator[None]:
+        torch.manual_seed(0)
+        data = _topology(job)
+        data.edge_time = torch.randint(TIMES, (data.num_edges,))
+        train = read(job, "train")
+        times = torch.randint(TIMES // 2, TIMES, train.shape)
+        yield from each_batch(self._loader(job, data, train, time_attr="edge_time", input_time=times))
+
+    def typed_loader(self, job: Job) -> Iterator[None]:
+        """The edges are dealt to two types."""
+        plain = _topology(job)
+        data = HeteroData()
+        data["node"].num_nodes = plain.num_nodes
+        for name, edge_index in zip(("first", "second"), plain.edge_index.chunk(2, dim=1), strict=True):
+            data["node", name, "node"].edge_index = edge_index.contiguous()
+        yield from each_batch(self._loader(job, data, ("node", read(job, "train"))))
+
+    def link_loader(self, job: Job) -> Iterator[None]:
+        """A link and its negative have four ends, so a batch has as many seeds as a batch of nodes.
+
+        The edges are in random order already.
+        """
+        links = job.batch_size // 4
+        yield from each_batch(
+            self.LinkNeighborLoader(_topology(job), list(job.fanouts), neg_sampling="binary", batch_size=links)
+        )
 
     def neighbor_sampler(self, job: Job) -> Iterator[None]:
-        yield from _each_batch(self._sampler(job, _topology(job), read(job, "train")))
+        yield from each_batch(self._sampler(job, _topology(job), read(job, "train")))
 
     def build_loader(self, job: Job) -> Iterator[float | None]:
         return _building(partial(self._loader, job, _topology(job), read(job, "train")))
@@ -125,8 +168,10 @@ class Script:
             yield None
             torch.autograd.grad(layer(x, edge_index), leaves, grad)
 
-    def _loader(self, job: Job, data: Data, train: Tensor) -> Iterable[Data]:
-        return self.NeighborLoader(data, list(job.fanouts), train, batch_size=job.batch_size, shuffle=True)
+    def _loader(
+        self, job: Job, data: Data | HeteroData, train: Tensor | tuple[str, Tensor], **options: object
+    ) -> Iterable[Data]:
+        return self.NeighborLoader(data, list(job.fanouts), train, batch_size=job.batch_size, shuffle=True, **options)
 
     def _sampler(self, job: Job, data: Data, train: Tensor) -> Iterable[SampledBatch]:
         return self.NeighborSampler(
@@ -171,7 +216,7 @@ def _building(build: Callable[[], object]) -> Iterator[float | None]:
         yield seconds
 
 
-def _each_batch(loader: Iterable[object]) -> Iterator[None]:
+def each_batch(loader: Iterable[object]) -> Iterator[None]:
     yield None
     for _ in forever(loader):
         yield None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sagehop.bench.workers.protocol import Job
 from sagehop.train import Config
 
+LINK_BATCHES = 1000  # whose edges are drawn ahead
 NORMS = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
 LayerGraph = TypeVar("LayerGraph")  # what one layer runs on, in a library's own form
@@ -91,6 +92,14 @@ def link_logits(outputs: Tensor, places: Tensor, job: Job) -> Tensor:
     embeddings = nn.functional.normalize(outputs.float()).index_select(0, places)
     src, dst, negatives = embeddings.split([job.batch_size, job.batch_size, job.negatives])
     return torch.cat([(src * dst).sum(1, keepdim=True), src @ negatives.T], dim=1) / job.temperature
+
+
+def leave_cores_to_workers() -> int:
+    """Half of the cores are to sample, and the rest to learn. Returns the number of workers."""
+    cores = torch.get_num_threads()
+    workers = max(1, cores // 2)
+    torch.set_num_threads(max(1, cores - workers))
+    return workers
 
 
 def count_classes(y: Tensor) -> int:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from sagehop.bench.workers.protocol import Job, Work, forever
-from sagehop.bench.workers.shared import adam, count_classes, descend, read
+from sagehop.bench.workers.shared import adam, count_classes, descend, leave_cores_to_workers, read
 from sagehop.bench.workers.typed_data import Block, Edges, EdgeType, Sampler, TypedBatch, TypedStore
 
 
@@ -125,10 +125,6 @@ def typed_works(new_sampler: Callable[[Job, TypedStore], Sampler]) -> list[Work]
             yield None
 
     def typed_step_with_workers(job: Job) -> Iterator[None]:
-        """Half of the cores sample, and the rest learn."""
-        cores = torch.get_num_threads()
-        workers = max(1, cores // 2)
-        torch.set_num_threads(max(1, cores - workers))
-        return typed_step(job, workers)
+        return typed_step(job, leave_cores_to_workers())
 
     return [typed_step, typed_step_with_workers]

@@ -5,11 +5,11 @@ The edges come sorted. `NeighborLoader` was no faster than the sampler that it w
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 from torch_geometric.index import index2ptr
 from torch_geometric.sampler import HeteroSamplerOutput, NeighborSampler, NodeSamplerInput
 
 from sagehop.bench.workers.protocol import Job
+from sagehop.bench.workers.pyg_typed_script import hetero_data
 from sagehop.bench.workers.shared import read
 from sagehop.bench.workers.typed_data import Edges, EdgeType, Sampler, TypedBatch, TypedStore
 
@@ -24,7 +24,7 @@ class _UntimedSampler:
     def __init__(self, job: Job, store: TypedStore) -> None:
         self._labelled = store.labelled
         self._hops = store.needed()
-        self._sampler = NeighborSampler(_hetero_data(store), list(job.fanouts), is_sorted=True)
+        self._sampler = NeighborSampler(hetero_data(store), list(job.fanouts), is_sorted=True)
 
     def __call__(self, rows: Tensor) -> TypedBatch:
         sampled = self._sampler.sample_from_nodes(NodeSamplerInput(None, rows, input_type=self._labelled))
@@ -44,7 +44,7 @@ class _TimedSampler:
         self._label_nodes = read(job, "label_nodes")
         self._label_times = read(job, "label_times").long()
         self._edge_times = {edge_type: store.read(edge_type, "edge_time").long() for edge_type in store.edge_types}
-        data = _hetero_data(store)
+        data = hetero_data(store)
         data.set_value_dict("time", self._edge_times)
         strategy = STRATEGIES[job.neighbours]
         self._sampler = NeighborSampler(
@@ -70,16 +70,6 @@ class _TimedSampler:
         log_ages = (seen_at - happened_at).float().log1p_()
         means = torch.segment_reduce(log_ages, "mean", offsets=indptr, initial=0)
         return Edges(indptr, indices, means[:, None])
-
-
-def _hetero_data(store: TypedStore) -> HeteroData:
-    data = HeteroData()
-    for name, x in store.x.items():
-        data[name].num_nodes = len(x)
-    for edge_type in store.edge_types:
-        targets = torch.repeat_interleave(store.read(edge_type, "indptr").diff())
-        data[edge_type].edge_index = torch.stack([store.read(edge_type, "indices").long(), targets])
-    return data
 
 
 def _trimmed(sampled: HeteroSamplerOutput, edge_type: EdgeType, hops: int) -> Edges:

@@ -16,13 +16,12 @@ from torch_geometric.loader import LinkNeighborLoader, NeighborLoader, NeighborS
 from torch_geometric.nn import GraphSAGE, SAGEConv
 from torch_sparse import SparseTensor
 
-from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.protocol import Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
-from sagehop.bench.workers.shared import Learner, aggregator, random_edges, read
+from sagehop.bench.workers.pyg_typed_script import TypedScript
+from sagehop.bench.workers.shared import LINK_BATCHES, Learner, aggregator, random_edges, read
 from sagehop.bench.workers.typed_learner import typed_works
 from sagehop.bench.workers.typed_pyg import new_sampler
-
-LINK_BATCHES = 1000  # whose edges are drawn ahead
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -159,5 +158,7 @@ def _apply(layer: nn.Module, h: Tensor, adjacency: SparseTensor) -> Tensor:
 if __name__ == "__main__":
     if not torch_geometric.typing.WITH_PYG_LIB:
         raise SystemExit("This interpreter has no pyg-lib, without which PyG is not at its best.")
-    script = Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE)
-    serve(sample, step, link_step, train_epoch, epoch, from_ogb, *script.works(), *typed_works(new_sampler))
+    works: list[Work] = [sample, step, link_step, train_epoch, epoch, from_ogb, *typed_works(new_sampler)]
+    works += Script(NeighborLoader, LinkNeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
+    works += TypedScript(NeighborLoader, LinkNeighborLoader, GraphSAGE).works()
+    serve(*works)

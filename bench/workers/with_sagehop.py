@@ -16,13 +16,14 @@ from torch import Tensor
 from sagehop.bench import ceiling
 from sagehop.bench.workers.protocol import PHASES, Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
+from sagehop.bench.workers.pyg_typed_script import TypedScript
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
 from sagehop.bench.workers.top_products import sources_of, top_products
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
 from sagehop.model import GraphSAGE, SAGEConv, dropout
 from sagehop.model.inference import infer
 from sagehop.runtime.distributed.rendezvous import joined
-from sagehop.sampler import Batch, BlockLoader, NeighborLoader, NeighborSampler
+from sagehop.sampler import Batch, BlockLoader, LinkNeighborLoader, NeighborLoader, NeighborSampler
 from sagehop.train import Config, fit, predict
 from sagehop.train.job import prepare
 from sagehop.train.runs import model_file
@@ -245,7 +246,8 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
 WORKS += [own_model_our_dropout, machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
 WORKS += [top, top_products]
-WORKS += Script(NeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
+WORKS += Script(NeighborLoader, LinkNeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
+WORKS += TypedScript(NeighborLoader, LinkNeighborLoader, GraphSAGE).works()
 
 if __name__ == "__main__":
     serve(*WORKS)

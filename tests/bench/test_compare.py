@@ -12,9 +12,8 @@ from sagehop.bench.workers import with_pandas, with_sagehop
 from sagehop.bench.workers.protocol import Answer, Job
 from sagehop.graph import import_tables
 
-OUR_WORKS = sorted(
-    {entrant.work for task in TASKS.values() for entrant in task.entrants if entrant.library == "sagehop"}
-)
+PLAIN_TASKS = [task for task in TASKS.values() if task.subject not in ("mag", "events")]
+OUR_WORKS = sorted({entrant.work for task in PLAIN_TASKS for entrant in task.entrants if entrant.library == "sagehop"})
 WORKS_WITH_A_VALUE = {
     "accuracy",
     "build_loader",
@@ -46,6 +45,21 @@ def test_rounds_are_interleaved_and_summed_up(monkeypatch):
     assert ours.median == 2
     assert theirs.median == 6
     assert theirs.ratio == 3
+
+
+def test_each_task_gets_the_edges_of_its_own_graph(monkeypatch, data_root, cora):
+    edges = []
+
+    @contextmanager
+    def fake_worker(python, library, job):
+        edges.append(np.load(f"{job.inputs}/edge_index.npy").shape[1])
+        yield lambda units: Answer([1])
+
+    monkeypatch.setattr(compare, "worker", fake_worker)
+
+    list(compare.compare(["pyg-loader", "cora-neighbor-loader"], scale=0.001, rounds=1, data_root=data_root))
+
+    assert edges[0] != edges[1] == cora.num_edges
 
 
 def test_our_worker_runs_and_a_broken_peer_is_reported():
