@@ -24,7 +24,7 @@ BY_ROW = [
 BY_GRAPH = [{"norm": "layer_norm"}, {"norm": "graph_norm", "act": "tanh", "jk": "cat"}, {"norm": "instance_norm"}]
 
 
-@pytest.mark.parametrize("options", BY_ROW + BY_GRAPH, ids=str)
+@pytest.mark.parametrize("options", BY_ROW + BY_GRAPH, ids=lambda options: "-".join(options))
 def test_results_and_gradients_are_pygs(awkward, options):
     ours, theirs = twin_models(3, **options)
     edge_index = awkward.to_pyg().edge_index
@@ -38,7 +38,7 @@ def test_results_and_gradients_are_pygs(awkward, options):
     )
 
 
-@pytest.mark.parametrize("options", BY_ROW, ids=str)
+@pytest.mark.parametrize("options", BY_ROW, ids=lambda options: "-".join(options))
 def test_every_way_to_a_nodes_output_agrees(awkward, options):
     ours, theirs = twin_models(2, **options)
     data = awkward.to_pyg()
