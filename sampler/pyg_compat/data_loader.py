@@ -26,6 +26,9 @@ OWN_ARGUMENTS = ("dataset", "collate_fn")
 class InProcessLoader(DataLoader):
     """A `DataLoader` that takes the arguments about workers, and starts none.
 
+    A subclass may also derive from PyG's loader of its name, for `isinstance` alone: PyG's constructor and iterator
+    are passed over.
+
     Attributes:
         nodes_reached: The nodes in the latest batch, which a subclass sets. A pass over large batches has the C
             allocator keep freed memory.
@@ -39,7 +42,9 @@ class InProcessLoader(DataLoader):
         if arguments.get("batch_size", 1) is None:
             raise InputError("batch_size=None is not supported: pass a number, or a batch_sampler.")
         passed_on = {name: value for name, value in arguments.items() if name not in OWN_ARGUMENTS + WORKER_ARGUMENTS}
-        super().__init__(dataset, collate_fn=collate, **passed_on)  # type: ignore[arg-type]
+        DataLoader.__init__(self, dataset, collate_fn=collate, **passed_on)  # type: ignore[arg-type]
+
+    _get_iterator = DataLoader._get_iterator  # noqa: SLF001
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         with Recycler() as recycler:

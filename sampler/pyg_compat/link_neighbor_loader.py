@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import torch
+import torch_geometric.loader as pyg
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
@@ -25,7 +26,7 @@ from sagehop.sampler.pyg_compat.subgraph_sampler import Output
 Links = Tensor | tuple[str, ...] | tuple[tuple[str, ...] | None, Tensor | None] | None
 
 
-class LinkNeighborLoader(SubgraphLoader):
+class LinkNeighborLoader(SubgraphLoader, pyg.LinkNeighborLoader):
     """Yields a `Data` or a `HeteroData` for each batch, as `torch_geometric.loader.LinkNeighborLoader` does.
 
     A batch is a `NeighborLoader`'s around the ends of its links. It has `input_id`, and `edge_label_index`,

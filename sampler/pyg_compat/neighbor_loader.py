@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch_geometric.loader as pyg
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
@@ -23,7 +24,7 @@ from sagehop.sampler.pyg_compat.subgraph_sampler import Output
 Nodes = ArrayLike | Tensor | None
 
 
-class NeighborLoader(SubgraphLoader):
+class NeighborLoader(SubgraphLoader, pyg.NeighborLoader):
     """Yields a `Data` or a `HeteroData` for each batch, as `torch_geometric.loader.NeighborLoader` does.
 
     A batch has `data`'s node and edge attributes sliced, and `n_id`, `e_id`, `input_id` and `batch_size`;
