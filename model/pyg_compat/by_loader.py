@@ -44,6 +44,8 @@ def infer_by_loader(
         raise InputError(
             f"inference takes a Graph, or a NeighborLoader over a Data with x, not this {type(loader).__name__}."
         )
+    if "n_id" in data and not torch.equal(data.n_id.cpu().long(), torch.arange(len(data.x))):
+        raise InputError("inference finds a batch's rows by its n_id, which data.n_id replaces. Rename data.n_id.")
     h = data.x.to(embedding_device)
     device = device or next(model.parameters()).device
     cached = list(_pieces(loader, device)) if cache else None
