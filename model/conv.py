@@ -46,6 +46,10 @@ class SAGEConv(pyg.SAGEConv):
         Output: (num_dst, out_channels).
     """
 
+    # PyG keeps the `propagate` that it finds on a class for `explain`. Once one of its own layers has been made, the
+    # inherited one is generated code that ignores an explainer's mask.
+    propagate = pyg.MessagePassing.propagate
+
     def __init__(
         self, in_channels: int | tuple[int, int], out_channels: int, aggr: Any = "mean", *args: Any, **kwargs: Any
     ) -> None:
@@ -163,6 +167,8 @@ class SAGEConv(pyg.SAGEConv):
         if not _takes(self.lin_l, x_src) or (self.root_weight and x_dst is not None and not _takes(self.lin_r, x_dst)):
             return False
         num_dst = num_src if x_dst is None else x_dst.size(0)
+        if x_dst is None and size is not None and type(size[1]) is int:
+            num_dst = size[1]
         last_source, last_target = edge_index.numpy().view("uint64").max(axis=1).tolist()  # a negative id is too large
         return last_source < num_src and last_target < num_dst and size in (None, (num_src, num_dst))
 
