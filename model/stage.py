@@ -36,7 +36,7 @@ class Stage:
         roots = h[self.node_type]
         sources = {}
         for edge_type, layer in stage.layers.items():
-            table = h[edge_type.src]
+            table = neighbourhood.means.get(edge_type, h[edge_type.src])
             if len(table) > blocks[edge_type].num_src:  # PyG's trimming has left rows that no edge comes from
                 table = roots = table.run(0, blocks[edge_type].num_src)
             sources[edge_type] = layer.messages(table).sources

@@ -26,11 +26,13 @@ class Hop(NamedTuple):
     Attributes:
         targets: The graph's int32 ids of the nodes, or -1 for padding.
         ages: In the outermost hop of a timed graph, `ages.of_targets` for each type that has any.
+        means: In the outermost hop of a `MeansLoader`, the tables that some blocks read in place of the features.
     """
 
     blocks: Mapping[EdgeType, Block]
     targets: Mapping[str, Tensor]
     ages: Mapping[str, Tensor] = {}
+    means: Mapping[EdgeType, Tensor] = {}
 
     @classmethod
     def plain(cls, block: Block, targets: Tensor) -> "Hop":
@@ -45,6 +47,7 @@ class Hop(NamedTuple):
             {edge_type: block.to(device) for edge_type, block in self.blocks.items()},
             {name: nodes.to(device) for name, nodes in self.targets.items()},
             {name: columns.to(device) for name, columns in self.ages.items()},
+            {edge_type: table.to(device) for edge_type, table in self.means.items()},
         )
 
 
@@ -117,7 +120,8 @@ def without_padding(padded_hops: Sequence[Hop]) -> tuple[Hop, ...]:
         for edge_type, block in hop.blocks.items():
             num_src = len(hops[-1].targets[edge_type.src]) if hops else block.num_src
             blocks[edge_type] = block.cut(len(targets[edge_type.dst]), next(sizes), num_src)
-        hops.append(Hop(blocks, targets, {name: each[: len(targets[name])] for name, each in hop.ages.items()}))
+        of_targets = {name: each[: len(targets[name])] for name, each in hop.ages.items()}
+        hops.append(Hop(blocks, targets, of_targets, hop.means))
     return tuple(hops)
 
 

@@ -1,6 +1,6 @@
 """A trained network's outputs: exact, or under time from each seed's own sampled past."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sagehop.graph import Graph, checks
+from sagehop.graph import EdgeType, Graph, checks
 from sagehop.model.base import Model
 from sagehop.model.inference import Inferred, infer
 from sagehop.model.inference.sampled import infer_sampled
@@ -17,6 +17,7 @@ from sagehop.model.tables import FeatureTables
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.sampler import BlockLoader
+from sagehop.sampler.means_loader import MeansLoader
 from sagehop.sampler.sampling import EdgeFanouts, Sampling
 from sagehop.train import edge_fanouts
 from sagehop.train.config import Config
@@ -31,6 +32,7 @@ class Batching(NamedTuple):
     batch_size: int
     seed: int
     unread_types: Sequence[str] = ()
+    means: Mapping[EdgeType, Tensor] = {}
 
     @classmethod
     def of(cls, config: Config, model: Model | None = None) -> "Batching":
@@ -42,8 +44,8 @@ class Batching(NamedTuple):
         return cls.of(Config(**fields), model)
 
     def to_json(self) -> Json:
-        """All that does not follow from the model."""
-        return {name: value for name, value in self._asdict().items() if name != "unread_types"}
+        """All that does not follow from the model or the graph."""
+        return {name: value for name, value in self._asdict().items() if name not in ("unread_types", "means")}
 
     @property
     def sampling(self) -> Sampling:
@@ -60,7 +62,7 @@ class Batching(NamedTuple):
         kind: type[BlockLoader] = BlockLoader,
     ) -> BlockLoader:
         fanouts, by_edge_type, neighbours, unread_types = self.sampling
-        return kind(
+        loader = (MeansLoader if self.means else kind)(
             graph,
             fanouts,
             rows,
@@ -72,6 +74,9 @@ class Batching(NamedTuple):
             neighbours=neighbours,
             unread_types=unread_types,
         )
+        if isinstance(loader, MeansLoader):
+            loader.means = self.means
+        return loader
 
 
 def answers(

@@ -20,7 +20,6 @@ from sagehop.train.config import Config
 from sagehop.train.job import Job
 from sagehop.train.placement import candidates, gigabytes
 from sagehop.train.plan import gpu_needs, make_plan, plan_replays, work_bytes
-from sagehop.train.precision import dtype_of
 from sagehop.train.runs.run_folder import RunFolder
 from sagehop.train.warm_start import job_for
 
@@ -76,9 +75,7 @@ def _on_cpu(job: Job) -> _Estimate:
     )
     seeds = memory.trial_loader(job, job.config.batch_size).full_batch_size
     training += memory.step_bytes(job, memory.measured_sizes(job, seeds), on_gpu=False, seeds=seeds)
-    converted = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in features.values())
-    if converted != sum(table.nbytes for table in features.values()):
-        training += converted
+    training += memory.converted_bytes(job) + memory.means_bytes(job)
 
     sizes = memory.scoring_sizes(job)
     tables = memory.scoring_tables(job, sizes)
@@ -94,6 +91,9 @@ def _on_cpu(job: Job) -> _Estimate:
 
     peak = max(training, scoring + in_memory.memory)
     notes = ["Placement: everything in host memory, on the CPU", f"Memory needed: {gigabytes(peak)}"]
+    if job.means:
+        size = gigabytes(memory.means_bytes(job))
+        notes.append(f"In training, {size} holds the neighbours' mean features. With no room for it, steps are slower")
     most_targets = max((size.targets for hop in sizes for size in hop.values()), default=0)
     one_strip = STRIP_COLUMNS * most_targets * torch.float32.itemsize
     least = max(training, scoring + on_disk.memory + one_strip)

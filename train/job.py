@@ -21,7 +21,7 @@ from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.manifest import Json
 from sagehop.sampler import Batch
 from sagehop.sampler.base_loader import Loader
-from sagehop.train import own_code
+from sagehop.train import neighbour_means, own_code
 from sagehop.train.answering import Batching
 from sagehop.train.config import Config
 from sagehop.train.feature_scaling import fit_scaling
@@ -51,6 +51,8 @@ class Job:
         own_code: A description of the user's `layers` and `loss`, for those that were given.
         initial_weights: The hash of those that it starts from, if they are an earlier run's.
         inherited_links: The held-out links that such a run had trained on, if that is known. They are not scored.
+        means: Those of the neighbours' features, if the outermost hop reads them. Until a `Trainer` has computed them
+            they are only shapes.
     """
 
     graph: Graph
@@ -63,13 +65,15 @@ class Job:
     own_code: Json
     initial_weights: str | None = None
     inherited_links: Links | None = None
+    means: neighbour_means.Means = dataclasses.field(default_factory=dict)
 
     @property
     def validates_exactly(self) -> bool:
         if self.graph.is_timed:
             return False
         if self.config.validation == "auto":
-            return self.graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in self.config.fanouts
+            inner_fanouts = self.config.fanouts[:-1] or self.config.fanouts
+            return self.graph.num_edges <= EXACT_VALIDATION_EDGES or -1 in inner_fanouts
         return self.config.validation == "exact"
 
     @property
@@ -94,7 +98,7 @@ class Job:
 
     @property
     def batching(self) -> Batching:
-        return Batching.of(self.config, self.model)
+        return Batching.of(self.config, self.model)._replace(means=self.means)
 
     @property
     def features(self) -> FeatureTables:
@@ -113,6 +117,10 @@ class Job:
         if self.config.input_dropout > 0 and multiplies_first and not backends.is_gpu(device):
             return {name: sparse_if_mostly_zero(table) for name, table in features.items()}
         return features
+
+    def without_means(self) -> "Job":
+        """It learns the same, within rounding, but reads every neighbour at every step."""
+        return dataclasses.replace(self, means={})
 
     def with_task(self, task: NodeTask) -> "Job":
         """For a task of the same kind."""
@@ -162,12 +170,13 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
         assert isinstance(model, GraphSAGE)
         _check_own_layers(model, config)
         described["layers"] = own_code.describe_layers(model)
+    means = neighbour_means.planned(graph, config, sampling, model) if conv is None else {}
     if loss is None:
-        return Job(graph, config, task, model, scalings, task.loss, conv, described)
+        return Job(graph, config, task, model, scalings, task.loss, conv, described, means=means)
     assert isinstance(task, NodeTask)
     own_loss = OwnLoss(task, loss)
     described["loss"] = own_code.describe_loss(own_loss, devices.choose(config.device, graph.device))
-    return Job(graph, config, task, model, scalings, own_loss, conv, described)
+    return Job(graph, config, task, model, scalings, own_loss, conv, described, means=means)
 
 
 def _check_link_settings(config: Config, loss: LossFunction | None) -> None:

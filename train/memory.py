@@ -53,6 +53,16 @@ def scaled_bytes(job: Job) -> int:
     return sum(job.features[name].tensors[-1].nbytes for name in job.scalings)
 
 
+def converted_bytes(job: Job) -> int:
+    """The copy of the features in the type of training, if they are in another."""
+    converted = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in job.features.values())
+    return 0 if converted == sum(table.nbytes for table in job.features.values()) else converted
+
+
+def means_bytes(job: Job) -> int:
+    return sum(table.nbytes for table in job.means.values())
+
+
 def cumulative_bytes(job: Job) -> int:
     """The running sums of the edges' weights, by which they are drawn."""
     return sum(torch.float64.itemsize * each.num_edges for each in job.graph.edges.values() if each.weight is not None)

@@ -3,7 +3,7 @@
 import gc
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -18,13 +18,15 @@ from sagehop.sampler.capacity import Capacities, HopSizes, capacities_for
 from sagehop.sampler.sampling import Sampling
 from sagehop.train import memory
 from sagehop.train.job import Job
-from sagehop.train.placement import ON_DEVICE, Needs, Placement, place
+from sagehop.train.placement import ON_DEVICE, Needs, Placement, candidates, place
 from sagehop.train.precision import dtype_of
 from sagehop.train.tasks import NodeTask
 
 LIBRARIES = 400_000_000  # bytes for cuBLAS's workspaces, loaded kernels and the allocator's rounding
 WHOLE_VALIDATION = 1 << 30  # up to these bytes, exact validation is one replayed batch of every neighbour
 GROWTH = 1.5  # of the largest batch over the one that was measured
+MEANS_SHARE = 0.7  # of the host's free memory, at most; the steps need some too
+NO_ROOM_FOR_MEANS = "The neighbours' mean features do not fit in memory, so each step reads all the outermost edges."
 
 
 class Replays(NamedTuple):
@@ -37,20 +39,39 @@ class Replays(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The defaults are the CPU's. `notes` are for the log."""
+    """The defaults are the CPU's. `notes` are for the log, and `keeps_means` says that the job's have room."""
 
     device: torch.device
     placement: Placement = ON_DEVICE
     replays: Replays = Replays()  # noqa: RUF009
     notes: tuple[str, ...] = ()
+    keeps_means: bool = True
 
 
 def make_plan(job: Job, ranks: Ranks) -> Plan:
     """A job that cannot fit is refused."""
-    config, graph = job.config, job.graph
-    device = devices.choose(config.device, graph.device)
-    if not backends.is_gpu(device):
-        return Plan(device)
+    device = devices.choose(job.config.device, job.graph.device)
+    if job.means and not _means_fit(job, device, ranks):
+        plan = make_plan(job.without_means(), ranks)
+        return replace(plan, notes=(NO_ROOM_FOR_MEANS, *plan.notes), keeps_means=False)
+    return _plan_for_gpu(job, device, ranks) if backends.is_gpu(device) else Plan(device)
+
+
+def _means_fit(job: Job, device: torch.device, ranks: Ranks) -> bool:
+    """Beside the features, wherever those are read fastest. All the ranks decide alike, as they replay alike."""
+    if backends.is_gpu(device):
+        needs = gpu_needs(job, device, work_bytes(job, plan_replays(job, ranks), ranks), [])
+        needed = needs.on_gpu(ON_DEVICE) + memory.normalized_bytes(job)
+        fits = ON_DEVICE in candidates(job.config.placement) and needed <= devices.free_memory(device, needed)
+    else:
+        mapped = sum(map(limits.mapped_bytes, job.graph.tensors().values()))  # which counts as free, but must stay
+        needed = memory.means_bytes(job) + memory.converted_bytes(job) + memory.normalized_bytes(job)
+        fits = needed * ranks.neighbours <= MEANS_SHARE * (limits.free_memory() - mapped)
+    return all(ranks.gather(fits))
+
+
+def _plan_for_gpu(job: Job, device: torch.device, ranks: Ranks) -> Plan:
+    config = job.config
     devices.require_triton(device)
     if config.precision == "bf16":
         devices.require_bf16(device)
@@ -96,7 +117,7 @@ def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
     labels = (
         graph.nbytes - _topology_bytes(job) - sum(table.nbytes for table in job.features.values())
     )  # and nodes' times
-    weights = memory.training_state_bytes(job) + memory.cumulative_bytes(job)
+    weights = memory.training_state_bytes(job) + memory.cumulative_bytes(job) + memory.means_bytes(job)
     return LIBRARIES + labels + weights + step + validation + working_bytes(graph, SMALLEST_GPU_CHUNK)
 
 
@@ -135,7 +156,7 @@ def _validation_capacities(job: Job, ranks: Ranks) -> Capacities | None:
         return None
     if not job.validates_exactly:
         seeds = math.ceil(min(job.config.batch_size, len(job.seeds("valid"))) / ranks.size)
-        return capacities_for(job.graph, seeds, job.batching.sampling.rules(job.graph))
+        return capacities_for(job.graph, seeds, job.batching.loader(job.graph, job.seeds("valid")).rules())
     seeds = math.ceil(len(job.seeds("valid")) / ranks.size)
     capacities = capacities_for(job.graph, seeds, Sampling([-1] * job.model.num_layers).rules(job.graph))
     if capacities is None or memory.step_bytes(job, capacities, on_gpu=True) > WHOLE_VALIDATION:

@@ -1,5 +1,6 @@
 """A job's training steps and validation, set up on its device. Nothing here writes a run's files."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from torch import Tensor
 from sagehop.runtime import backends
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.memory import pool
-from sagehop.train import scoring
+from sagehop.train import neighbour_means, scoring
 from sagehop.train.averaging import AveragedWeights, LatestWeights
 from sagehop.train.divergence import diverged
 from sagehop.train.job import Job
@@ -74,6 +75,8 @@ class Trainer:
             rows_repeat=graph.is_timed,
             is_padded=replays.training is not None,
         )
+        means = neighbour_means.computed(job.means, graph, features, self.model) if plan.keeps_means else {}
+        job = dataclasses.replace(job, means=means)  # not `self.job`, which outlives them
         self.loader = job.loader(sampled)
 
         precision = Precision(config.precision, device)

@@ -25,6 +25,7 @@ class Neighbourhood(NamedTuple):
         rows_read: If given, only so many of the first outputs will be read, and the others may be left out.
         true_degrees: The targets' degrees, where a block holds finished aggregates and so cannot tell them.
         may_end_edgeless: Whether to look for a run of targets with no edges at the end, and spare them the work.
+        means: For some edge types, the table that the block's sources are rows of, in place of the layer's input.
     """
 
     blocks: Mapping[EdgeType, Block]
@@ -35,6 +36,7 @@ class Neighbourhood(NamedTuple):
     rows_read: int | None = None
     true_degrees: Mapping[EdgeType, Tensor] = {}
     may_end_edgeless: bool = False
+    means: Mapping[EdgeType, Table] = {}
 
     @property
     def block(self) -> Block:
@@ -75,9 +77,10 @@ def size_of(block: Block) -> HopSize:
 def compacted(neighbourhoods: Neighbourhoods, node_type: str) -> tuple[Neighbourhoods, Tensor]:
     """The same over only those rows of one type's table that they use, its targets' first; and which rows those are."""
     blocks = {each: block for around in neighbourhoods.values() for each, block in around.blocks.items()}
-    leaving = [edge_type for edge_type in blocks if edge_type.src == node_type]
+    from_means = {each for around in neighbourhoods.values() for each in around.means}
+    leaving = [edge_type for edge_type in blocks if edge_type.src == node_type and edge_type not in from_means]
     own = neighbourhoods.get(node_type)
-    own_rows = blocks[leaving[0]].indices[:0] if own is None else own.rows
+    own_rows = next(iter(blocks.values())).indices[:0] if own is None else own.rows
     assert own_rows is not None
     relabelled, used_rows = relabel([blocks[edge_type] for edge_type in leaving], own_rows)
     blocks.update(zip(leaving, relabelled, strict=True))

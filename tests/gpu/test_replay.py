@@ -264,3 +264,13 @@ def test_a_step_uses_tf32_only_when_asked_and_restores_the_flags(gpu, awkward, p
 
     assert in_backward == [{"tf32": precision == "tf32", "bf16 sums": False}]
     assert afterwards == {"tf32": user_allows_tf32, "bf16 sums": True}
+
+
+@pytest.mark.parametrize("settings", [{}, {"aggr": "sum", "normalize_features": True}], ids=str)
+def test_a_step_on_the_neighbours_means_is_replayed(gpu, awkward, settings):
+    config = dataclasses.replace(TINY, fanouts=(3, -1), **settings)
+    trainer = trainer_for(awkward, config)
+    assert trainer.loader.means and trainer.plan.replays.training
+    trainer.close()
+
+    assert_replay_is_the_ordinary_loop(gpu, awkward, config, epochs=1)
