@@ -97,6 +97,8 @@ def _check_for_peers(subject: Subject, store: Path) -> None:
     graph.check()  # the peers read its arrays unchecked
     if any(isinstance(x, SparseRows) for x in graph.x_dict.values()):
         raise InputError(f"{store} has sparse features, which the peers lack. Time it with bench scaling.")
+    if any(x.dtype == torch.float16 for x in graph.x_dict.values()):
+        raise InputError(f"{store} has features in half precision, which the peers do not read.")
     if graph.is_weighted:
         raise InputError(f"{store} has edge weights, which the peers do not read. Import it without them.")
     if _shape_of(graph) != subject:

@@ -16,10 +16,10 @@ TABLE = "CSV, TSV, JSON Lines or Parquet, or a folder of parts. Several are all 
 FEATURE_FILE = "More features: JSON of {id: [tokens]}, or a .npy array in the nodes' order."
 LABEL = "What to predict; for several labels, columns of 0 and 1: a,b. With none, training learns the links."
 SEVERAL_FILES = ("--edges", "--nodes")
-DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "memory"}  # all that a named dataset takes
+DATASET_ARGUMENTS = {"dataset", "out", "data_root", "directed", "half", "memory"}  # all that a named dataset takes
 SCHEMA_ARGUMENTS = {  # all that a schema takes
     *("schema", "out", "like", "date_order", "task", "positive", "unlabelled", "decimal", "hash_lines"),
-    *("drop_dangling", "add_missing_nodes", "accept_shift", "seed", "memory"),
+    *("drop_dangling", "add_missing_nodes", "accept_shift", "seed", "half", "memory"),
 }
 
 
@@ -82,6 +82,7 @@ def import_(
     like: Annotated[Path | None, typer.Option(help="Encode the graph as this run's was.", metavar="RUN")] = None,
     accept_shift: Annotated[bool, _switch("--accept-shift", "Take columns that are far from the run's.")] = False,
     seed: Annotated[int | None, _text("Fixes a drawn split.  [default: 0]", "N")] = None,
+    half: Annotated[bool, _switch("--half", "Keep the features in float16, in half the memory.")] = False,
     memory: Annotated[str | None, _text("Beyond this, the work spills to disk.  [default: 2GB]", "SIZE")] = None,
     data_root: DataRoot = None,
 ) -> None:

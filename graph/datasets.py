@@ -21,8 +21,8 @@ def load_dataset(
     """Load a named dataset or a store.
 
     Args:
-        dataset: `demo`, `cora`, `citeseer`, `pubmed`, `ogbn-products` or `ogbn-arxiv` in any letter case,
-            else a store's path. Write `./cora` for a store that has a dataset's name.
+        dataset: `demo`, `cora`, `citeseer`, `pubmed`, `ogbn-products`, `ogbn-arxiv` or `ogbn-papers100M` in
+            any letter case, else a store's path. Write `./cora` for a store that has a dataset's name.
         data_root: Where downloads lie, as PyG and OGB lay them out. By default our cache folder.
         mmap: Whether to map a store. By default it is read if it fits in half the free memory,
             but mapped under torchrun or srun, so that the ranks share it.

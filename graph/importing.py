@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sagehop.graph import ogb, store
 from sagehop.graph.datasets import downloads, load_dataset
 from sagehop.graph.graph import Graph
+from sagehop.graph.half import halve_features_in
 from sagehop.graph.tables.request import EdgeRequest, FeatureSource, LabelRequest, NodeRequest, Request
 from sagehop.graph.tables.requesting.arguments import (
     memory_in_bytes,
@@ -63,6 +64,7 @@ def import_tables(
     like: PathLike | None = None,
     accept_shift: bool = False,
     seed: int = 0,
+    half: bool = False,
     memory: int | str | None = None,
 ) -> Graph:
     """Write a store from a table of edges and any table of nodes, and open it. `graph.audit` says what was done.
@@ -97,6 +99,7 @@ def import_tables(
         like: A run's folder. The graph is encoded exactly as that run's was.
         accept_shift: Whether to take columns whose values are far from what that run saw, which is otherwise an error.
         seed: Fixes a split that no column gives.
+        half: Whether to keep dense features in float16, which halves their memory and keeps three digits.
         memory: Bytes to work in, or a size such as "4GB". Beyond it the work spills to disk beside `out`.
     """
     from sagehop.graph.tables.requesting.bipartite import as_bipartite, was_bipartite  # see `_imported`
@@ -170,7 +173,7 @@ def import_tables(
     if bipartite:
         require_vacant(as_path(out))  # before the tables are read
         request = as_bipartite(request, text_or_none(nodes_of), schema)
-    return _imported(request, schema, out)
+    return _imported(request, schema, out, half)
 
 
 def import_schema(
@@ -188,6 +191,7 @@ def import_schema(
     add_missing_nodes: bool = False,
     accept_shift: bool = False,
     seed: int = 0,
+    half: bool = False,
     memory: int | str | None = None,
 ) -> Graph:
     """Write a store from the tables that a schema file describes, and open it. `graph.audit` says what was done.
@@ -210,14 +214,14 @@ def import_schema(
     request = request_from_file(file, options, of_the_run)
     if request.labels is None:
         refuse_without("labels", "Add a section [labels].", task=task, positive=positive, unlabelled=unlabelled)
-        return _imported(request, of_the_run, out)
+        return _imported(request, of_the_run, out, half)
     labels = dataclasses.replace(
         request.labels,
         task=task or request.labels.task,
         positive=request.labels.positive if positive is None else positive,
         unlabelled=texts(unlabelled) or request.labels.unlabelled,
     )
-    return _imported(dataclasses.replace(request, labels=labels), of_the_run, out)
+    return _imported(dataclasses.replace(request, labels=labels), of_the_run, out, half)
 
 
 def import_dataset(
@@ -226,6 +230,7 @@ def import_dataset(
     data_root: PathLike | None = None,
     *,
     directed: bool = False,
+    half: bool = False,
     memory: int | str | None = None,
 ) -> Graph:
     """Write a named dataset's store, and open it. `directed` keeps ogbn-arxiv's edges as OGB gives them."""
@@ -234,15 +239,15 @@ def import_dataset(
     name = dataset.lower()
     if name in ogb.DATASETS:
         folder = ogb.locate(name, downloads(data_root))
-        ogb.convert(name, folder, path, directed=directed, memory=memory_in_bytes(memory) // 2)
-    elif directed:
-        raise InputError(f"--directed does not apply to {dataset}.")
+        ogb.convert(name, folder, path, directed=directed, half=half, memory=memory_in_bytes(memory) // 2)
+    elif directed or half:
+        raise InputError(f"{'--directed' if directed else '--half'} does not apply to {dataset}.")
     else:
         load_dataset(dataset, data_root).save(path)
     return Graph.open(path)
 
 
-def _imported(request: Request, like: Schema | None, out: PathLike) -> Graph:
+def _imported(request: Request, like: Schema | None, out: PathLike, half: bool) -> Graph:
     from sagehop.graph.tables.importer import Importer  # it loads Arrow, which training does not need
 
     if like is not None:
@@ -251,4 +256,6 @@ def _imported(request: Request, like: Schema | None, out: PathLike) -> Graph:
         request = request.renamed(NODE, EDGE)  # so that it is the same store, however it was described
     with store.building(as_path(out)) as draft:
         Importer(request, draft).run()
+        if half:
+            halve_features_in(draft.folder)
     return Graph.open(as_path(out))

@@ -20,7 +20,7 @@ class NodeSet:
     """N nodes, numbered from 0. Arrays and lists become tensors, and times of any type of number become float64.
 
     Attributes:
-        x: float32 (N, F). Finite features. F is 0 if none were given. A large table that was given
+        x: float32 or float16 (N, F). Finite features. F is 0 if none were given. A large table that was given
             sparse, and is nearly all zeros, is a `SparseRows`.
         ids: The user's own id of each node, as an Arrow array, if they were imported.
         time: float64 (N,). When each node came to be. With None they were always there.

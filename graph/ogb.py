@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from sagehop.graph import download, npy, ogb_csv, store
+from sagehop.graph import checks, download, npy, ogb_csv, ogb_layouts, store
 from sagehop.graph.edge_records import Edges
 from sagehop.graph.edge_sorter import EdgeSorter
+from sagehop.graph.half import halved
 from sagehop.graph.store_layout import SPLITS
 from sagehop.runtime import InputError
 from sagehop.runtime.disk import locks
@@ -24,12 +24,6 @@ log = logging.getLogger(__name__)
 
 URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 MEMORY = 1 << 30
-EDGES = "raw/edge.csv.gz"
-FEATURES = "raw/node-feat.csv.gz"
-LABELS = "raw/node-label.csv.gz"
-NUM_NODES = "raw/num-node-list.csv.gz"
-NUM_EDGES = "raw/num-edge-list.csv.gz"
-MAX_COUNT = 2**62
 
 
 class Dataset(NamedTuple):
@@ -39,10 +33,11 @@ class Dataset(NamedTuple):
     split: str
     classes: int
     listed_once: bool
+    layout: type[ogb_layouts.Layout] = ogb_layouts.Text
 
     def files(self) -> list[str]:
         """All that we read, from the dataset's folder."""
-        return [EDGES, FEATURES, LABELS, NUM_NODES, NUM_EDGES, *self.split_files().values()]
+        return [*self.layout.files, *self.split_files().values()]
 
     def split_files(self) -> dict[str, str]:
         return {name: f"split/{self.split}/{name}.csv.gz" for name in SPLITS}
@@ -51,7 +46,9 @@ class Dataset(NamedTuple):
 DATASETS = {
     "ogbn-products": Dataset("products", "sales_ranking", 47, listed_once=True),
     "ogbn-arxiv": Dataset("arxiv", "time", 40, listed_once=False),
+    "ogbn-papers100m": Dataset("papers100M-bin", "time", 172, listed_once=False, layout=ogb_layouts.Binary),
 }
+SPELLINGS = {"ogbn-papers100m": "ogbn-papers100M"}  # OGB's own, in the name of a folder
 
 
 def cached_store(name: str, root: Path) -> Path:
@@ -70,7 +67,7 @@ def cached_store(name: str, root: Path) -> Path:
 
 
 def folder_of(name: str, root: Path) -> Path:
-    return root / name.replace("-", "_")
+    return root / SPELLINGS.get(name, name).replace("-", "_")
 
 
 def locate(name: str, root: Path) -> Path:
@@ -87,23 +84,24 @@ def locate(name: str, root: Path) -> Path:
     return folder
 
 
-def convert(name: str, folder: Path, out: Path, *, directed: bool = False, memory: int = MEMORY) -> None:
+def convert(
+    name: str, folder: Path, out: Path, *, directed: bool = False, half: bool = False, memory: int = MEMORY
+) -> None:
     """Write the store. A directed dataset is made undirected, without repeats, unless `directed`."""
     dataset = DATASETS[name]
     if directed and dataset.listed_once:
         raise InputError(f"{name} is undirected, so --directed does not apply.")
-    num_nodes = int(ogb_csv.read_integers(folder / NUM_NODES, MAX_COUNT, count=1)[0])
-    num_edges = int(ogb_csv.read_integers(folder / NUM_EDGES, MAX_COUNT, count=1)[0])
-    y = ogb_csv.read_integers(folder / LABELS, dataset.classes, count=num_nodes)
+    files = dataset.layout(folder)
+    num_nodes = files.num_nodes
     with store.building(out) as draft, ThreadPoolExecutor(1) as thread:
-        features = thread.submit(_write_features, folder / FEATURES, draft.folder / "x.npy", num_nodes)
+        _write_labels(dataset, files, folder, draft)
+        features = thread.submit(_write_features, files, draft.folder / "x.npy", half)
         distinct = not (directed or dataset.listed_once)
         sorter = EdgeSorter(draft.scratch, (num_nodes, num_nodes), memory, both_ways=not directed, distinct=distinct)
-        for pairs in ogb_csv.read_blocks(folder / EDGES, pa.int64(), width=2, count=num_edges):
-            ogb_csv.check_range(folder / EDGES, pairs, num_nodes)
+        for pairs in files.edges():
+            ogb_csv.check_range(files.edge_file, pairs, num_nodes)
             sorter.add(Edges(pairs[:, 0], pairs[:, 1]))
         sorter.write(draft.folder)
-        draft.save(y=y, **_read_splits(dataset, folder, num_nodes))
         features.result()
         draft.encoding = {"dataset": name, "directed": directed}
 
@@ -155,16 +153,23 @@ def _unzip(archive: Path, dataset: Dataset, folder: Path) -> None:
                 raise zipfile.BadZipFile(f"it has no {file}")
 
 
-def _write_features(file: Path, out: Path, num_nodes: int) -> None:
-    width = ogb_csv.width_of(file)
-    with npy.appending(out, np.float32, width) as append:
-        # Parsed as float64, as pandas does for ogb, so that both round alike.
-        for block in ogb_csv.read_blocks(file, pa.float64(), width, count=num_nodes):
+def _write_features(files: ogb_layouts.Layout, out: Path, half: bool) -> None:
+    with npy.appending(out, np.float16 if half else np.float32, files.num_features) as append:
+        for block in files.features():
             with np.errstate(over="ignore"):
                 rows = block.astype(np.float32)
             if not np.isfinite(rows).all():
-                raise InputError(f"{file} is damaged: it holds a value that is not a finite number.")
-            append(rows)
+                raise InputError(f"{files.feature_file} is damaged: it holds a value that is not a finite number.")
+            append(halved(rows) if half else rows)
+
+
+def _write_labels(dataset: Dataset, files: ogb_layouts.Layout, folder: Path, draft: store.Draft) -> None:
+    y = files.labels(dataset.classes)
+    splits = _read_splits(dataset, folder, files.num_nodes)
+    for name, nodes in splits.items():
+        if (y[nodes] == checks.UNLABELLED).any():
+            raise InputError(f"{folder / dataset.split_files()[name]} is damaged: it holds a node that has no label.")
+    draft.save(y=y, **splits)
 
 
 def _read_splits(dataset: Dataset, folder: Path, num_nodes: int) -> dict[str, np.ndarray]:

@@ -7,14 +7,12 @@ import numpy as np
 import torch
 
 from sagehop.graph.datasets import downloads
-from sagehop.graph.ogb import URL, by_hand, folder_of
+from sagehop.graph.ogb import DATASETS, URL, by_hand, folder_of
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import PathLike
 
 if TYPE_CHECKING:
     from ogb.nodeproppred import PygNodePropPredDataset
-
-ARCHIVES = {"ogbn-papers100M": "papers100M-bin"}  # where it is not the name without its prefix
 
 
 def pyg_dataset(name: str, data_root: PathLike | None = None) -> "PygNodePropPredDataset":
@@ -24,7 +22,7 @@ def pyg_dataset(name: str, data_root: PathLike | None = None) -> "PygNodePropPre
     Here those classes, which only hold data, are allowed for the one call, and all others are still refused.
 
     Args:
-        name: Such as `ogbn-proteins` or `ogbn-papers100M`.
+        name: Such as `ogbn-proteins`.
         data_root: Where downloads lie, as OGB lays them out. By default our cache folder.
     """
     from ogb.nodeproppred import PygNodePropPredDataset
@@ -42,7 +40,7 @@ def pyg_dataset(name: str, data_root: PathLike | None = None) -> "PygNodePropPre
         with torch.serialization.safe_globals(to_allow):
             return PygNodePropPredDataset(name, str(root))
     except (urllib.error.URLError, ConnectionError, TimeoutError) as error:
-        archive = ARCHIVES.get(name, name.removeprefix("ogbn-"))
+        archive = DATASETS[name.lower()].archive if name.lower() in DATASETS else name.removeprefix("ogbn-")
         url = f"{URL}/{archive}.zip"
         advice = by_hand(url, folder_of(name, root))
         raise InputError(f"Cannot download {name} ({error}). {advice}") from error

@@ -226,7 +226,7 @@ def _blaming(stores: _Stores, part: str) -> Iterator[None]:
 
 
 def _node_attributes(nodes: NodeSet) -> dict[str, object]:
-    attributes = {"x": nodes.x.to_dense(), "num_nodes": len(nodes), "time": nodes.time, "dates": nodes.dates}
+    attributes = {"x": nodes.x.to_dense().float(), "num_nodes": len(nodes), "time": nodes.time, "dates": nodes.dates}
     return {name: value for name, value in attributes.items() if value is not None}
 
 

@@ -1,8 +1,9 @@
 """A graph on disk: a folder with `graph.json` and one `.npy` file for each array. `store_layout.py` says which.
 
 An imported graph also has `encoding.json` and an `ids.arrow` for each node type, and its audit and recipe are in
-`graph.json`. Version 4 had no split of edges, version 3 no types, weights or times, version 2 no sparse features, and
-version 1 no imports and only classes as labels. All are read as they are.
+`graph.json`. Version 5 had no float16, version 4 no split of edges, version 3 no types, weights or times, version 2 no
+sparse features, and version 1 no imports and only classes as labels.
+All are read as they are.
 """
 
 import json

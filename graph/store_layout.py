@@ -16,7 +16,7 @@ SPLITS = ("train", "valid", "test")
 ARRAYS = {
     "indptr": [("int64", 1)],
     "indices": [("int32", 1)],
-    "x": [("float32", 2)],
+    "x": [("float32", 2), ("float16", 2)],
     "y": [(form.dtype, form.dims) for form in label_forms.FORMS],
     "train": [("int64", 1)],
     "valid": [("int64", 1)],

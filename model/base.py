@@ -118,7 +118,7 @@ class Model(nn.Module, ABC):
             scratch: The folder for what goes to disk. By default the temporary one.
         """
         self.check_graph(graph)
-        features = as_tables(graph.x_dict if x is None else x)
+        features = self._tables(graph.x_dict if x is None else x)
         check_rows(features, {name: len(each) for name, each in graph.nodes.items()})
         folder = as_path(scratch) if scratch else None
         name = node_type or graph.labelled
@@ -132,6 +132,9 @@ class Model(nn.Module, ABC):
                 up_to_here = Network(network.stages[: depth + 1], network.inputs)
                 outputs.append(infer_by_type(up_to_here, graph, wanted, features, scratch=folder)[name].outputs)
             return outputs[-1] if network.readout is None else network.readout(outputs)
+
+    def _tables(self, x: FeaturesByType) -> FeatureTables:
+        return as_tables(x, widen=next(self.parameters()).dtype != torch.float16)
 
     def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
         hidden, of_input = (

@@ -33,7 +33,7 @@ from sagehop.model.pyg_compat.widths import as_pair, checked_widths
 from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
-from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
+from sagehop.model.tables import FeaturesByType, FeatureTables
 from sagehop.runtime import InputError
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.hashing import Key
@@ -217,7 +217,7 @@ class GraphSAGE(Model, Traceable):
     ) -> Tensor:
         is_trimmed = nodes_by_hop is not None or edges_by_hop is not None
         dropout = self._dropout(dropout_key)
-        features = as_tables(x)
+        features = self._tables(x)
         network = self.network(features, ranks, graphs)
 
         if isinstance(graph, Batch):

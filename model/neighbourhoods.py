@@ -9,7 +9,7 @@ from sagehop.graph.types import EDGE, NODE
 from sagehop.model.layers.neighbourhood import Neighbourhood, Neighbourhoods
 from sagehop.model.network import Network
 from sagehop.model.norms.norm import BatchNorm
-from sagehop.model.tables import DenseTable, FeatureTables
+from sagehop.model.tables import FeatureTables, as_table
 from sagehop.runtime import InputError, backends
 from sagehop.sampler import Batch, Block
 from sagehop.sampler.adjacency import as_block, is_sparse, trimmed
@@ -33,7 +33,7 @@ def of_hop(hop: Hop, *, by_id: bool) -> Neighbourhoods:
     by_type = {}
     for name, nodes in hop.targets.items():
         blocks = {edge_type: block for edge_type, block in hop.blocks.items() if edge_type.dst == name}
-        means = {edge_type: DenseTable(table) for edge_type, table in hop.means.items() if edge_type in blocks}
+        means = {edge_type: as_table(table) for edge_type, table in hop.means.items() if edge_type in blocks}
         by_type[name] = Neighbourhood(blocks, nodes if by_id else None, nodes, hop.ages.get(name), means=means)
     return by_type
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sagehop.model import ops
-from sagehop.model.kernels import Columns, kernels_for
+from sagehop.model.kernels import Columns, kernels_to_aggregate
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 
@@ -74,7 +74,7 @@ class _SideBySide(torch.autograd.Function):
         learns = ctx.needs_input_grad[1:]
         width = layout.parts[-1].columns.stop
         out = pool.empty(layout.num_targets, width, dtype=layout.dtype, device=tables[0].device)
-        ctx.kernels = kernels_for(*tables, out)
+        ctx.kernels = kernels_to_aggregate(tables, out.dtype)
         winners = []
         for table, columns, block, reduce in layout.parts:
             won = None

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sagehop.model.kernels import Activation, kernels_for
+from sagehop.model.kernels import Activation, kernels_for, kernels_to_aggregate
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
@@ -116,7 +116,7 @@ class _Aggregate(torch.autograd.Function):
             x_dst = x_src
             targets_learn = sources_learn
         assert rows is None or not targets_learn
-        ctx.kernels = kernels_for(x_src, x_src if x_dst is None else x_dst, x_src.new_empty(0, dtype=dtype))
+        ctx.kernels = kernels_to_aggregate([x_src, x_src if x_dst is None else x_dst], dtype)
         out, winners = ctx.kernels.aggregate(x_src, block, reduce, x_dst, rows, dtype, sources_learn)
         if sources_learn:
             ctx.save_for_backward(winners, block.indptr, block.indices)  # so that autograd notices edited edges

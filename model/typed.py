@@ -19,7 +19,7 @@ from sagehop.model.norms.statistics import tracking_in_proportion
 from sagehop.model.residuals import ProjectedResidual, Residual
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
-from sagehop.model.tables import FeaturesByType, FeatureTables, as_tables
+from sagehop.model.tables import FeaturesByType, FeatureTables
 from sagehop.model.tables.learned import IdEmbedding, LearnedTable, LearnedWithFeatures
 from sagehop.model.typed_conv import TypedConv
 from sagehop.runtime import InputError
@@ -128,7 +128,7 @@ class TypedGraphSAGE(Model):
         if not isinstance(batch, Batch) or batch.source is None:
             raise InputError(f"TypedGraphSAGE takes a BlockLoader's batch, not a {type(batch).__name__}.")
         self._check_shape(batch.source.shape)
-        features = as_tables(x)
+        features = self._tables(x)
         check_rows(features, batch.source.node_counts)
         self._check_learned_rows(batch.source.node_counts)
         network = self.network(features, ranks)

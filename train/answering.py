@@ -89,10 +89,13 @@ def answers(
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
+    for_lead: bool = False,
 ) -> Inferred:
     """For some rows of `graph.y`, or with None for all. The other arguments are `infer`'s."""
     if not graph.is_timed or batching is None:
-        return infer(network, graph, rows, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
+        return infer(
+            network, graph, rows, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch, for_lead=for_lead
+        )
     wanted = torch.arange(len(graph.y)) if rows is None else checks.as_nodes(rows, len(graph.y), "nodes")
     loader = batching.loader(graph)
     return infer_sampled(

@@ -150,6 +150,7 @@ class AppliedRun:
         embeddings: bool = False,
         ranks: Ranks | None = None,
         scratch: PathLike | None = None,
+        for_lead: bool = False,
     ) -> Answers:
         """For these rows of `graph.y`, or with None for all. By default what does not fit goes to the run's folder."""
         resident = place(self.graph, devices.choose(device, self.graph.device))
@@ -166,6 +167,7 @@ class AppliedRun:
                 with_hidden=embeddings,
                 ranks=ranks,
                 scratch=folder,
+                for_lead=for_lead,
             )
         return Answers(head.outputs(found.outputs), found.hidden)
 

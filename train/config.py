@@ -68,7 +68,9 @@ class Config:
     """The settings of one run. The defaults are the reference job; `resolve` applies a dataset's recipe."""
 
     dataset: str | None = _setting(
-        None, "A store's path, or demo, cora, citeseer, pubmed, ogbn-products or ogbn-arxiv.", identity=False
+        None,
+        "A store's path, or demo, cora, citeseer, pubmed, ogbn-products, ogbn-arxiv or ogbn-papers100M.",
+        identity=False,
     )
     data_root: str | None = _setting(
         None, "Where downloads lie, as PyG and OGB put them; else the cache.", identity=False

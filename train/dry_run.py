@@ -11,7 +11,7 @@ from sagehop.model.head import CELLS, Head
 from sagehop.model.inference.layout import lay_out
 from sagehop.model.inference.storage import working_bytes
 from sagehop.model.inference.targets import CPU_CHUNK
-from sagehop.model.tables.spilled import STRIP_COLUMNS
+from sagehop.model.tables.table import STRIP_COLUMNS
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
@@ -106,7 +106,7 @@ def _on_gpu(job: Job) -> _Estimate:
     ranks = Ranks()
     loaded = PROGRAM + CUDA_CONTEXT + job.graph.nbytes + memory.scaled_bytes(job)
     work = work_bytes(job, plan_replays(job, ranks), ranks)
-    needs = gpu_needs(job, torch.device("cuda", 0), work, memory.scoring_sizes(job))
+    needs = gpu_needs(job, torch.device("cuda", 0), work)
     try:
         devices.choose("cuda", job.graph.device)
     except InputError:
@@ -120,6 +120,7 @@ def _on_gpu(job: Job) -> _Estimate:
         on_gpu = gigabytes(needs.on_gpu(placement))
         in_host = gigabytes(loaded + needs.in_host(placement))
         notes.append(f"Memory needed with {placement}: {on_gpu} on the GPU, {in_host} on the host")
-    beside_features = gigabytes(sum(needs.scoring[1:]))
-    notes.append(f"The final scores need {beside_features} more, on the GPU if it fits, else on the host")
+    tables = lay_out(memory.scoring_tables(job, memory.scoring_sizes(job)), budget=math.inf)
+    beside_features = gigabytes(tables.memory + memory.normalized_bytes(job))
+    notes.append(f"The final scores need {beside_features} more, on the GPU if it fits, else on the host or on disk")
     return _Estimate(loaded + needs.in_host(placements[0]), notes)

@@ -42,7 +42,8 @@ def planned(graph: Graph, config: Config, sampling: Sampling, model: Model) -> M
         is_fixed = isinstance(x, Tensor) and x.size(1) > 0 and edge_type.src not in model.embeddings
         if is_fixed and rule.fanout == EVERY_EDGE:
             shape = len(graph.nodes[edge_type.dst]), x.size(1)
-            means[edge_type] = torch.empty(shape, dtype=dtype_of(config.precision), device="meta")
+            dtype = x.dtype if x.dtype == torch.float16 else dtype_of(config.precision)
+            means[edge_type] = torch.empty(shape, dtype=dtype, device="meta")
     return means
 
 
@@ -52,7 +53,7 @@ def computed(plan: Means, graph: Graph, features: FeatureTables, model: Model) -
     inputs = model.network(features).inputs
     means = {}
     for edge_type, planned_table in plan.items():
-        sources = inputs[edge_type.src].transformed(features[edge_type.src]).dense()
+        sources = inputs[edge_type.src].transformed(features[edge_type.src]).stored()
         means[edge_type] = _means(graph, edge_type, sources, planned_table.dtype)
     return means
 
@@ -65,5 +66,5 @@ def _means(graph: Graph, edge_type: EdgeType, sources: Tensor, dtype: torch.dtyp
     sizes = width + relation.degrees(targets) * edge_elements(width, backends.is_gpu(device))
     runs = chunks(targets, sizes, chunk_elements(device))
     for run, rows in zip(runs, out.split([len(run) for run in runs]), strict=True):
-        rows.copy_(ops.aggregate(sources, sample_block(relation, run), "mean", None, None, dtype))
+        rows.copy_(ops.aggregate(sources, sample_block(relation, run), "mean", None, None, torch.float32))
     return out

@@ -34,8 +34,8 @@ class Needs:
 
     Attributes:
         work: What is always on the GPU: the steps' buffers, weights, optimizer and the arrays of nodes.
-        scoring: The tables that the final scores hold at once, in place of `features`. Each goes on the
-            GPU if there is room, else in host memory.
+        scoring: The forms of the features that the final scores hold, in place of `features`. Each goes on the
+            GPU if there is room, else in host memory. Unlike a layer's output, they cannot go to disk.
     """
 
     work: int
@@ -92,5 +92,5 @@ def _problem(needs: Needs, placement: Placement, gpu_free: int, host_free: int) 
         return f"{gigabytes(needs.in_host(placement))} of host memory, {shortage}, or use --precision bf16"
     for_scoring = needs.in_host_for_scoring(placement, gpu_free)
     if for_scoring > host_free:
-        return f"{gigabytes(for_scoring)} of host memory for its final scores, {shortage}, or lower --hidden"
+        return f"{gigabytes(for_scoring)} of host memory for its final scores, {shortage}, or import it with --half"
     return None

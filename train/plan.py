@@ -2,19 +2,17 @@
 
 import gc
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
-from sagehop.model.inference.layout import held_at_once
 from sagehop.model.inference.storage import working_bytes
 from sagehop.model.inference.targets import SMALLEST_GPU_CHUNK
-from sagehop.runtime import InputError, backends, limits
+from sagehop.runtime import backends, limits
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.sampler.capacity import Capacities, HopSizes, capacities_for
+from sagehop.sampler.capacity import Capacities, capacities_for
 from sagehop.sampler.sampling import Sampling
 from sagehop.train import memory
 from sagehop.train.job import Job
@@ -60,7 +58,7 @@ def make_plan(job: Job, ranks: Ranks) -> Plan:
 def _means_fit(job: Job, device: torch.device, ranks: Ranks) -> bool:
     """Beside the features, wherever those are read fastest. All the ranks decide alike, as they replay alike."""
     if backends.is_gpu(device):
-        needs = gpu_needs(job, device, work_bytes(job, plan_replays(job, ranks), ranks), [])
+        needs = gpu_needs(job, device, work_bytes(job, plan_replays(job, ranks), ranks))
         needed = needs.on_gpu(ON_DEVICE) + memory.normalized_bytes(job)
         fits = ON_DEVICE in candidates(job.config.placement) and needed <= devices.free_memory(device, needed)
     else:
@@ -81,13 +79,7 @@ def _plan_for_gpu(job: Job, device: torch.device, ranks: Ranks) -> Plan:
     gc.collect()  # an earlier job may be dead and yet hold memory
     gpu_free = devices.free_memory(device)
     host_free = limits.free_memory() // ranks.neighbours
-    try:
-        placement = place(
-            gpu_needs(job, device, work, memory.whole_graph_sizes(job)), gpu_free, host_free, config.placement
-        )
-    except InputError:  # the final scores may depend on far fewer nodes than all, but counting them takes time
-        needs = gpu_needs(job, device, work, memory.scoring_sizes(job))
-        placement = place(needs, gpu_free, host_free, config.placement)
+    placement = place(gpu_needs(job, device, work), gpu_free, host_free, config.placement)
 
     where = f"Placement on the {torch.cuda.get_device_name(device)}: {placement}."
     how = f"runs uncaptured, as {replays.obstacle}" if replays.obstacle else "is replayed as one CUDA graph"
@@ -121,7 +113,7 @@ def work_bytes(job: Job, replays: Replays, ranks: Ranks) -> int:
     return LIBRARIES + labels + weights + step + validation + working_bytes(graph, SMALLEST_GPU_CHUNK)
 
 
-def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence[HopSizes]) -> Needs:
+def gpu_needs(job: Job, device: torch.device, work: int) -> Needs:
     """A table that is on the GPU already needs no more room there."""
     graph = job.graph
     feature_bytes = sum(table.nbytes for table in job.features.values())
@@ -131,8 +123,7 @@ def gpu_needs(job: Job, device: torch.device, work: int, scoring_sizes: Sequence
     for_training = sum(table.placed_bytes(dtype_of(job.config.precision)) for table in job.features.values())
     if for_training == feature_bytes:  # they are the same tables
         for_training = for_scoring
-    tables = held_at_once(memory.scoring_tables(job, scoring_sizes))
-    return Needs(work, topology, for_training, (for_scoring, memory.normalized_bytes(job), *tables))
+    return Needs(work, topology, for_training, (for_scoring, memory.normalized_bytes(job)))
 
 
 def _obstacle(job: Job) -> str | None:

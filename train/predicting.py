@@ -107,13 +107,17 @@ def predict(
             _require_same_request(ranks, applied.folder, graph, request)
             applied = applied.settled(threshold, settings.device, ranks=ranks, scratch=scratch)
             applied = dataclasses.replace(applied, graph=graph)
-            answers = applied.answers(rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch)
+            answers = applied.answers(
+                rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch, for_lead=out is not None
+            )
+        if out is not None and not ranks.leads:
+            return None
         pool.release()
         if rows is None:
             batches = PredictionRows(applied, np.arange(len(ids)), ids, answers, columns).batches()
         else:
             batches = PredictionRows(applied, rows, ids.take(rows), answers, columns).batches()
-        return _delivered(batches, out, ranks) if out is None or ranks.leads else None
+        return _delivered(batches, out, ranks)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ OF_DATASETS: dict[str, Json] = {
     "pubmed": _CORA,
     "ogbn-products": {},  # the reference job
     "ogbn-arxiv": {"norm": "batch", "epochs": 50},
+    "ogbn-papers100m": {},
 }
 # Their directed edges, in round numbers, and their features.
 _SIZES = {
@@ -37,6 +38,7 @@ _SIZES = {
     "pubmed": (90_000, 500),
     "ogbn-products": (120_000_000, 100),
     "ogbn-arxiv": (2_300_000, 128),
+    "ogbn-papers100m": (3_200_000_000, 128),
 }
 
 # For imported tables. They were chosen on the validation nodes of six real jobs; docs/performance.md has the scores.

@@ -66,13 +66,5 @@ def lay_out(layers: Sequence[TableBytes], budget: float, features: int = 0) -> L
     return Layout(homes, most_memory, most_disk)
 
 
-def held_at_once(layers: Sequence[TableBytes]) -> tuple[int, ...]:
-    """The sizes of the tables, other than the features, of the layer that holds the most."""
-    inputs = [(), *(layer.outputs for layer in layers[:-1])]
-    return max(
-        ((*before, layer.messages, *layer.outputs) for before, layer in zip(inputs, layers, strict=True)), key=sum
-    )
-
-
 def _in_memory(tables: Iterable[_Placed]) -> int:
     return sum(table.size for table in tables if not table.on_disk)

@@ -34,13 +34,17 @@ def infer(
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
+    for_lead: bool = False,
 ) -> Inferred:
-    """For `nodes`, or with None for all. `ranks` share the work, and each gets all of the result.
+    """For `nodes`, or with None for all. `ranks` share the work, and each gets all of the result, or `for_lead` only
+    the first.
 
     The caller has turned off gradients, and made the network in evaluation mode.
     """
     wanted = None if nodes is None else {graph.labelled: checks.as_nodes(nodes, len(graph.y), "nodes")}
-    by_type = infer_by_type(network, graph, wanted, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
+    by_type = infer_by_type(
+        network, graph, wanted, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch, for_lead=for_lead
+    )
     return by_type[graph.labelled]
 
 
@@ -53,6 +57,7 @@ def infer_by_type(
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
+    for_lead: bool = False,
 ) -> dict[str, Inferred]:
     """As `infer`, for checked nodes of each type that gets an output. A type that is left out gets no rows."""
     graph.check()
@@ -61,10 +66,13 @@ def infer_by_type(
     tables = network.tables(features)
     needed = needed_nodes(graph, wanted, len(network.stages))
     plans = plan_layers(network, tables, hop_sizes(graph, needed), with_hidden=with_hidden)
-    storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch)
+    storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch, for_lead=for_lead)
 
     # One table for each type, unless the plan passes on messages.
-    layer_input = {name: [_first_input(network.inputs[name], table, storage)] for name, table in tables.items()}
+    layer_input = {}
+    for name, table in tables.items():
+        edges = sum(size.edges for edge_type, size in plans[0].hop.items() if edge_type.src == name)
+        layer_input[name] = [_first_input(network.inputs[name], storage.nearer(table, edges), storage)]
     hidden = {}
     for passes in passes_over(graph, needed, plans, storage):
         if with_hidden:
@@ -74,7 +82,7 @@ def infer_by_type(
 
 
 def _first_input(how: Input, features: FeatureTable, storage: Storage) -> Table:
-    if features.is_sparse:  # it is small, and must stay sparse
+    if features.is_sparse or features.is_half:  # it must stay so
         return how.transformed(features)
     if how.transforms:
 
@@ -82,4 +90,4 @@ def _first_input(how: Input, features: FeatureTable, storage: Storage) -> Table:
             return how.transformed(DenseTable(rows.dense())).dense()
 
         return storage.rowwise(transformed, features, on_disk=False)
-    return DenseTable(features.dense().contiguous())
+    return features if features.in_host else DenseTable(features.dense().contiguous())

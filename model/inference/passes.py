@@ -60,10 +60,12 @@ class LayerPass:
         aggregates = {
             edge_type: self._aggregates(edge_type, table)
             for edge_type, table in sources.items()
-            if table.on_disk and self.stage.layers[edge_type].reduce is not None
+            if self.stage.layers[edge_type].reduce is not None
+            and self.storage.wants_strips(table, self.plan.hop[edge_type].edges)
         }
         pieces = self._shared(functools.partial(self._output, sources, aggregates, roots), roots.device)
-        return self.storage.collect(pieces, len(self.targets), self.output_rows, self.on_disk.outputs)
+        on_disk, is_result = self.on_disk.outputs, self.stage.is_last
+        return self.storage.collect(pieces, len(self.targets), self.output_rows, on_disk, is_result=is_result)
 
     def own_rows(self, table: Table) -> Table:
         """The targets' rows of the layer's input, in the order of the output."""
@@ -98,9 +100,10 @@ class LayerPass:
         blocks = {}
         for edge_type, table in sources.items():
             if edge_type in aggregates:
-                strips = [strip.take(chunk).dense() for strip in aggregates[edge_type]]
+                strips = [strip.take(chunk.to(table.device)).dense() for strip in aggregates[edge_type]]
                 sources[edge_type] = DenseTable(torch.cat(strips, dim=1))
-                blocks[edge_type] = Block.one_edge_each(torch.arange(count, dtype=torch.int32), count)
+                own_rows = torch.arange(count, dtype=torch.int32, device=table.device)
+                blocks[edge_type] = Block.one_edge_each(own_rows, count)
             else:
                 blocks[edge_type] = self._block(edge_type, nodes, table)
         true_degrees = {edge_type: self.graph.edges[edge_type].degrees(nodes) for edge_type in aggregates}
@@ -114,16 +117,19 @@ class LayerPass:
     def _aggregates(self, edge_type: EdgeType, sources: Table) -> list[Table]:
         """Every target's aggregate, for one strip of columns after another, so that only that strip is in memory."""
         aggregates = []
-        for strip in sources.strips():
-            pieces = self._shared(functools.partial(self._aggregate_strip, edge_type, strip), strip.device)
-            aggregates += self.storage.collect(pieces, len(self.targets), None, [True])
+        for strip in sources.strips(self.storage.strip_bytes()):
+            work = functools.partial(self._aggregate_strip, edge_type, strip, sources.dtype)
+            pieces = self._shared(work, strip.device)
+            aggregates += self.storage.collect(pieces, len(self.targets), None, [sources.on_disk])
         return aggregates
 
-    def _aggregate_strip(self, edge_type: EdgeType, strip: Tensor, chunk: Tensor) -> tuple[Tensor, ...]:
+    def _aggregate_strip(
+        self, edge_type: EdgeType, strip: Tensor, dtype: torch.dtype, chunk: Tensor
+    ) -> tuple[Tensor, ...]:
         reduce = self.stage.layers[edge_type].reduce
         assert reduce is not None
         block = self._block(edge_type, ops.take(self.targets, chunk), DenseTable(strip))
-        return (ops.aggregate(strip, block, reduce, None, None, strip.dtype),)
+        return (ops.aggregate(strip, block, reduce, None, None, dtype),)
 
     def _shared(self, work: Callable[[Tensor], tuple[Tensor, ...]], device: torch.device) -> Pieces:
         """`work` for each chunk, done by one rank and given to all."""

@@ -4,6 +4,7 @@ Matrices are contiguous, offsets int64 and ids int32. Callers have checked every
 Half precision accumulates in float32. On a GPU a block may be padded, and a row number of -1 reads zeros.
 """
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -18,7 +19,7 @@ from sagehop.runtime import backends
 from sagehop.runtime.cuda import devices
 from sagehop.sampler import Block
 
-__all__ = ["Activation", "Columns", "Kernels", "kernels_for"]
+__all__ = ["Activation", "Columns", "Kernels", "kernels_for", "kernels_to_aggregate"]
 
 
 class Kernels(Protocol):
@@ -102,3 +103,9 @@ def kernels_for(*tensors: Tensor) -> Kernels:
 
         return gpu
     return cpu if backends.on_numba(*tensors) else plain
+
+
+def kernels_to_aggregate(tables: Sequence[Tensor], dtype: torch.dtype) -> Kernels:
+    """Into an output of `dtype`. The CPU's aggregation reads float16, which its other kernels cannot."""
+    others = [table for table in tables if table.dtype != torch.float16 or table.requires_grad]
+    return kernels_for(tables[0].new_empty(0, dtype=dtype), *others)

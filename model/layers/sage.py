@@ -149,7 +149,7 @@ class FusedSAGE(Layer):
         if block.indptr.device != sources.device:
             raise InputError(f"The graph is on {block.indptr.device}, but the features on {sources.device}.")
         dtype = ops.compute_dtype(sources.dtype, sources.device)
-        return ops.aggregate(sources.dense(), block, self.reduce, x_dst, rows, dtype)
+        return ops.aggregate(sources.stored(), block, self.reduce, x_dst, rows, dtype)
 
 
 class MultiplyFirst(FusedSAGE):

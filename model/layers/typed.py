@@ -69,7 +69,7 @@ class AggregateFirst(EdgeLayer):
         self._may_swap = reduce != "max" and not keeps_order
 
     def term(self, sources: Table, block: Block) -> Term:
-        return Term(Aggregate(sources.dense(), block, self.reduce), self.weight)
+        return Term(Aggregate(sources.stored(), block, self.reduce), self.weight)
 
     def reads_in_place(self, table: Table) -> bool:
         return table.readable_in_place

@@ -51,7 +51,7 @@ def infer_by_loader(
     cached = list(_pieces(loader, device)) if cache else None
 
     with evaluating(model), torch.no_grad():
-        network = model.network(as_tables(h))
+        network = model.network(as_tables(h, widen=False))
         outputs: list[Tensor] = []
         for depth in range(model.num_layers):
             pieces: Iterable[_Piece] = cached or _pieces(loader, device)

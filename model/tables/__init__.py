@@ -9,6 +9,7 @@ from sagehop.graph import SparseRows
 from sagehop.graph.sparse import DENSITY, LARGE
 from sagehop.graph.types import NODE
 from sagehop.model.tables.dense import DenseTable, PinnedTable
+from sagehop.model.tables.half import HalfTable
 from sagehop.model.tables.sparse import SparseTable
 from sagehop.model.tables.spilled import SpilledTable
 from sagehop.model.tables.table import FeatureTable, Table
@@ -34,7 +35,8 @@ FeaturesByType = Features | Mapping[str, Features]
 FeatureTables = Mapping[str, FeatureTable]  # by node type
 
 
-def as_table(x: Features) -> FeatureTable:
+def as_table(x: Features, *, widen: bool = True) -> FeatureTable:
+    """Float16 counts as float32 that is kept in half the room, unless a model of that type says not to `widen`."""
     if isinstance(x, FeatureTable):
         return x
     if isinstance(x, SparseRows):
@@ -43,12 +45,14 @@ def as_table(x: Features) -> FeatureTable:
         raise InputError("x must be a dense tensor of features, or a SparseRows.")
     if x.dim() != 2:
         raise InputError(f"x has the shape {tuple(x.shape)}, but needs one row for each of the graph's nodes.")
-    return DenseTable(x)
+    is_half = widen and x.dtype == torch.float16 and not x.requires_grad
+    return HalfTable(x) if is_half else DenseTable(x)
 
 
-def as_tables(x: FeaturesByType) -> FeatureTables:
+def as_tables(x: FeaturesByType, *, widen: bool = True) -> FeatureTables:
     """Features that name no type are a plain graph's."""
-    return {name: as_table(each) for name, each in x.items()} if isinstance(x, Mapping) else {NODE: as_table(x)}
+    by_type = x if isinstance(x, Mapping) else {NODE: x}
+    return {name: as_table(each, widen=widen) for name, each in by_type.items()}
 
 
 def sparse_if_mostly_zero(features: FeatureTable) -> FeatureTable:

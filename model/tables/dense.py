@@ -34,7 +34,7 @@ class DenseTable(FeatureTable):
     @property
     def readable_in_place(self) -> bool:
         learns = self._tensor.requires_grad and torch.is_grad_enabled()
-        return self._tensor.is_contiguous() and not learns
+        return self._tensor.is_contiguous() and not learns and not self.in_host
 
     def take(self, rows: Tensor) -> "DenseTable":
         return DenseTable(ops.take(self._tensor, rows))
@@ -44,6 +44,9 @@ class DenseTable(FeatureTable):
 
     def locate(self, rows: Tensor | None) -> Located:
         return Located(self._tensor, rows)
+
+    def stored(self) -> Tensor:
+        return self._tensor
 
     def dense(self) -> Tensor:
         return self._tensor
@@ -92,9 +95,7 @@ class DenseTable(FeatureTable):
 class PinnedTable(DenseTable):
     """In host memory that a GPU reads over its link."""
 
-    @property
-    def readable_in_place(self) -> bool:
-        return False  # each row should cross the link once, however many edges lead to it
+    in_host = True
 
 
 def moved(tensor: Tensor, device: torch.device, *, in_host: bool, dtype: torch.dtype | None = None) -> Tensor:

@@ -85,6 +85,9 @@ class LearnedWithFeatures(LearnedTable):
         projected = self._transform(self._features.take(rows)).linear(self._weight)
         return DenseTable(ops.add(super().take(rows).dense(), projected))
 
+    def stored(self) -> Tensor:
+        return self.dense()
+
     def dense(self) -> Tensor:
         out = pool.table(*self.shape, dtype=self.dtype, device=self.device)
         every_row = torch.arange(len(self), dtype=torch.int32, device=self.device)

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from sagehop.model.tables.dense import DenseTable
-from sagehop.model.tables.table import Table
+from sagehop.model.tables.table import Table, strip_widths
 from sagehop.runtime.cpu.jit import as_array
 from sagehop.runtime.disk.files import writing
 from sagehop.runtime.memory import pool
 
-STRIP_COLUMNS = 32  # a strip is a multiple of this, which the aggregation sums at once, or else half of it
 READ_AT_ONCE = 1 << 25  # elements
 
 
@@ -28,16 +27,14 @@ class SpilledTable(Table):
 
     on_disk = True
 
-    def __init__(self, folder: Path, shape: tuple[int, int], dtype: torch.dtype, strip_bytes: int) -> None:
-        """An empty table, whose strips take at most about `strip_bytes` each."""
+    def __init__(self, folder: Path, count: int, like: Tensor, strip_bytes: int) -> None:
+        """An empty table for `count` rows `like` these, whose strips take at most about `strip_bytes` each."""
         self._files: list[io.BufferedRandom] = []
         self._folder = folder
-        self.shape = shape
-        self.dtype = dtype
-        self.device = torch.device("cpu")
-        affordable = strip_bytes // max(1, len(self) * dtype.itemsize)
-        strip = max(STRIP_COLUMNS // 2, affordable // STRIP_COLUMNS * STRIP_COLUMNS)
-        self._strip_widths = [min(strip, self.width - left) for left in range(0, self.width, strip)]
+        self.shape = count, like.size(1)
+        self.dtype = like.dtype
+        self.device = like.device
+        self._strip_widths = strip_widths(self.shape, like.itemsize, strip_bytes)
         with writing(folder):
             for _ in self._strip_widths:
                 self._files.append(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
@@ -64,17 +61,19 @@ class SpilledTable(Table):
         if len(rows) > 0:  # an empty file cannot be mapped
             for file, part in zip(self._files, out.split(self._strip_widths, 1), strict=True):
                 strip = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=self.dtype).view(len(self), -1)
-                part.copy_(pool.take(strip, rows))
-        return DenseTable(out)
+                part.copy_(pool.take(strip, rows.cpu()))
+        return DenseTable(out.to(self.device))
 
-    def strips(self) -> Iterator[Tensor]:
-        """Each overwrites the one before."""
-        buffer = pool.table(len(self) * self._strip_widths[0], dtype=self.dtype)
+    def strips(self, most_bytes: int) -> Iterator[Tensor]:
+        """They are as wide as they were written."""
+        buffer = pool.table(len(self) * self._strip_widths[0], dtype=self.dtype, device=self.device)
         for file, width in zip(self._files, self._strip_widths, strict=True):
             strip = buffer[: len(self) * width]
             file.seek(0)
             for part in strip.split(READ_AT_ONCE):
-                file.readinto(as_array(part).data)
+                in_host = part if part.is_cpu else pool.empty(len(part), dtype=self.dtype)
+                file.readinto(as_array(in_host).data)
+                part.copy_(in_host)
                 _forget_pages(file)
             yield strip.view(-1, width)
 

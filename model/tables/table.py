@@ -14,6 +14,17 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array  # slow to import
 
 
+STRIP_COLUMNS = 32  # a strip is a multiple of this, which the aggregation sums at once, or else half of it
+
+
+def strip_widths(shape: tuple[int, ...], itemsize: int, most_bytes: int) -> list[int]:
+    """Those of strips that take at most about `most_bytes` each."""
+    rows, width = shape
+    affordable = most_bytes // max(1, rows * itemsize)
+    strip = max(STRIP_COLUMNS // 2, affordable // STRIP_COLUMNS * STRIP_COLUMNS)
+    return [min(strip, width - left) for left in range(0, width, strip)]
+
+
 class Located(NamedTuple):
     """Some rows of a table: `tensor[rows]`, or with no `rows` the tensor's first ones."""
 
@@ -27,6 +38,8 @@ class Table(ABC):
     Attributes:
         is_sparse: Whether it is far cheaper to multiply its rows than to make them dense.
         on_disk: Whether it is fast only for rows that lie together, and in `strips`.
+        in_host: Whether a GPU reads it over its link, and so should read each row once.
+        is_half: Whether it is kept narrower than its `dtype`, and so should not be made `dense` as a whole.
     """
 
     shape: tuple[int, ...]
@@ -34,6 +47,8 @@ class Table(ABC):
     device: torch.device
     is_sparse = False
     on_disk = False
+    in_host = False
+    is_half = False
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -75,9 +90,17 @@ class Table(ABC):
         table = self if rows is None else self.take(rows)
         return Located(table.dense(), None)
 
-    def strips(self) -> Iterator[Tensor]:
-        """All its rows, for as many columns at a time as fit in memory."""
-        yield self.dense()
+    def stored(self) -> Tensor:
+        """All of it as one tensor that the aggregation can read, in the type that it is kept in."""
+        return self.dense()
+
+    def strips(self, most_bytes: int) -> Iterator[Tensor]:
+        """`stored` in the device's own memory, for as many columns at a time as fit. Each overwrites the one before."""
+        stored = self.stored()
+        widths = strip_widths(self.shape, stored.itemsize, most_bytes)
+        buffer = stored.new_empty(len(self) * widths[0])
+        for columns in stored.split(widths, dim=1):
+            yield buffer[: columns.numel()].view(columns.shape).copy_(columns)
 
     @abstractmethod
     def dense(self) -> Tensor:

@@ -31,6 +31,11 @@ F32 = ir.FloatType()
 
 LINE_BITS = 512  # in a cache line
 BF16_NAN = 0x7FC0
+FLOAT32_EXPONENT = 0x7F800000
+# Where a float16's fields lie once they have been shifted into a float32, and the factor between the two's exponents.
+FLOAT16_BITS = 0x8FFFE000
+FLOAT16_EXPONENT = 0x0F800000
+FLOAT16_BIAS = 2.0**112
 
 
 def data_pointer(context: Context, builder: Builder, array_type: types.Array, array: Value) -> Value:
@@ -101,10 +106,10 @@ def trailing_zeros(_: Typer, bits: types.Integer) -> Definition:
 
 @intrinsic
 def widen(_: Typer, value: types.Number) -> Definition:
-    """A stored number as float32. Numba has no bfloat16, so uint16 stands for it."""
+    """A stored number as float32. Numba has no half types, so uint16 stands for bfloat16 and int16 for float16."""
 
     def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
-        return to_float(builder, args[0])
+        return to_float(builder, args[0], value)
 
     return types.float32(value), generate
 
@@ -119,13 +124,26 @@ def narrow(_: Typer, value: types.Float, array: types.Array) -> Definition:
     return array.dtype(types.float32, array), generate
 
 
-def to_float(builder: Builder, value: Value) -> Value:
-    """Generate the float32 form of a float32 or bfloat16 scalar or vector."""
-    if value.type == _like(value, F32):
+def to_float(builder: Builder, value: Value, dtype: types.Number) -> Value:
+    """Generate the float32 form of a scalar or vector of `dtype`, which is as in `widen`."""
+    if dtype == types.float32:
         return value
+    if dtype == types.int16:
+        return _from_float16(builder, value)
     integer = _like(value, I32)
     upper_half = builder.shl(builder.zext(value, integer), integer(16))
     return builder.bitcast(upper_half, _like(value, F32))
+
+
+def _from_float16(builder: Builder, value: Value) -> Value:
+    """By its bits, as LLVM's own conversion calls a library on a processor that has no instruction for it."""
+    integer, real = _like(value, I32), _like(value, F32)
+    shifted = builder.shl(builder.sext(value, integer), integer(13))
+    bits = builder.and_(shifted, integer(FLOAT16_BITS))
+    finite = builder.fmul(builder.bitcast(bits, real), real(FLOAT16_BIAS))
+    exponent = builder.and_(bits, integer(FLOAT16_EXPONENT))
+    is_finite = builder.icmp_unsigned("!=", exponent, integer(FLOAT16_EXPONENT))
+    return builder.select(is_finite, finite, builder.bitcast(builder.or_(bits, integer(FLOAT32_EXPONENT)), real))
 
 
 def from_float(builder: Builder, value: Value, dtype: types.Number) -> Value:

@@ -81,11 +81,13 @@ class Kernel:
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    """A CPU tensor's memory as kernels see it, with bfloat16 as uint16."""
+    """A CPU tensor's memory as kernels see it, with bfloat16 as uint16 and float16 as int16."""
     if tensor.requires_grad:
         tensor = tensor.detach()
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
+    elif tensor.dtype == torch.float16:
+        tensor = tensor.view(torch.int16)
     return tensor.numpy()
 
 

@@ -2,7 +2,8 @@
 
 Numba's vectoriser keeps a running sum in memory. A `Vector` of any fixed length is one LLVM value,
 which the compiler splits over the registers that the machine has. Positions count elements from
-the start of a contiguous float32 or bfloat16 array, and are not checked. A `length` is a constant, or from `lanes`.
+the start of a contiguous float32 or bfloat16 array, and are not checked. A float16 array can only be loaded from.
+A `length` is a constant, or from `lanes`.
 """
 
 from collections.abc import Sequence
@@ -68,7 +69,7 @@ def load(_: Typer, array: types.Array, position: types.Integer, length: Length) 
 
     def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         address = _address(context, builder, array, args[0], args[1], size)
-        return to_float(builder, builder.load(address, align=1))
+        return to_float(builder, builder.load(address, align=1), array.dtype)
 
     return Vector(size)(array, types.int64, length), generate
 
@@ -103,7 +104,7 @@ def load_some(
             with partly:
                 operands = [address, I32(1), _first_lanes(builder, args[3], size), ir.Constant(kind, None)]
                 builder.store(call(builder, f"llvm.masked.load.{_name(kind)}.p0", kind, operands), loaded)
-        return to_float(builder, builder.load(loaded))
+        return to_float(builder, builder.load(loaded), array.dtype)
 
     return Vector(size)(array, types.int64, length, types.int64), generate
 

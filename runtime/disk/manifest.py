@@ -46,6 +46,6 @@ class Manifest:
 
 
 # They stand here so that settings can follow a store's recipe before torch is imported.
-STORE = Manifest("store", "graph.json", version=5)
+STORE = Manifest("store", "graph.json", version=6)
 ENCODING = Manifest("encoding", "encoding.json", version=4)
 PLAIN_RECIPE = "plain"  # that of a store which names none

@@ -27,7 +27,7 @@ class Ranks:
 
     Attributes:
         rank, size: This process's number, and how many there are.
-        neighbours: The ranks on this machine, this one included.
+        on_this_machine: The ranks that are, this one included.
         alone: Whether this is a process on its own.
         part: This rank's share of a batch.
     """
@@ -42,7 +42,7 @@ class Ranks:
         """`control` is a Gloo group for meetings, and `data` a group for the device's tensors."""
         self.rank: int = control.rank() if control else 0
         self.size: int = control.size() if control else 1
-        self.neighbours = 1
+        self.on_this_machine = [self.rank]
         self.alone = control is None
         self.part = slice(self.rank, None, self.size)
         self._control = control
@@ -59,6 +59,11 @@ class Ranks:
     def leads(self) -> bool:
         """Whether this is the rank that writes files."""
         return self.rank == 0
+
+    @property
+    def neighbours(self) -> int:
+        """How many ranks are on this machine."""
+        return len(self.on_this_machine)
 
     def meet(self) -> None:
         """Wait for every rank. If one must stop, all raise its reason."""

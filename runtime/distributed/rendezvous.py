@@ -92,7 +92,7 @@ def _divide_machine(ranks: Ranks, device: str) -> int:
     host = socket.gethostname()
     cores = sorted(os.sched_getaffinity(0))
     places = ranks.gather((host, cores))
-    ranks.neighbours = sum(their_host == host for their_host, _ in places)
+    ranks.on_this_machine = [rank for rank, (their_host, _) in enumerate(places) if their_host == host]
     on_the_same_cores = places.count((host, cores))
     physical_cores = psutil.cpu_count(logical=False) or len(cores)
     return max(1, min(cpu_limit() // on_the_same_cores, physical_cores // ranks.neighbours))

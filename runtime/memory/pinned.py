@@ -21,8 +21,8 @@ PORTABLE_AND_MAPPED = 3  # cudaHostRegister's flags
 class _Region:
     """Locked pages, in the form that `torch.as_tensor` adopts. The tensor keeps this alive."""
 
-    def __init__(self, size: int, device: torch.device) -> None:
-        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    def __init__(self, mapping: mmap.mmap, device: torch.device) -> None:
+        size = len(mapping)
         with contextlib.suppress(OSError):  # a kernel without huge pages
             mapping.madvise(mmap.MADV_HUGEPAGE)  # random reads of small rows would miss the TLB each time
         pages = torch.frombuffer(mapping, dtype=torch.uint8)
@@ -42,8 +42,13 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     free = free_memory()
     if size > free:
         raise InputError(f"A table of {size / 1e9:.1f} GB must go in host memory, where {free / 1e9:.1f} GB is free.")
+    return of_mapping(mmap.mmap(-1, size, mmap.MAP_PRIVATE), device).view(dtype).view(shape)
+
+
+def of_mapping(mapping: mmap.mmap, device: torch.device) -> Tensor:
+    """Its bytes, as a tensor of `device`."""
     with torch.cuda.device(device):
-        return torch.as_tensor(_Region(size, device), device=device).view(dtype).view(shape)
+        return torch.as_tensor(_Region(mapping, device), device=device)
 
 
 def _unlock(pages: Tensor, device: torch.device) -> None:

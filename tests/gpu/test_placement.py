@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from sagehop.graph.types import NODE
-from sagehop.model import GraphSAGE
+from sagehop.model import GraphSAGE, ops
 from sagehop.model.inference import targets
 from sagehop.model.tables import as_table
 from sagehop.model.tables.dense import moved
@@ -21,6 +21,7 @@ from sagehop.train import Config, fit, memory, plan, predict
 from sagehop.train.placement import ON_DEVICE, PLACEMENTS
 from tests.dispatch import PeakMemory
 from tests.jobs import trainer_for
+from tests.model.inference.test_spill import limit_memory
 
 TINY = Config(fanouts=(3, 2), hidden=8, batch_size=16, lr=0.02, epochs=2)
 
@@ -166,3 +167,32 @@ def test_a_finished_fit_holds_no_table(gpu, awkward):
     if not gpu.real:  # Triton's interpreter leaves tensors in reference cycles
         gc.collect()
     assert not gpu.pinned
+
+
+@pytest.mark.parametrize("features", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(("host_free", "spills"), [(10**9, False), (20_000, True)])
+def test_tables_that_the_gpu_has_no_room_for_come_to_it_in_strips(
+    gpu, awkward, monkeypatch, features, host_free, spills
+):
+    gpu.hurry(4096)
+    model = GraphSAGE(9, 70, 3, 40).eval()
+    x = awkward.x.to(features)
+    expected = model.double()(x.double(), awkward).float().detach()
+    model.float().to(gpu.device)
+    pinned_x = as_table(x).placed(gpu.device, in_host=True)
+    spilled_shapes = limit_memory(monkeypatch, host_free)
+    monkeypatch.setattr(targets, "SMALLEST_GPU_CHUNK", 4096)
+    set_free_memory(monkeypatch, 4096 * targets.BYTES_IN_FLIGHT + 12_000)  # a layer's output has 16,800 bytes
+    edges_over_the_link = []
+
+    def note(x_src, block, *_):
+        if x_src.untyped_storage().data_ptr() in gpu.pinned:
+            edges_over_the_link.append(block.num_edges)
+
+    gpu.after(ops, "aggregate", note)
+
+    found = model.inference(awkward.to(gpu.device), x=pinned_x)
+
+    assert_close(found.cpu(), expected, atol=1e-4, rtol=1e-4)
+    assert edges_over_the_link == []
+    assert bool(spilled_shapes) == spills

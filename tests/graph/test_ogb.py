@@ -78,7 +78,7 @@ def real_ogb(monkeypatch):
     return pytest.importorskip("ogb.nodeproppred")
 
 
-@pytest.mark.parametrize("name", ogb.DATASETS)
+@pytest.mark.parametrize("name", ["ogbn-products", "ogbn-arxiv"])
 def test_the_graph_and_the_scores_are_ogbs(real_ogb, monkeypatch, name):
     monkeypatch.setattr("sagehop.graph.edge_runs.MAX_RUN_BYTES", 800)
     write(name)
@@ -139,16 +139,78 @@ def test_proteins_comes_in_through_the_ogb_package(real_ogb):
         pyg_dataset("ogbn-proteins", "root")
 
 
-def test_papers100m_comes_in_through_the_ogb_package(real_ogb):
+def write_papers(save=np.savez, **changes):
+    """Returns the edges and the features."""
     random = np.random.default_rng(0)
     edges = random.integers(50, size=(90, 2))
     x = random.random((50, 4), np.float32)
     labels = np.append(np.arange(40) % 5, [np.nan] * 10).astype(np.float32)
     raw = write_other("ogbn-papers100M", "time", {}) / "raw"
     raw.mkdir()
-    np.savez(raw / "node-label.npz", node_label=labels[:, None])
-    sizes = {"num_nodes_list": [50], "num_edges_list": [90]}
-    np.savez(raw / "data.npz", edge_index=edges.T, node_feat=x, node_year=np.ones((50, 1)), **sizes)
+    save(raw / "node-label.npz", node_label=changes.pop("node_label", labels[:, None]))
+    arrays = {"edge_index": edges.T.copy(), "node_feat": x, "num_nodes_list": [50], "num_edges_list": [90]}
+    save(raw / "data.npz", node_year=np.ones((50, 1)), **arrays | changes)
+    return edges, x
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "CF")
+def test_papers100m_is_read_in_pieces_as_ogb_reads_it(real_ogb, monkeypatch, save, order):
+    monkeypatch.setattr("sagehop.graph.ogb_binary.BLOCK", 7)
+    write_papers(save, edge_index=np.asarray(np.random.default_rng(1).integers(50, size=(2, 90)), order=order))
+
+    graph = load_dataset("ogbn-papers100M", "root")
+    halved = import_dataset("ogbn-papers100m", "store", "root", directed=True, half=True)
+
+    oracle = real_ogb.NodePropPredDataset("ogbn-papers100M", "root")
+    theirs, y = oracle[0]
+    edge_index = torch.from_numpy(theirs["edge_index"])
+    assert edges_of(graph) == sorted(map(tuple, to_undirected(edge_index).T.tolist()))
+    assert edges_of(halved) == sorted(map(tuple, edge_index.T.tolist()))
+    assert np.array_equal(graph.x, theirs["node_feat"])
+    assert np.array_equal(halved.x, theirs["node_feat"].astype(np.float16))
+    assert np.array_equal(graph.y, np.nan_to_num(y[:, 0], nan=-1))
+    assert all(np.array_equal(graph.splits[name], nodes) for name, nodes in oracle.get_idx_split().items())
+    assert Config.resolve("ogbn-papers100M").fanouts == Config().fanouts
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"edge_index": np.full((2, 90), 50)}, "data.npz is damaged: it holds 50"),
+        ({"edge_index": np.zeros((2, 90))}, "edge_index is float64"),
+        ({"num_edges_list": [91]}, r"should be ids of the shape \(2, 91\)"),
+        ({"node_feat": np.full((50, 2), np.nan)}, "not a finite number"),
+        ({"node_feat": np.zeros((49, 2))}, "should have 50 rows"),
+        ({"node_feat": np.zeros((50, 2), order="F")}, "column by column"),
+        ({"node_feat": np.full((50, 1), None)}, "no numbers"),
+        ({"node_label": np.full((50, 1), 172)}, "node-label.npz is damaged: it holds 172"),
+        ({"node_label": np.full((50, 1), 0.5)}, "one whole number"),
+        ({"node_label": np.full((50, 1), np.nan)}, "train.csv.gz is damaged: it holds a node that has no label"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_binary_files_are_named(changes, message):
+    write_papers(**changes)
+    with pytest.raises(InputError, match=message):
+        load_dataset("ogbn-papers100M", "root")
+
+
+@pytest.mark.parametrize("part", ["a source", "a target", "a feature"])
+def test_a_changed_byte_of_a_binary_file_is_noticed(part):
+    edges, x = write_papers()
+    file = Path("root/ogbn_papers100M/raw/data.npz")
+    content = bytearray(file.read_bytes())
+    values = {"a source": edges[:, 0], "a target": edges[:, 1], "a feature": x}[part]
+    content[content.index(values.tobytes())] ^= 1
+    file.write_bytes(content)
+
+    with pytest.raises(InputError, match=r"data\.npz is cut off or damaged"):
+        load_dataset("ogbn-papers100M", "root")
+
+
+def test_papers100m_comes_in_through_the_ogb_package(real_ogb):
+    edges, x = write_papers()
     allowed = set(torch.serialization.get_safe_globals())
     for _ in ("from the raw files", "from the file that ogb has saved"):
         dataset = pyg_dataset("ogbn-papers100M", "root")

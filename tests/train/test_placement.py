@@ -49,7 +49,7 @@ def test_the_final_scores_need_room_too():
     assert place(needs, 22 * GB, 0) == ON_DEVICE
     assert place(needs, 22 * GB - 1, 6 * GB) == ON_DEVICE
     assert place(needs, 10 * GB, 12 * GB) == ON_DEVICE
-    with pytest.raises(InputError, match=r"6\.00 GB of host memory for its final scores.*lower --hidden"):
+    with pytest.raises(InputError, match=r"6\.00 GB of host memory for its final scores.*--half"):
         place(needs, 22 * GB - 1, 1 * GB)
 
 

@@ -123,7 +123,7 @@ def _sampled_rows(x: Features, nodes: Tensor) -> sparse.csr_array:
         rows = x.take(sample(nodes, SVD_ROWS))
         return sparse.csr_array((rows.values.numpy(), rows.indices.numpy(), rows.indptr.numpy()), tuple(rows.shape))
     count = min(SVD_ROWS, max(WIDE_BAG, SVD_CELLS // max(1, x.size(1))))
-    return sparse.csr_array(x[sample(nodes, count)].detach().numpy())
+    return sparse.csr_array(x[sample(nodes, count)].detach().float().numpy())
 
 
 def _features(graph: Graph) -> list[schema.Feature]:

@@ -1,5 +1,6 @@
 """Exact inference with its tables on disk."""
 
+import collections
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,8 +12,10 @@ from torch.testing import assert_close
 from sagehop.model import GraphSAGE
 from sagehop.model.inference import infer, passes, storage, targets
 from sagehop.model.scaling import FeatureScaling
-from sagehop.model.tables import SpilledTable, as_tables
+from sagehop.model.tables import DenseTable, SpilledTable, as_tables
+from sagehop.model.tables.shared import SharedTable
 from sagehop.runtime import InputError, limits
+from sagehop.runtime.distributed.rendezvous import joined
 from sagehop.train import fit, predict
 from tests.jobs import QUICK, as_ranks, assert_same_within_rounding
 
@@ -114,3 +117,39 @@ def test_a_run_spills_into_its_folder_and_a_full_disk_loses_nothing(awkward, mon
         fit(awkward, QUICK, norm="none", out="the-run", validation="sampled")
 
     assert list(Path("the-run/checkpoints").iterdir())
+
+
+def infer_with_shared_tables(rank, model, graph, can_share):
+    """Returns the outputs, and how many shared tables had a part that this rank did not write."""
+    patch = pytest.MonkeyPatch()
+    patch.setattr(storage, "SHARED_FROM", 0)
+    patch.setattr(targets, "CPU_CHUNK", 2000)
+    if not can_share and rank == 2:
+        patch.setattr(os, "readlink", lambda path: "a file of some other process")
+    written = collections.Counter()
+    write = DenseTable.write
+
+    def counting(table, rows, values):
+        written[table] += len(values) * isinstance(table, SharedTable)
+        write(table, rows, values)
+
+    patch.setattr(DenseTable, "write", counting)
+    features = as_tables(graph.x)
+    with joined(True, "cpu", 1, 60) as ranks, torch.no_grad():
+        outputs = infer(model.network(features), graph, None, features, ranks=ranks).outputs
+        outputs += 1  # which must not reach the other ranks
+        ranks.meet()
+        for_lead = infer(model.network(features), graph, None, features, ranks=ranks, for_lead=True).outputs
+    return (outputs - 1).tolist(), len(for_lead), sum(0 < count < len(table) for table, count in written.items())
+
+
+@pytest.mark.parametrize("can_share", [True, False])
+def test_the_ranks_of_a_machine_each_write_a_part_of_one_table(awkward, can_share):
+    model = GraphSAGE(9, 70, 3, 3, aggr="max", project=True).eval()
+    expected = model(awkward.x, awkward).tolist()
+
+    outputs, rows_kept, shared = zip(*as_ranks(3, infer_with_shared_tables, model, awkward, can_share), strict=True)
+
+    assert_close(outputs, (expected,) * 3, atol=1e-5, rtol=1e-4)
+    assert rows_kept == (60, 0, 0)
+    assert [count > 0 for count in shared] == [can_share] * 3

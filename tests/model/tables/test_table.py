@@ -44,7 +44,7 @@ def table(request, matrix):
             assert isinstance(pinned, PinnedTable)
             return pinned
         case "spilled":
-            spilled = SpilledTable(Path.cwd(), (ROWS, WIDTH), matrix.dtype, strip_bytes=0)
+            spilled = SpilledTable(Path.cwd(), ROWS, matrix, strip_bytes=0)
             spilled.write(slice(0, 10), matrix[:10])
             spilled.write(slice(10, ROWS), matrix[10:])
             return spilled
@@ -103,7 +103,7 @@ def test_no_rows_make_one_empty_run(table, matrix):
 
 @every_kind
 def test_its_strips_hold_every_column_once(table, matrix):
-    strips = [strip.cpu().clone() for strip in table.strips()]  # a strip may overwrite the one before
+    strips = [strip.cpu().clone() for strip in table.strips(most_bytes=0)]  # a strip may overwrite the one before
 
     assert torch.equal(torch.cat(strips, dim=1), matrix)
     assert len(strips) == (3 if table.on_disk else 1)
