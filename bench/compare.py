@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sagehop.bench.inputs import WRITERS
 from sagehop.bench.process import Ask, WorkerError, check_interpreters, worker
+from sagehop.bench.racing import Judge
 from sagehop.bench.stores import Stores
 from sagehop.bench.tasks import TASKS, Entrant, Subject, Task
 from sagehop.bench.workers.protocol import Answer, Job
@@ -85,7 +86,9 @@ def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Ta
     for entrant in task.entrants:
         subject = entrant.subject or task.subject
         store = str(stores.path(subject)) if subject else ""
-        jobs[entrant] = replace(task.job, work=entrant.work, store=store, epochs=epochs)
+        jobs[entrant] = replace(entrant.job or task.job, work=entrant.work, store=store, epochs=epochs)
+        if task.is_race:
+            jobs[entrant] = replace(jobs[entrant], inputs=str(scratch))
     return task, jobs
 
 
@@ -106,6 +109,8 @@ def _run_task(name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str
     present = [entrant for entrant in task.entrants if entrant.library in pythons]
     rows = {entrant: Row(name, entrant.label, task.unit, entrant.note) for entrant in present}
     workers: dict[Entrant, Ask] = {}
+    first_job = jobs[present[0]]
+    judge = Judge(first_job.store, first_job.epochs) if task.is_race else None
     with ExitStack() as living:
         for number in range(rounds):
             log.info(f"{name}: round {number + 1} of {rounds}")
@@ -117,7 +122,8 @@ def _run_task(name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str
                         job = replace(jobs[entrant], seed=number)
                         workers[entrant] = living.enter_context(worker(pythons[entrant.library], entrant.library, job))
                         workers[entrant](0 if task.alone else task.units)  # set-up and warm-up
-                    row.add_round(workers[entrant](task.units))
+                    ask = workers[entrant]
+                    row.add_round(ask(task.units) if judge is None else judge.race(ask, jobs[entrant]))
                     if entrant.prefetches:
                         time.sleep(SETTLING_UNITS * row.rounds[-1])
                 except WorkerError as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from sagehop.bench.workers.protocol import Job
+from sagehop.train.recipes import FAST
 
 REFERENCE = Job()
 
@@ -18,6 +19,7 @@ class Entrant(NamedTuple):
         subject: Its graph, if not the task's.
         prefetches: Whether processes of its own go on sampling for a while after its turn.
         note: What a reader of its row must know of its work.
+        job: Its settings, if not the task's.
     """
 
     label: str
@@ -26,6 +28,7 @@ class Entrant(NamedTuple):
     subject: Subject | None = None
     prefetches: bool = False
     note: str = ""
+    job: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Task:
         inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
         unit: Of the values: seconds, or a score.
         once: Whether it has one round however many are asked for, as that takes minutes.
+        is_race: Whether a round lasts until the entrant has reached an accuracy. See `racing.py`.
     """
 
     entrants: tuple[Entrant, ...]
@@ -51,6 +55,7 @@ class Task:
     inputs: str | None = None
     unit: str = "seconds"
     once: bool = False
+    is_race: bool = False
 
 
 def _each(work: str, *libraries: str) -> tuple[Entrant, ...]:
@@ -107,6 +112,19 @@ _RANKERS = (
     Entrant("products alone", "sagehop", "top_products", note="the faster of torch.mm and ours, at its best tile"),
     Entrant("predict --top 20", "sagehop", "top", note="with opening the store, embedding, and writing the file"),
 )
+_FAST = replace(REFERENCE, **FAST)
+_RACERS = (
+    Entrant("sagehop, fast", "sagehop", "race", job=_FAST),
+    Entrant("sagehop, plain", "sagehop", "race"),
+    Entrant(
+        "dgl, as fast",
+        "dgl",
+        "race",
+        note="with an outermost fanout of 5",
+        job=replace(_FAST, fanouts=(*_FAST.fanouts[:-1], 5)),
+    ),
+    Entrant("dgl, plain", "dgl", "race"),
+)
 _LOADERS = ("neighbor", "disjoint", "weighted", "timed", "typed", "link")
 _LINKS = Job(task="links", batch_size=512)
 _CORA_TUTORIAL = Job(fanouts=(-1, -1), hidden=128, lr=0.001, dropout=0.0)
@@ -156,6 +174,7 @@ TASKS = {
     "predict": Task(_PREDICTORS, alone=True),
     "top": Task(_RANKERS, job=Job(hidden=128), alone=True, subject="million", once=True),
     "help": Task(_each("show_help", "sagehop"), units=3, subject=None),
+    "time-to-accuracy": Task(_RACERS, alone=True, is_race=True),
     "accuracy": Task(_each("accuracy", "sagehop", "dgl"), alone=True, unit="score"),
 }
 DEFAULT_TASKS = ("step-fp32", "step-bf16", "sample", "inference", "help")

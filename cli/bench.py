@@ -29,7 +29,7 @@ def bench(
     dgl: Dgl = None,
     pyg: Pyg = None,
     rounds: Annotated[int, typer.Option(help="Turns that each entrant gets.")] = 5,
-    epochs: Annotated[int, typer.Option(help="Epochs of the accuracy task.")] = 20,
+    epochs: Annotated[int, typer.Option(help="Epochs of the two tasks on accuracy.")] = 20,
     data_root: DataRoot = None,
     as_json: AsJson = False,
 ) -> None:

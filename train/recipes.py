@@ -89,10 +89,12 @@ _TIMED: Json = _TYPED | {
     "patience": 30,
     "weight_decay": 3e-4,
 }
+FAST: Json = {"fanouts": (10, 5, -1), "lr": 0.01, "average_weights": True}
 _FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5, "weight_decay": 0.0}  # an epoch has many steps
 
 RECIPES: dict[str, Json] = {
     PLAIN_RECIPE: {},
+    "fast": FAST,
     "tables": _TABLES,
     "words": _TABLES | _FOR_WORDS,
     "large-tables": _TABLES | _FOR_LARGE,

@@ -49,7 +49,8 @@ class Job:
     task: str = "auto"  # or links, whose batch_size counts edges
     negatives: int = 512  # for links: the nodes that a batch's edges share
     temperature: float = 0.1
-    inputs: str = ""  # a folder with the store's graph in another form
+    average_weights: bool = False
+    inputs: str = ""  # a folder with the store's graph in another form, or for a racer's weights
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,12 @@ from dgl.nn import SAGEConv
 from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job, forever, serve
+from sagehop.bench.workers.racer import Racer, legs
 from sagehop.bench.workers.shared import Learner, random_edges, read
 from sagehop.bench.workers.typed_dgl import DglSampler
 from sagehop.bench.workers.typed_learner import typed_works
+
+RECENCY = 9  # as in `train/averaging.py`, which a peer's interpreter cannot import
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -69,6 +72,32 @@ def accuracy(job: Job) -> Iterator[float | None]:
         for batch in loader:
             _learn(learner, *batch)
     yield learner.accuracy(_whole_graph(learner, graph), read(job, "test"))
+
+
+def race(job: Job) -> Iterator[float | None]:
+    return legs(job, _racer)
+
+
+def _racer(job: Job) -> Racer:
+    """Any average of the weights is as sagehop's."""
+    learner = _learner(job)
+    loader = _loader(job, _graph(job))
+    latest = {f"convs.{_in_pygs_words(name)}": weight.detach() for name, weight in learner.layers.named_parameters()}
+    kept = {name: weight.clone() for name, weight in latest.items()} if job.average_weights else latest
+
+    def steps() -> Iterator[None]:
+        for step, batch in enumerate(batch for _ in range(job.epochs) for batch in loader):
+            _learn(learner, *batch)
+            if job.average_weights:
+                for name, average in kept.items():
+                    average.lerp_(latest[name], RECENCY / (step + RECENCY))
+            yield None
+
+    return steps(), lambda: kept
+
+
+def _in_pygs_words(name: str) -> str:
+    return name.replace("fc_self.bias", "lin_l.bias").replace("fc_neigh", "lin_l").replace("fc_self", "lin_r")
 
 
 class LinkSample(NamedTuple):
@@ -152,4 +181,4 @@ def _whole_graph(learner: Learner, graph: dgl.DGLGraph) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, link_step, train_epoch, inference, accuracy, *typed_works(DglSampler))
+    serve(sample, step, link_step, train_epoch, inference, accuracy, race, *typed_works(DglSampler))

@@ -17,6 +17,7 @@ from sagehop.bench import ceiling
 from sagehop.bench.workers.protocol import PHASES, Job, Work, forever, serve
 from sagehop.bench.workers.pyg_script import Script
 from sagehop.bench.workers.pyg_typed_script import TypedScript
+from sagehop.bench.workers.racer import Racer, legs
 from sagehop.bench.workers.shared import Learner, adam, autocast, descend, new_model
 from sagehop.bench.workers.top_products import sources_of, top_products
 from sagehop.graph import Graph, import_dataset, import_tables, load_dataset
@@ -179,6 +180,14 @@ def accuracy(job: Job) -> Iterator[float | None]:
     yield final_scores(trainer.job, trainer.resident, trainer.ranks).test
 
 
+def race(job: Job) -> Iterator[float | None]:
+    def prepared(job: Job) -> Racer:
+        trainer = _trainer(job)
+        return itertools.chain.from_iterable(map(trainer.steps, range(job.epochs))), trainer.kept_weights
+
+    return legs(job, prepared)
+
+
 def from_ogb(job: Job) -> Iterator[None]:
     yield None
     with tempfile.TemporaryDirectory() as folder:
@@ -245,7 +254,7 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 
 WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
 WORKS += [own_model_our_dropout, machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
-WORKS += [top, top_products]
+WORKS += [top, top_products, race]
 WORKS += Script(NeighborLoader, LinkNeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 WORKS += TypedScript(NeighborLoader, LinkNeighborLoader, GraphSAGE).works()
 

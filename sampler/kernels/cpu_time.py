@@ -156,11 +156,11 @@ def _relabel_pairs(
         sources[np.uint64(count)] = neighbours[edge]  # overwritten by the next edge, unless the pair is new
         kept_moments[np.uint64(count)] = their_moments[edge]
         slot = _slot_of(neighbours[edge], their_moments[edge], slots, sources, kept_moments)
-        place = np.int64(slots[slot])
-        unseen = place >> 63  # -1 (all ones) for a new pair, else 0
-        place ^= (place ^ count) & unseen
-        slots[slot] = place
-        local[edge] = place
+        found = np.int64(slots[slot])
+        unseen = found >> 63  # -1 (all ones) for a new pair, else 0
+        found ^= (found ^ count) & unseen
+        slots[slot] = found
+        local[edge] = found
         count -= int(unseen)
     return count
 

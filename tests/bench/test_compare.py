@@ -18,6 +18,7 @@ WORKS_WITH_A_VALUE = {
     "accuracy",
     "build_loader",
     "build_sampler",
+    "race",
     "top_products",
 }  # the others yield None, and are timed
 
