@@ -78,7 +78,7 @@ def run_small_jobs():
     import scipy.sparse
 
     from sagehop.graph import Graph, SparseRows, generate, import_tables
-    from sagehop.model import SAGEConv, dropout
+    from sagehop.model import GraphSAGE, SAGEConv, dropout
     from sagehop.model.kernels.cpu_order import community_labels
     from sagehop.sampler import NeighborLoader, NeighborSampler
     from sagehop.train import fit, predict
@@ -113,21 +113,21 @@ def run_small_jobs():
     next(iter(NeighborSampler(data.edge_index, [3, 3], batch_size=50)))
     unsorted_edges = data.edge_index.flip(1)
     dropout(SAGEConv(100, 64)(data.x, unsorted_edges), 0.5).sum().backward()
+    GraphSAGE(100, 8, 1)(graph.x.half(), graph)
     community_labels(graph)  # inference asks for them only on a large graph
     import_tables(EXAMPLE / "edges.csv", EXAMPLE / "nodes.csv", "store", label="status")
 
 
 def dispatchers():
-    """The name of each of our compiled functions, and apart from them that of each kernel's parallel loop."""
+    """The name of each of our compiled functions, the loop that spreads a kernel over threads among them."""
     from numba.extending import is_jitted
 
     import sagehop
-    from sagehop.runtime.cpu.jit import Kernel
+    from sagehop.runtime.cpu.jit import Kernel, spread
 
     package = Path(sagehop.__file__).parent
     files = [file for folder in package.iterdir() for file in folder.rglob("*.py")]
     serial = {}
-    parallel = {}
     for file in files:
         if not re.search(r"runtime\.cpu(\.jit)? import", file.read_text()):
             continue
@@ -135,10 +135,9 @@ def dispatchers():
         for name, value in vars(importlib.import_module(module)).items():
             if isinstance(value, Kernel):
                 serial[value.serial] = f"{module}.{name}"
-                parallel[value.parallel] = f"{module}.{name}, on threads"
             elif is_jitted(value):
                 serial[value] = f"{module}.{name}"
-    return serial, parallel
+    return serial | {spread: "the parallel loop"}
 
 
 def main():
@@ -146,10 +145,10 @@ def main():
     os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_OPT="0", SAGEHOP_CACHE=os.getcwd())
     with recording() as modules:
         run_small_jobs()
-    serial, parallel = dispatchers()
+    serial = dispatchers()
     failures = [f"{name}: no job calls it" for function, name in serial.items() if not function.signatures]
     compiled = 0
-    for function, name in (serial | parallel).items():
+    for function, name in serial.items():
         for llvm_code in code_of(function, modules):
             try:
                 print(f"{name}: {len(machine_code(llvm_code)):,} bytes")

@@ -5,8 +5,8 @@ chunks of the range over torch's OpenMP threads, so there is one pool and `torch
 governs it. Small jobs and forked children, where Numba refuses OpenMP, call the body directly.
 """
 
+import functools
 import threading
-import types
 from collections.abc import Callable
 
 import numba
@@ -15,6 +15,7 @@ import torch
 from numba.core.dispatcher import Dispatcher
 from torch import Tensor
 
+from sagehop.runtime.cpu import addresses
 from sagehop.runtime.cpu.code_cache import keep_on_disk
 from sagehop.runtime.cpu.intrinsics import take_ticket
 from sagehop.runtime.limits import cpu_limit
@@ -46,17 +47,11 @@ class Kernel:
 
     Attributes:
         serial: The compiled body.
-        parallel: The compiled loop in which each thread calls the body on one chunk after another.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
         self.serial = compiled(body)
-        # A copy of `_spread` with this body among its globals, as a closure over a compiled function cannot be cached.
-        # The copy takes the body's name and file, by which the cache tells functions apart and notices edits.
-        code = _spread.__code__.replace(co_filename=body.__code__.co_filename)
-        spread = types.FunctionType(code, {**globals(), "_body": self.serial})
-        spread.__qualname__ = f"{body.__qualname__}_spread"
-        self.parallel = compiled(spread, parallel=True)
+        self._entries = np.empty((0, 2), np.int64)  # `addresses.entry_for` each form that has run on threads
 
     def __call__(self, count: int, chunk: int, *args: object) -> None:
         """Run over `range(count)` in chunks of `chunk` items. Tensors arrive as NumPy arrays."""
@@ -74,10 +69,17 @@ class Kernel:
         with _launching:
             programs_threads = swap_numba_threads(threads)
             try:
-                self.parallel(threads, count, chunk, np.zeros(1, np.int64), args)
+                self._on_threads(threads, count, chunk, args)
             finally:
                 if programs_threads != threads:
                     numba.set_num_threads(programs_threads)
+
+    def _on_threads(self, threads: int, count: int, chunk: int, args: tuple[object, ...]) -> None:
+        tickets = np.zeros(1, np.int64)
+        if not spread(self._entries, threads, count, chunk, tickets, args):
+            self._entries = np.vstack([self._entries, addresses.entry_for(self.serial, args)])
+            has_run = spread(self._entries, threads, count, chunk, tickets, args)
+            assert has_run
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -91,9 +93,20 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy()
 
 
-def _spread(threads: int, count: int, chunk: int, tickets: np.ndarray, args: tuple[object, ...]) -> None:
+@functools.partial(compiled, parallel=True)
+def spread(
+    entries: np.ndarray, threads: int, count: int, chunk: int, tickets: np.ndarray, args: tuple[object, ...]
+) -> bool:
+    """Each thread calls a body on one chunk after another. False if `entries` has none for the types of `args`."""
+    body = 0
+    for entry in range(len(entries)):
+        if entries[entry, 0] == addresses.fingerprint(args):
+            body = entries[entry, 1]
+    if body == 0:
+        return False
     for _ in numba.prange(threads):
         start = take_ticket(tickets) * chunk
         while start < count:
-            _body(start, min(start + chunk, count), *args)  # type: ignore[name-defined]  # noqa: F821
+            addresses.call_at(body, start, min(start + chunk, count), args)
             start = take_ticket(tickets) * chunk
+    return True

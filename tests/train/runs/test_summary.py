@@ -26,7 +26,7 @@ def test_every_released_run_has_a_summary(folder):
     assert found.state == ("finished" if (folder / "result.json").exists() else "stopped")
     assert found.epochs == len((folder / "metrics.jsonl").read_text().splitlines())
     assert found.settings["hidden"] == tomllib.loads((folder / "config.toml").read_text())["hidden"]
-    assert found.task in ("binary", "multi-class", "multi-label", "regression")
+    assert found.task in ("binary", "multi-class", "multi-label", "regression", "links")
     assert bool(found.problems) == ("unscaled" in str(folder))
 
 
