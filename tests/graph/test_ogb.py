@@ -147,6 +147,7 @@ def write_papers(save=np.savez, **changes):
     labels = np.append(np.arange(40) % 5, [np.nan] * 10).astype(np.float32)
     raw = write_other("ogbn-papers100M", "time", {}) / "raw"
     raw.mkdir()
+    raw.with_name("processed").mkdir()
     save(raw / "node-label.npz", node_label=changes.pop("node_label", labels[:, None]))
     arrays = {"edge_index": edges.T.copy(), "node_feat": x, "num_nodes_list": [50], "num_edges_list": [90]}
     save(raw / "data.npz", node_year=np.ones((50, 1)), **arrays | changes)

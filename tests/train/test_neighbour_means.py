@@ -10,7 +10,8 @@ from torch.testing import assert_close
 from sagehop.graph import Graph, SparseRows
 from sagehop.graph.types import EDGE
 from sagehop.runtime import limits
-from sagehop.train import Config, dry_run, fit
+from sagehop.train import Config, fit
+from sagehop.train.dry_run import dry_run
 from sagehop.train.job import prepare
 from sagehop.train.trainer import Trainer
 from tests.typed_graphs import shop_graph

@@ -106,7 +106,7 @@ def test_its_strips_hold_every_column_once(table, matrix):
     strips = [strip.cpu().clone() for strip in table.strips(most_bytes=0)]  # a strip may overwrite the one before
 
     assert torch.equal(torch.cat(strips, dim=1), matrix)
-    assert len(strips) == (3 if table.on_disk else 1)
+    assert len(strips) == 3
 
 
 @every_kind
