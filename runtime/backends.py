@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
 NUMBA_DTYPES = {torch.float32, torch.bfloat16, torch.int32, torch.int64}
 TRITON_DTYPES = {*NUMBA_DTYPES, torch.float16}
 
 
 def is_gpu(device: torch.device) -> bool:
     """Whether work on `device` goes the GPU's way: Triton kernels, padded batches and replay."""
-    return device.type == "cuda"
+    return device != CPU and device.type == "cuda"  # reading the type is slow
 
 
 def on_numba(*tensors: Tensor) -> bool:

@@ -87,6 +87,6 @@ def sample_outward(
             known_before[name] = known.size
         hops.append(SampledHop(targets, edges, num_src))
         targets = dict(nodes)
-        if frontier_only:
+        if frontier_only and depth < len(rules) - 1:
             targets = {name: each.after(known_before.get(name, each.size)) for name, each in nodes.items()}
     return Sample(hops, nodes)

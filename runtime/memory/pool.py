@@ -6,6 +6,7 @@ storage made from it has died, so tensors that a user keeps stay intact. Idle bu
 `release`, or by themselves once the work that used them has ended.
 """
 
+import functools
 import math
 import os
 import time
@@ -35,7 +36,7 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 
 def array(*shape: int, dtype: type[np.generic]) -> np.ndarray:
     """The same for NumPy, whose small arrays cost a fraction of a tensor to make and to pass to a kernel."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * _itemsize(dtype)
     if size < SMALLEST:
         return np.empty(shape, dtype)
     # Through a memoryview, or NumPy would make the buffer the base of each view, and the loan would die early.
@@ -57,8 +58,10 @@ def table(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 
 
 def table_bytes(size: int) -> np.ndarray:
-    """The memory of such a tensor."""
-    return _aligned(np.empty(size + LINE, np.uint8), size)
+    """The memory of such a tensor. NumPy asks for huge pages."""
+    buffer = np.empty(size + LINE, np.uint8)
+    start = -buffer.ctypes.data % LINE
+    return buffer[start : start + size]
 
 
 def release() -> None:
@@ -71,20 +74,20 @@ def idle_bytes() -> int:
     return _buffers.idle_bytes()
 
 
+@functools.cache
+def _itemsize(dtype: type[np.generic]) -> int:
+    return np.dtype(dtype).itemsize
+
+
 def _tensor(memory: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     # Unlike the view, its `data` counts as a tensor of its own. Autograd forbids in-place edits of a view that a
     # custom function returns, and never adds gradients into a view in place.
     return torch.frombuffer(memory, dtype=dtype).view(shape).data
 
 
-def _aligned(buffer: np.ndarray, size: int) -> np.ndarray:
-    start = -buffer.ctypes.data % LINE
-    return buffer[start : start + size]
-
-
 def _lend(size: int) -> np.ndarray:
-    buffer = _buffers.take(size + LINE)
-    loan = _aligned(buffer, size)
+    buffer = _buffers.take(size)
+    loan = buffer[:size]
     weakref.finalize(loan, _buffers.give_back, buffer).atexit = False
     return loan
 
@@ -117,7 +120,7 @@ class _Buffers:
             if self._dropped:  # it must allocate after it has dropped, so a step needs more than is kept
                 self._extra += min(self._dropped, size, free_memory() // 4)
                 self._dropped = max(0, self._dropped - size)
-        return np.empty(int(size * HEADROOM), np.uint8)  # NumPy asks for huge pages
+        return table_bytes(int(size * HEADROOM))
 
     def give_back(self, buffer: np.ndarray) -> None:
         with self._lock:

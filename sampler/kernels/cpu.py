@@ -96,7 +96,7 @@ def look_up(table: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
     """With index_select in its place a NeighborLoader batch takes 1.3 times as long."""
     places = positions.numpy()
     out = pool.array(len(places), dtype=np.int32 if dtype == torch.int32 else np.int64)
-    _look_up(len(out), 8 * CHUNK, table.numpy(), places, out)
+    _look_up(len(out), 4 * CHUNK, table.numpy(), places, out)
     return torch.from_numpy(out)
 
 
@@ -105,7 +105,7 @@ def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | 
     offsets = indptr.numpy()
     if out is None:
         out = pool.empty(2, indices.size(0), dtype=torch.int64)
-    _pair(len(offsets) - 1, 4 * CHUNK, offsets, indices.numpy(), first_target, out.numpy(), at)
+    _pair(len(offsets) - 1, CHUNK, offsets, indices.numpy(), first_target, out.numpy(), at)
     return out
 
 
@@ -143,7 +143,7 @@ def transpose(
 def _whole_rows(indptr: ndarray, targets: ndarray) -> ndarray:
     """Each target's first position and degree, not yet checked."""
     rows = pool.array(len(targets), 2, dtype=np.int64)
-    _find_rows(len(targets), 4 * CHUNK, indptr, targets, rows)
+    _find_rows(len(targets), CHUNK, indptr, targets, rows)
     return rows
 
 

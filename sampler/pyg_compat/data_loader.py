@@ -55,22 +55,30 @@ class InProcessLoader(DataLoader):
 
     def _batches(self) -> Iterator[object]:
         """The usual passes cut their batches from one array. Through torch's lists, Cora's take 1.25 times as long."""
-        by_torch = super().__iter__()
         batching = self.batch_sampler
         if self.pin_memory or not isinstance(self.dataset, range) or type(batching) is not BatchSampler:
-            return by_torch
-        order = _whole_pass(batching.sampler)
-        if order is None:
-            return by_torch
+            return super().__iter__()
+        if not _is_a_whole_pass(batching.sampler):
+            return super().__iter__()
+        _draw_seed(self.generator)  # as torch's iterator does for its workers, so that a shuffle is PyG's
+        order = _order_of(batching.sampler)
         size = batching.batch_size
         return (self.collate_fn(order[size * number : size * (number + 1)]) for number in range(len(batching)))
 
 
-def _whole_pass(sampler: object) -> Any:
-    """As an array, the order that a `DataLoader`'s own sampler gives. Any other sampler gets None."""
+def _is_a_whole_pass(sampler: object) -> bool:
+    """Whether it is one that a `DataLoader` makes for itself."""
+    if type(sampler) is RandomSampler:
+        return not sampler.replacement and len(sampler) == len(sampler.data_source)
+    return type(sampler) is SequentialSampler
+
+
+def _order_of(sampler: Any) -> np.ndarray:
     if type(sampler) is SequentialSampler:
         return np.arange(len(sampler))
-    if type(sampler) is not RandomSampler or sampler.replacement or len(sampler) != len(sampler.data_source):
-        return None
-    generator = sampler.generator or torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+    generator = sampler.generator or torch.Generator().manual_seed(_draw_seed(None))
     return torch.randperm(len(sampler), generator=generator).numpy()
+
+
+def _draw_seed(generator: torch.Generator | None) -> int:
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator))
