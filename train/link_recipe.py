@@ -10,6 +10,7 @@ STEPS_IN_AN_EPOCH = 8  # at least, so that a batch hides no more than a small pa
 SMALLEST_BATCH = 8
 LONGEST_EPOCH = 1_000_000  # links
 FEW_LINKS = 200_000  # up to here an epoch has few steps, so a score takes many epochs to improve
+PASSES_FOR_IDS = 10  # over many links; after that, learned rows gain little but the links by heart
 MANY_FEATURES = 200  # from here on, a node's own are enough to learn it by heart
 
 # They were chosen on validation links alone; docs/performance.md has the graphs and the scores.
@@ -103,6 +104,8 @@ def settings_for(outline: Outline, edge_type: object) -> Json:
         settings |= IN_TIME
     if has_many_links:
         settings |= FOR_MANY_LINKS
+    if has_many_links and "id_embeddings" in settings:
+        settings["epochs"] = min(settings["epochs"], PASSES_FOR_IDS * max(1, round(links / LONGEST_EPOCH)))
     if links > LONGEST_EPOCH:
         settings["epoch_size"] = LONGEST_EPOCH
     most_in_a_batch = max(SMALLEST_BATCH, links // STEPS_IN_AN_EPOCH)
