@@ -89,7 +89,8 @@ _TIMED: Json = _TYPED | {
     "patience": 30,
     "weight_decay": 3e-4,
 }
-FAST: Json = {"fanouts": (10, 5, -1), "lr": 0.01, "average_weights": True}
+# The reference job's model, with the least work to its accuracy. The outermost hop reads the neighbours' means.
+FAST: Json = {"fanouts": (5, 5, -1), "dropout": 0.2, "batch_size": 512, "lr": 0.01, "average_weights": True}
 _FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5, "weight_decay": 0.0}  # an epoch has many steps
 
 RECIPES: dict[str, Json] = {
