@@ -1,3 +1,3 @@
 """Fast GraphSAGE training on large graphs."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
