@@ -102,6 +102,12 @@ _STEPPERS = (
     Entrant("sagehop, own model, our dropout", "sagehop", "own_model_our_dropout"),
     *_each("step", "dgl", "pyg"),
 )
+_WITH_MEANS = (
+    Entrant("sagehop, 10,5,-1", "sagehop", "step", job=Job(fanouts=(10, 5, -1))),
+    Entrant("sagehop, 10,5,5", "sagehop", "step", job=Job(fanouts=(10, 5, 5))),
+    Entrant("sagehop, 15,10,5", "sagehop", "step"),
+    Entrant("dgl, 15,10,5", "dgl", "step"),
+)
 _PREDICTORS = (Entrant("inference alone", "sagehop", "inference"), Entrant("predict", "sagehop", "to_parquet"))
 _LINK_STEPPERS = (
     Entrant("sagehop, fit", "sagehop", "step"),
@@ -138,6 +144,7 @@ _TO_HETERO = Job(fanouts=(10, 10), hidden=64, dropout=0.0, batch_size=512)
 TASKS = {
     "step-fp32": Task(_STEPPERS, units=4),
     "step-bf16": Task(_STEPPERS, units=4, job=Job(precision="bf16")),
+    "step-means": Task(_WITH_MEANS, units=4),
     "link-step": Task(_LINK_STEPPERS, units=4, job=_LINKS),
     "link-step-bf16": Task(_LINK_STEPPERS, units=4, job=replace(_LINKS, precision="bf16")),
     "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), units=20),

@@ -31,6 +31,7 @@ def plan_on_six_cores(asked, base, quick=False, own_store=False):
     return plan(asked, base, quick=quick, own_store=own_store, cores=6, gpus=0)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_ones_own_store_is_saved_reported_and_resumed(awkward, monkeypatch):
     """One test, as the sweep takes seconds."""
     store = "<b>$\\store$"  # markup to HTML and to matplotlib

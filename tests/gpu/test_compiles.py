@@ -100,6 +100,7 @@ def start_compiling(launches_file, capability):
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_a100_and_h100_in_each_type(standin):
     standin.hurry(REAL_TILE)
     launch_every_kernel()

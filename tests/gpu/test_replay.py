@@ -59,6 +59,7 @@ def assert_replay_is_the_ordinary_loop(gpu, graph, config, epochs=3, slack=1):
         assert error <= 1e-3 * slack * weight.double().norm(), name
 
 
+@pytest.mark.slow
 def test_the_reference_job_is_replayed(gpu, small):
     gpu.hurry(1 << 17)
     graph = dataclasses.replace(small, train=torch.arange(1100), valid=torch.arange(1100, 1300), test=small.test[:0])

@@ -362,6 +362,7 @@ def wait_for_epochs(count, launchers):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_two_launchers_restart_a_killed_rank_and_stop_on_a_signal(small):
     small.save("store")
     port = free_port()

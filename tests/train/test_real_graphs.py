@@ -24,6 +24,7 @@ def test_coras_recipe_reaches_81_percent(cora):
     assert mean_test_score(cora, Config.resolve("cora"), seeds=10) >= 0.81 - 3 * standard_error
 
 
+@pytest.mark.slow
 def test_tolokers_reaches_a_roc_auc_of_80_percent(tolokers):
     config = Config(fanouts=(15, 10), hidden=128, dropout=0.2, lr=0.01, batch_size=512, epochs=30, metric="roc-auc")
     assert mean_test_score(tolokers, config, seeds=5) >= 0.80

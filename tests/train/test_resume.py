@@ -154,6 +154,7 @@ def signal_a_real_job(command, number, *, after_checkpoints, inside_a_write):
     return job.returncode
 
 
+@pytest.mark.slow
 def test_a_job_that_is_really_killed_ends_as_an_undisturbed_one(small):
     small.save("store")
     command = [sys.executable, "-m", "sagehop", "train", "store", "--out", "run", "--threads", "1", "--device", "cpu"]
