@@ -72,9 +72,10 @@ class Storage:
     ) -> None:
         self._device = next(iter(features.values())).device
         self.ranks = ranks
-        self.chunk_elements = min(ranks.gather(targets.chunk_elements(self._device)))
-        self.layout = lay_out(layers, math.inf)
         self._on_gpu = backends.is_gpu(self._device)
+        in_the_same_memory = 1 if self._on_gpu else ranks.neighbours
+        self.chunk_elements = min(ranks.gather(targets.chunk_elements(self._device) // in_the_same_memory))
+        self.layout = lay_out(layers, math.inf)
         self._scratch = scratch
         self._for_lead = for_lead
         self._shares = self.layout.memory > SHARED_FROM and shared_memory.can_share(ranks)
