@@ -6,7 +6,6 @@ storage made from it has died, so tensors that a user keeps stay intact. Idle bu
 `release`, or by themselves once the work that used them has ended.
 """
 
-import functools
 import math
 import os
 import time
@@ -36,7 +35,7 @@ def empty(*shape: int, dtype: torch.dtype, device: torch.device | str = "cpu") -
 
 def array(*shape: int, dtype: type[np.generic]) -> np.ndarray:
     """The same for NumPy, whose small arrays cost a fraction of a tensor to make and to pass to a kernel."""
-    size = math.prod(shape) * _itemsize(dtype)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < SMALLEST:
         return np.empty(shape, dtype)
     # Through a memoryview, or NumPy would make the buffer the base of each view, and the loan would die early.
@@ -72,11 +71,6 @@ def release() -> None:
 def idle_bytes() -> int:
     """The memory that waits for reuse."""
     return _buffers.idle_bytes()
-
-
-@functools.cache
-def _itemsize(dtype: type[np.generic]) -> int:
-    return np.dtype(dtype).itemsize
 
 
 def _tensor(memory: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
