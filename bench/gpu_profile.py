@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sagehop.graph.types import NODE
 from sagehop.model.kernels import gpu as model_kernels
+from sagehop.model.kernels import gpu_deferred
 from sagehop.sampler import Block
 from sagehop.sampler.kernels import gpu as sampler_kernels
 from sagehop.train.trainer import Trainer
@@ -19,7 +20,11 @@ from sagehop.train.trainer import Trainer
 COPY_BYTES = 1 << 29  # ten times an H100's L2 cache
 HEAD_START = 200_000_000  # cycles that the GPU idles while the host queues a step, so that no time includes a wait
 REPEATS = 5
-KERNELS = {sampler_kernels: ("sample", "relabel", "transpose"), model_kernels: model_kernels.__all__}
+KERNELS = {
+    sampler_kernels: ("sample", "relabel", "transpose"),
+    model_kernels: model_kernels.__all__,
+    gpu_deferred: ("aggregate", "aggregate_backward"),
+}
 
 
 class Bandwidths(NamedTuple):

@@ -42,8 +42,8 @@ class Task:
         alone: Whether each round gets a new process and seed, and no warm-up, with no other worker alive.
         subject: The graph that it runs on, if any.
         inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
-        unit: Of the values: seconds, or a score.
-        once: Whether it has one round however many are asked for, as that takes minutes.
+        unit: Of the values: seconds, score, operations or bytes.
+        once: Whether it has one round however many are asked for, as that takes minutes or always gives the same.
         is_race: Whether a round lasts until the entrant has reached an accuracy. See `racing.py`.
     """
 
@@ -87,6 +87,12 @@ def _typed_steps(subject: Subject, job: Job, *peers: str) -> Task:
         entrants.append(Entrant(peer, peer, "typed_step"))
         entrants.append(Entrant(f"{peer}, workers", peer, "typed_step_with_workers", prefetches=True))
     return Task(tuple(entrants), units=20, job=job, subject=subject)
+
+
+def _counted(unit: str) -> Task:
+    """In a replayed bf16 step on a GPU, with none. See `gpu_counts.py`."""
+    entrant = Entrant("sagehop", "sagehop", f"gpu_{unit}", note="counted from shapes, and not measured on a GPU")
+    return Task((entrant,), job=Job(precision="bf16"), alone=True, unit=unit, once=True)
 
 
 def _growth(job: Job, smaller: Subject, larger: Subject) -> Task:
@@ -145,6 +151,8 @@ TASKS = {
     "step-fp32": Task(_STEPPERS, units=4),
     "step-bf16": Task(_STEPPERS, units=4, job=Job(precision="bf16")),
     "step-means": Task(_WITH_MEANS, units=4),
+    "gpu-operations": _counted("operations"),
+    "gpu-bytes": _counted("bytes"),
     "link-step": Task(_LINK_STEPPERS, units=4, job=_LINKS),
     "link-step-bf16": Task(_LINK_STEPPERS, units=4, job=replace(_LINKS, precision="bf16")),
     "sample": Task(_each("sample", "sagehop", "dgl", "pyg"), units=20),

@@ -16,6 +16,7 @@ from sagehop.runtime import InputError
 if TYPE_CHECKING:
     from sagehop.bench.compare import Row
 
+SHOWN_AS = {"score": (100, "%"), "operations": (1, "ops"), "bytes": (1e-6, "MB")}  # a factor and a unit
 COLUMNS = "{:<22}{:<20}{:>11}{:>24}{:>9}{:>8}"
 
 
@@ -99,8 +100,8 @@ def _print_table(title: str, rows: Iterator["Row"]) -> list["Row"]:
 def _line(row: "Row") -> str:
     if row.median is None:
         return COLUMNS.format(row.task, row.entrant, f"failed: {row.error}", "", "", "").rstrip()
-    if row.unit == "score":
-        factor, unit = 100, "%"
+    if row.unit in SHOWN_AS:
+        factor, unit = SHOWN_AS[row.unit]
     elif row.median >= 10:
         factor, unit = 1, "s"
     else:

@@ -20,7 +20,7 @@ from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key, fresh_seed
+from sagehop.runtime.hashing import Step, fresh_seed
 
 
 class Model(nn.Module, ABC):
@@ -136,7 +136,7 @@ class Model(nn.Module, ABC):
     def _tables(self, x: FeaturesByType) -> FeatureTables:
         return as_tables(x, widen=next(self.parameters()).dtype != torch.float16)
 
-    def _dropout(self, key: tuple[Key, ...] | None) -> Dropout:
+    def _dropout(self, key: tuple[Step, ...] | None) -> Dropout:
         hidden, of_input = (
             module.p if module.training else 0.0 for module in (self.hidden_dropout, self.feature_dropout)
         )

@@ -36,7 +36,7 @@ from sagehop.model.stage import Stage
 from sagehop.model.tables import FeaturesByType, FeatureTables
 from sagehop.runtime import InputError
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler import Batch
 
 NOT_PLAIN = "GraphSAGE takes a graph with no types and no time. For this one, use TypedGraphSAGE."
@@ -212,7 +212,7 @@ class GraphSAGE(Model, Traceable):
         graphs: Graphs | None,
         nodes_by_hop: Sequence[int] | None,
         edges_by_hop: Sequence[int] | None,
-        dropout_key: tuple[Key, ...] | None,
+        dropout_key: tuple[Step, ...] | None,
         ranks: Ranks | None,
     ) -> Tensor:
         is_trimmed = nodes_by_hop is not None or edges_by_hop is not None

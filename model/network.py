@@ -24,7 +24,7 @@ from sagehop.model.layers.neighbourhood import Neighbourhoods, compacted
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.stage import Stage
 from sagehop.model.tables import DenseTable, FeatureTable, FeatureTables, Table
-from sagehop.runtime.hashing import Key, Purpose, derive, stream_of
+from sagehop.runtime.hashing import Purpose, Step, derive, stream_of
 from sagehop.sampler.batch import OutputRows
 from sagehop.sampler.capacity import HopSizes, sources_in, targets_in
 
@@ -36,7 +36,7 @@ class Dropout(NamedTuple):
 
     hidden: float = 0.0
     input: float = 0.0
-    key: tuple[Key, ...] = ()
+    key: tuple[Step, ...] = ()
 
     def after_layer(self, stream: int, nodes: Tensor | None) -> Activation:
         key = derive(Purpose.DROPOUT, *self.key, stream) if self.hidden else 0
@@ -117,7 +117,7 @@ class Network:
                 activation = Activation()
                 if not stage.is_last:
                     activation = dropout.after_layer(stream_of(depth, number), around[name].nodes)
-                outputs[name] = DenseTable(stage.forward(h, around[name], activation))
+                outputs[name] = stage.forward(h, around[name], activation)
             h = outputs
             yield h
 

@@ -9,12 +9,14 @@ from torch import Tensor
 from sagehop.graph import EdgeType
 from sagehop.model import ops
 from sagehop.model.kernels import Activation
+from sagehop.model.layers.deferred import DeferredTable
 from sagehop.model.layers.join import Join, Layers
-from sagehop.model.layers.layer import Footprint
+from sagehop.model.layers.layer import Footprint, Output, Product
 from sagehop.model.layers.neighbourhood import Neighbourhood, size_of
 from sagehop.model.norms.norm import Norm
 from sagehop.model.residuals import Residual
-from sagehop.model.tables import Table
+from sagehop.model.tables import DenseTable, Table
+from sagehop.runtime import backends
 from sagehop.sampler.capacity import HopSizes, targets_in
 
 
@@ -29,7 +31,7 @@ class Stage:
     residual: Residual | None = None
     is_last: bool = False
 
-    def forward(self, h: Mapping[str, Table], neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+    def forward(self, h: Mapping[str, Table], neighbourhood: Neighbourhood, activation: Activation) -> Table:
         """A training step's way: the messages of the batch's sources, and then the update of its targets."""
         blocks = neighbourhood.blocks
         stage = self.fastest_for({edge_type: size_of(block) for edge_type, block in blocks.items()})
@@ -40,14 +42,21 @@ class Stage:
             if len(table) > blocks[edge_type].num_src:  # PyG's trimming has left rows that no edge comes from
                 table = roots = table.run(0, blocks[edge_type].num_src)
             sources[edge_type] = layer.messages(table).sources
-        return stage.update(sources, roots, neighbourhood, activation)
+        output = self.join(stage.layers, sources, roots, neighbourhood)
+        is_only_activated = not self.is_last and self.norm is None and self.residual is None
+        if is_only_activated and isinstance(output, Product) and backends.on_triton(output.x):
+            return DeferredTable(output, activation)
+        return DenseTable(self._finished(output, roots, neighbourhood, activation))
 
     def update(
         self, sources: Mapping[EdgeType, Table], roots: Table, neighbourhood: Neighbourhood, activation: Activation
     ) -> Tensor:
         """`activation(norm(layer(h))) + residual(h)` for the targets, where `activation` is ReLU and dropout."""
-        # The last product may be left unmade, so that the norm and the activation can join that kernel.
         output = self.join(self.layers, sources, roots, neighbourhood)
+        return self._finished(output, roots, neighbourhood, activation)
+
+    def _finished(self, output: Output, roots: Table, neighbourhood: Neighbourhood, activation: Activation) -> Tensor:
+        """The last product may have been left unmade, so that the norm and the activation can join that kernel."""
         if self.is_last:
             return output.compute()
         if self.norm is None:

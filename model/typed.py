@@ -25,7 +25,7 @@ from sagehop.model.typed_conv import TypedConv
 from sagehop.runtime import InputError
 from sagehop.runtime.arguments import whole
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler import Batch
 
 AGGREGATORS = ("mean", "sum", "max")
@@ -122,7 +122,12 @@ class TypedGraphSAGE(Model):
 
     @torch.compiler.disable
     def forward(
-        self, x: FeaturesByType, batch: Batch, *, dropout_key: tuple[Key, ...] | None = None, ranks: Ranks | None = None
+        self,
+        x: FeaturesByType,
+        batch: Batch,
+        *,
+        dropout_key: tuple[Step, ...] | None = None,
+        ranks: Ranks | None = None,
     ) -> Tensor:
         """The output for a loader's batch. `x` is `graph.x_dict`, and the rest is as in `GraphSAGE`."""
         if not isinstance(batch, Batch) or batch.source is None:

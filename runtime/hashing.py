@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from sagehop.runtime import backends
-from sagehop.runtime.splitmix import FIRST, GAMMA, SECOND, Key, draw_each, signed
+from sagehop.runtime.splitmix import FIRST, GAMMA, SECOND, Key, Step, StepKey, draw_each, signed
 
 
 class Purpose(enum.IntEnum):
@@ -36,8 +36,12 @@ def draw(key: np.uint64, counter: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-def draw_tensor(key: Tensor | int, counter: Tensor | int) -> Tensor:
+def draw_tensor(key: Tensor | Key, counter: Tensor | int) -> Tensor:
     """The bits of `draw` as int64, on any device. One argument must be an int64 tensor."""
+    if isinstance(key, StepKey):
+        from sagehop.runtime.cuda import triton_hashing  # a machine with no GPU may have no Triton
+
+        key = triton_hashing.as_tensor(key)
     z = signed(key) + signed((counter + 1) * signed(GAMMA))
     assert isinstance(z, Tensor)
     z = (z ^ shift_right(z, 30)) * signed(FIRST)
@@ -50,13 +54,11 @@ def shift_right(z: Tensor, bits: int) -> Tensor:
     return (z >> bits) & ((1 << (64 - bits)) - 1)
 
 
-def derive(purpose: Purpose, *fields: Key) -> Key:
+def derive(purpose: Purpose, *fields: Step) -> Key:
     """The key of one stream, such as (NEIGHBOURS, seed, step, hop). The last field but one may be on a GPU."""
     step = fields[-2] if len(fields) > 1 else None
     if isinstance(step, Tensor) and backends.on_triton(step):
-        from sagehop.runtime.cuda import triton_hashing  # a machine with no GPU may have no Triton
-
-        return triton_hashing.derive(draw_each(0, purpose, *fields[:-2]), step.long(), int(fields[-1]))
+        return StepKey(draw_each(0, purpose, *fields[:-2]), step.long(), int(fields[-1]))
     return draw_each(0, purpose, *fields)  # `draw` on NumPy's integers takes ten times as long
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph
 from sagehop.runtime.arguments import fanout_list, whole
-from sagehop.runtime.hashing import Key, fresh_seed
+from sagehop.runtime.hashing import Step, fresh_seed
 from sagehop.sampler.batch import Batch, Fullness, Source
 from sagehop.sampler.capacity import Capacities, capacities_for
 from sagehop.sampler.sampling import EdgeFanouts, Rules, Sampling
@@ -75,7 +75,7 @@ class Loader(ABC):
 
     @abstractmethod
     def sample(
-        self, seeds: Tensor, step: Key, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
+        self, seeds: Tensor, step: Step, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
     ) -> Batch:
         """The batch of a step's seeds, as `schedule` gave them, or one rank's `part` of it.
 
@@ -125,7 +125,7 @@ class Loader(ABC):
         passes_before, turn = divmod(epoch, epochs_in_a_pass)
         return Stretch(passes_before, turn * stride, turn * stride + self.epoch_size)
 
-    def _fullness(self, step: Key) -> Fullness:
+    def _fullness(self, step: Step) -> Fullness:
         of_this_step = partial(_fullness, step, len(self), self.epoch_size, self.full_batch_size)
         # With a tensor, computing it launches kernels, and only a batch norm needs it.
         return of_this_step if isinstance(step, Tensor) else of_this_step()
@@ -145,7 +145,7 @@ class Loader(ABC):
         return self._last_prepared
 
 
-def _fullness(step: Key, num_batches: int, num_seeds: int, full_size: int) -> float | Tensor:
+def _fullness(step: Step, num_batches: int, num_seeds: int, full_size: int) -> float | Tensor:
     """The share of `full_size` seeds that a step's batch has, in epochs of `num_batches` over `num_seeds`."""
     seeds_left = num_seeds - (step % num_batches) * full_size
     if isinstance(seeds_left, Tensor):

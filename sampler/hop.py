@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sagehop.graph import EdgeType, Graph, Relation
 from sagehop.graph.types import EDGE, NODE
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler import ages
 from sagehop.sampler.block import Block
 from sagehop.sampler.capacity import Capacities, HopSizes
@@ -52,7 +52,7 @@ class Hop(NamedTuple):
 
 
 def sample_hops(
-    graph: Graph, rows: Tensor, rules: Rules, seed: int, step: Key, capacities: Capacities | None
+    graph: Graph, rows: Tensor, rules: Rules, seed: int, step: Step, capacities: Capacities | None
 ) -> list[Hop]:
     """The hops around some rows of `graph.y`, outermost first, with every target sampled afresh in each.
 
@@ -68,7 +68,7 @@ def hops_around(
     seeds: Mapping[str, Frontier],
     rules: Rules,
     seed: int,
-    step: Key,
+    step: Step,
     capacities: Capacities | None,
 ) -> list[Hop]:
     """As `sample_hops`, around seeds of each type that gets an output."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sagehop.graph import EdgeType
 from sagehop.graph.types import by_source
-from sagehop.runtime.hashing import Key, Purpose, derive, stream_of
+from sagehop.runtime.hashing import Purpose, Step, derive, stream_of
 from sagehop.sampler.capacity import Capacities
 from sagehop.sampler.frontier import Frontier
 from sagehop.sampler.sampling import Rules
@@ -43,7 +43,7 @@ def sample_outward(
     seeds: Mapping[str, Frontier],
     rules: Rules,
     seed: int,
-    step: Key = 0,
+    step: Step = 0,
     *,
     frontier_only: bool = False,
     relabel_last: bool = True,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, checks
 from sagehop.runtime import InputError, backends
-from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor
+from sagehop.runtime.hashing import Purpose, Step, derive, draw_tensor
 from sagehop.runtime.process.allocator import LARGE_BATCH, Recycler
 from sagehop.sampler.base_loader import WHOLE_BATCH, Loader
 from sagehop.sampler.batch import Batch
@@ -84,7 +84,7 @@ class BlockLoader(Loader):
         return self._schedule(self.nodes, epoch, first)
 
     def sample(
-        self, seeds: Tensor, step: Key, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
+        self, seeds: Tensor, step: Step, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
     ) -> Batch:
         self.graph.check()
         if part is not WHOLE_BATCH:
@@ -97,7 +97,7 @@ class BlockLoader(Loader):
     def seed_nodes(self, seeds: int) -> Mapping[str, int]:
         return {self.graph.labelled: seeds}
 
-    def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
+    def sample_hops(self, seeds: Tensor, step: Step, capacities: Capacities | None) -> Sequence[Hop]:
         """The hops of `sample`'s batch, outermost first. A loader with another sampler overrides it."""
         return sample_hops(self.graph, seeds, self.rules(), self.seed, step, capacities)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import EdgeType
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler.block import Block
 from sagehop.sampler.capacity import Capacities
 from sagehop.sampler.hop import Hop
@@ -32,7 +32,7 @@ class MeansLoader(BlockLoader):
         *inner, outermost = super().rules()
         return [*inner, {each: Uniform(1) if each in self.means else rule for each, rule in outermost.items()}]
 
-    def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
+    def sample_hops(self, seeds: Tensor, step: Step, capacities: Capacities | None) -> Sequence[Hop]:
         outermost, *inner = super().sample_hops(seeds, step, capacities)
         blocks = dict(outermost.blocks)
         for edge_type, table in self.means.items():

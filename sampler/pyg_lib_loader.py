@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sagehop.graph import checks
 from sagehop.runtime import InputError
-from sagehop.runtime.hashing import Key, Purpose, derive
+from sagehop.runtime.hashing import Purpose, Step, derive
 from sagehop.sampler.block import Block
 from sagehop.sampler.capacity import Capacities
 from sagehop.sampler.hop import Hop
@@ -46,7 +46,7 @@ class PygLibLoader(BlockLoader):
         self._indptr = self.graph.indptr.to("cpu", dtype, copy=True)
         self._indices = self.graph.indices.to("cpu", dtype, copy=True)
 
-    def sample_hops(self, seeds: Tensor, step: Key, capacities: Capacities | None) -> Sequence[Hop]:
+    def sample_hops(self, seeds: Tensor, step: Step, capacities: Capacities | None) -> Sequence[Hop]:
         """pyg-lib gives one subgraph, with the nodes in order of their hops. Each block is a prefix of its rows."""
         if len(seeds) == 0:
             return super().sample_hops(seeds, step, capacities)
@@ -66,7 +66,7 @@ class PygLibLoader(BlockLoader):
             hops.append(Hop.plain(block, targets).to(seeds.device))
         return hops[::-1]
 
-    def _subgraph(self, seeds: Tensor, step: Key) -> tuple[Tensor, Tensor, list[int]]:
+    def _subgraph(self, seeds: Tensor, step: Step) -> tuple[Tensor, Tensor, list[int]]:
         """(edge_index in local ids, the int32 ids of the nodes, the number of new nodes at each hop)."""
         with torch.random.fork_rng(devices=[]):  # pyg-lib draws from torch's global generator
             torch.default_generator.manual_seed(int(derive(Purpose.NEIGHBOURS, self.seed, step)))

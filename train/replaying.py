@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sagehop.runtime.cuda.replay import replayed
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler.capacity import Capacities
 
-BatchWork = Callable[[Tensor, Key], Tensor]  # from a batch's seeds and its step
+BatchWork = Callable[[Tensor, Step], Tensor]  # from a batch's seeds and its step
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def replaying(
 
     with closing(replayed(lambda: work(padded_seeds, current_step), device)) as replays:
 
-        def replay(seeds: Tensor, step: Key) -> Tensor:
+        def replay(seeds: Tensor, step: Step) -> Tensor:
             if len(seeds) < len(padded_seeds):
                 padded_seeds.fill_(-1)
             padded_seeds[: len(seeds)] = seeds

@@ -11,7 +11,7 @@ from sagehop.model.kernels.adam import MEAN_DECAY, SQUARE_DECAY, AdamTables
 from sagehop.model.tables.learned import IdEmbedding, Touched
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.runtime.memory import pool
 from sagehop.sampler import Block
 from sagehop.sampler.frontier import relabel_each
@@ -52,7 +52,7 @@ class RowAdam:
         self._is_padded = is_padded
 
     @torch.no_grad()
-    def step(self, step: Key) -> None:
+    def step(self, step: Step) -> None:
         """After the backward pass of `step`, which counts from 0."""
         if not self._tables:
             return
@@ -83,7 +83,7 @@ class RowAdam:
             for name, tensor in moments.items():
                 tensor.copy_(state[group][name])
 
-    def _rate(self, step: Key) -> Tensor:
+    def _rate(self, step: Step) -> Tensor:
         """With the bias correction. It is made on the device, as a replay would keep a number for ever."""
         if not isinstance(step, Tensor):
             step = torch.full((1,), step, device=self._tables[0].weight.device)

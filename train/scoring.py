@@ -15,7 +15,7 @@ from sagehop.model.head import Head, Outputs
 from sagehop.model.inference.sampled import FIXED_STEP
 from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key
+from sagehop.runtime.hashing import Step
 from sagehop.sampler import BlockLoader
 from sagehop.sampler.capacity import Capacities, seeds_in
 from sagehop.train.answering import answers
@@ -141,7 +141,7 @@ def _in_batches(scorer: Scorer, sampled: Graph, capacities: Capacities | None, s
     else:
         loader = job.batching.loader(sampled, seeds)
 
-    def held_for(batch_seeds: Tensor, step: Key) -> Tensor:
+    def held_for(batch_seeds: Tensor, step: Step) -> Tensor:
         body = Head(job.model.network(features)).body
         batch = loader.sample(batch_seeds, step, capacities)
         return body.forward(features, neighbourhoods.of_batch(batch, body, features))

@@ -12,7 +12,7 @@ from sagehop.graph import Graph
 from sagehop.model.norms.statistics import batch_norms_in, tracking_at
 from sagehop.model.tables import FeatureTables
 from sagehop.runtime.distributed.ranks import Ranks
-from sagehop.runtime.hashing import Key, Purpose, derive
+from sagehop.runtime.hashing import Purpose, Step, derive
 from sagehop.runtime.process.generators import seeded
 from sagehop.sampler.base_loader import Loader
 from sagehop.sampler.capacity import Capacities
@@ -43,24 +43,28 @@ class TrainingStep:
     ranks: Ranks
     capacities: Capacities | None
 
-    def __call__(self, seeds: Tensor, step: Key) -> Tensor:
+    def __call__(self, seeds: Tensor, step: Step) -> Tensor:
         """Learn from this rank's share of a batch, and return the whole batch's loss.
 
         That is the sum over its seeds, divided by those of a full batch. So a seed counts the same whichever batch it
         is in, and whichever rank has it.
         """
+        loss = self._add_up_over_ranks(self.find_gradients(seeds, step))
+        self.optimizer.step()
+        self.row_optimizer.step(step)
+        return loss
+
+    def find_gradients(self, seeds: Tensor, step: Step) -> Tensor:
+        """Sample, forward and backward. Returns this rank's part of the loss."""
         job = self.job
         batch = self.loader.sample(seeds, step, self.capacities, self.ranks.part)
         with self.precision.products(), self._generators_for(step):
             with self.precision.autocast():
                 outputs = job.model(self.features, batch, dropout_key=(job.config.seed, step), ranks=self.ranks)
-            loss = job.loss(outputs, self.graph, batch) / self.loader.full_batch_size
+            total = job.loss(outputs, self.graph, batch)
             self.optimizer.zero_grad()
-            loss.backward()
-        loss = self._add_up_over_ranks(loss.detach())
-        self.optimizer.step()
-        self.row_optimizer.step(step)
-        return loss
+            total.backward(torch.full_like(total, 1 / self.loader.full_batch_size))
+        return total.detach() / self.loader.full_batch_size
 
     def measure_norms(self) -> None:
         """Set the batch norms' statistics to those of the model as it predicts: these weights, and no dropout."""
@@ -81,7 +85,7 @@ class TrainingStep:
             ):
                 model(self.features, batch, ranks=self.ranks)
 
-    def _generators_for(self, step: Key) -> AbstractContextManager[None]:
+    def _generators_for(self, step: Step) -> AbstractContextManager[None]:
         """Seed torch's generators by step and rank, so that after a resume the user's code draws the same numbers."""
         if not self.job.own_code:
             return nullcontext()

@@ -162,6 +162,20 @@ def kernels(job: Job) -> Iterator[str | None]:
     yield profile(_trainer(job))
 
 
+def gpu_operations(job: Job) -> Iterator[int | None]:
+    from sagehop.bench.gpu_counts import operations  # it needs Triton
+
+    yield None
+    yield len(operations(_trainer(job)))
+
+
+def gpu_bytes(job: Job) -> Iterator[int | None]:
+    from sagehop.bench.gpu_counts import operations
+
+    yield None
+    yield sum(each.moved for each in operations(_trainer(job)))
+
+
 def best_score(job: Job) -> Iterator[float | None]:
     graph = load_dataset(job.store)
     yield None
@@ -254,7 +268,7 @@ def _loader(job: Job, graph: Graph) -> BlockLoader:
 
 WORKS: list[Work] = [sample, step, phases, own_loop, own_model, epochs_then_inference, epoch, inference, kernels]
 WORKS += [own_model_our_dropout, machine_speeds, best_score, accuracy, show_help, from_ogb, from_tables, to_parquet]
-WORKS += [top, top_products, race]
+WORKS += [top, top_products, race, gpu_operations, gpu_bytes]
 WORKS += Script(NeighborLoader, LinkNeighborLoader, NeighborSampler, SAGEConv, GraphSAGE).works()
 WORKS += TypedScript(NeighborLoader, LinkNeighborLoader, GraphSAGE).works()
 

@@ -142,7 +142,7 @@ def _lowest_hashes(relation: Relation, shape: Shape, split: ndarray | None, coun
     wanted = sum(counts)
     share = (wanted + SPARE * (math.sqrt(wanted) + SPARE)) / eligible
     bound = np.uint64(min(int(share * 2**64), 2**64 - 1))
-    key = np.uint64(derive(Purpose.EDGE_SPLIT))
+    key = np.uint64(int(derive(Purpose.EDGE_SPLIT)))
     is_low = np.empty(relation.num_edges, np.bool_)
     _mark_low(relation.num_dst, pairs.CHUNK, relation.indptr, relation.indices, key, shape.one_type, bound, is_low)
     if split is not None:

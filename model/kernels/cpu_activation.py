@@ -54,7 +54,7 @@ def epilogue(width: int, bias: Tensor | None, activation: Activation | None) -> 
         floor=np.float32(0 if activation.relu else -np.inf),
         threshold=np.int32(activation.threshold),
         scale=np.float32(activation.scale),
-        key=np.uint64(activation.key),
+        key=np.uint64(int(activation.key)),
         nodes=np.empty(0, np.int32) if activation.nodes is None else as_array(activation.nodes),
     )
 

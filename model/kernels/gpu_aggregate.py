@@ -59,7 +59,7 @@ def aggregate(
     if for_backward and reduce == "max":
         winners = empty(block.indices, block.num_dst, width)
 
-    partials = _reduce_hubs(x_src, block, mode, width)
+    partials = reduce_hubs(x_src, block, mode, width)
     grid, tile = _plan(block, max(width, root_width))
     _forward(
         grid,
@@ -95,7 +95,7 @@ def aggregate_backward(
     scales = block.scale if reduce == "sum" else None
     out = empty(grad, block.num_src, width)
 
-    partials = _reduce_hubs(
+    partials = reduce_hubs(
         grad, reverse, mode, width, first=first, mean_indptr=mean_indptr, scales=scales, winners=winners
     )
     grid, tile = _plan(reverse, width)
@@ -153,7 +153,7 @@ def _one_warp_each(count: int, width: int) -> Launch:
     return Launch(grid, {**tile, "unroll": IN_FLIGHT, "num_warps": 1})
 
 
-def _reduce_hubs(
+def reduce_hubs(
     table: Tensor,
     block: Block,
     mode: int,
@@ -226,7 +226,7 @@ def _forward(
     if root is not None:
         row = target[:, None] if rows is None else tl.load(rows + target[:, None], mask=inside, other=-1).to(tl.int64)
         own = tl.load(root + row * root_width + column, mask=inside & (row >= 0) & (column < root_width), other=0)
-    total, winner, degree = _reduce_rows(
+    total, winner, degree = reduce_rows(
         x,
         indptr,
         indices,
@@ -280,7 +280,7 @@ def _backward(
     column = columns(breadth)
     row = source[:, None]
     own = tl.load(grad + row * stride + width + column, mask=(row < roots) & (column < width), other=0)
-    total, _, _ = _reduce_rows(
+    total, _, _ = reduce_rows(
         grad, indptr, targets, shares, partials, None, mean_indptr, scales, winners,
         source, count, column, mode, width, stride, unroll,
     )  # fmt: skip
@@ -325,7 +325,7 @@ def _segments(
 
 
 @triton.jit
-def _reduce_rows(
+def reduce_rows(
     table: tl.tensor,
     indptr: tl.tensor,
     indices: tl.tensor,

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
 from sagehop.model.kernels import dropout
 from sagehop.model.kernels.dropout import Activation
 from sagehop.runtime.cuda import triton_jit
-from sagehop.runtime.cuda.triton_hashing import draw, on_device
+from sagehop.runtime.cuda.triton_hashing import draw, key_arguments, key_of
 from sagehop.runtime.cuda.triton_jit import Kernel, columns, empty, items, tiling
 
 LANES = tl.constexpr(dropout.LANES)
@@ -61,19 +62,19 @@ def activate_backward(grad: Tensor, activated: Tensor, scale: float) -> Tensor:
 
 def _activated(x: Tensor, bias: Tensor | None, activation: Activation, out: Tensor) -> Tensor:
     count, width = x.shape
-    key = on_device(activation.key, x) if activation.threshold else None
     grid, tile = tiling(count, width, 2 * triton_jit.TILE)
     _finish(
         grid,
         x,
         bias,
-        key,
+        *key_arguments(activation.key),
         activation.nodes,
         out,
         count,
         activation.threshold,
         activation.scale,
         relu=activation.relu,
+        drops=activation.threshold > 0,
         width=width,
         **tile,
     )
@@ -111,36 +112,54 @@ def _take(
 def _finish(
     x: tl.tensor,
     bias: tl.tensor,
-    key: tl.tensor,
+    key: tl.int64,
+    step: tl.tensor,
+    last_field: tl.int64,
     nodes: tl.tensor,
     out: tl.tensor,
     count: tl.int64,
     threshold: tl.int64,
     scale: tl.tensor,
     relu: tl.constexpr,
+    drops: tl.constexpr,
     width: tl.constexpr,
     height: tl.constexpr,
     breadth: tl.constexpr,
 ) -> None:
-    """Bias, ReLU and dropout. A row whose node is -1 is padding, and comes out as zeros.
-
-    `out` may be `x`: each element is read and written by one thread.
-    """
+    """`out` may be `x`: each element is read and written by one thread."""
     row = items(height)[:, None]
     column = columns(breadth)
     inside = (row < count) & (column < width)
     node = row if nodes is None else tl.load(nodes + row, mask=row < count, other=-1).to(tl.int64)
     value = tl.load(x + row * width + column, mask=inside & (node >= 0), other=0).to(tl.float32)
+    value = finished(value, bias, node, column, key_of(key, step, last_field), threshold, scale, relu, drops, width)
+    tl.store(out + row * width + column, value, mask=inside)
+
+
+@triton.jit
+def finished(
+    value: tl.tensor,
+    bias: tl.tensor,
+    node: tl.tensor,
+    column: tl.tensor,
+    key: tl.tensor,
+    threshold: tl.tensor,
+    scale: tl.tensor,
+    relu: tl.constexpr,
+    drops: tl.constexpr,
+    width: tl.constexpr,
+) -> tl.tensor:
+    """A float32 tile after bias, ReLU and dropout. A row whose node is -1 is padding, and comes out as zeros."""
     if bias is not None:
         value += tl.load(bias + column, mask=column < width, other=0).to(tl.float32)
     if relu:
         value = tl.where(value < 0, 0.0, value)  # NaN passes, as in torch
     value *= scale
-    if key is not None:
-        bits = draw(draw(tl.load(key), node), column // LANES)
+    if drops:
+        bits = draw(draw(key, node), column // LANES)
         lane = (bits >> (column % LANES * 16).to(tl.uint64)).to(tl.int32) & 0xFFFF
         value = tl.where(lane >= threshold.to(tl.int32), value, 0.0)
-    tl.store(out + row * width + column, tl.where(node >= 0, value, 0.0), mask=inside)
+    return tl.where(node >= 0, value, 0.0)
 
 
 @Kernel

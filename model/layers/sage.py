@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sagehop.model import ops
+from sagehop.model import gpu_ops, ops
 from sagehop.model.kernels import Activation
 from sagehop.model.layers import edgeless
 from sagehop.model.layers.layer import Cut, Finished, Footprint, Layer, Messages, Output, Product
@@ -82,7 +82,8 @@ class FusedSAGE(Layer):
     def update(self, messages: Messages, neighbourhood: Neighbourhood) -> Output:
         weight = self._aggregates_weight()
         if self.weights.root is not None:
-            weight = torch.cat([weight, self.weights.root], dim=1)
+            dtype = ops.compute_dtype(messages.sources.dtype, messages.sources.device)
+            weight = gpu_ops.joined(weight, self.weights.root, dtype)
         output = self._product(messages, neighbourhood, weight)
         if not self.weights.normalize:
             return output
@@ -134,22 +135,17 @@ class FusedSAGE(Layer):
 
     def _operands(self, messages: Messages, neighbourhood: Neighbourhood) -> Tensor:
         """`[aggregate | root]` for each target, or the aggregate alone if there is no root weight."""
-        if self.weights.root is None:
-            return self._aggregate(messages, neighbourhood, None, None)
-        roots = messages.roots.locate(neighbourhood.rows)
-        return self._aggregate(messages, neighbourhood, roots.tensor, roots.rows)
+        roots = None if self.weights.root is None else messages.roots
+        return self._aggregate(messages.sources, neighbourhood, roots)
 
     def _aggregates_weight(self) -> Tensor:
         return self.weights.neighbour
 
-    def _aggregate(
-        self, messages: Messages, neighbourhood: Neighbourhood, x_dst: Tensor | None, rows: Tensor | None
-    ) -> Tensor:
-        sources, block = messages.sources, neighbourhood.block
+    def _aggregate(self, sources: Table, neighbourhood: Neighbourhood, roots: Table | None = None) -> Tensor:
+        block = neighbourhood.block
         if block.indptr.device != sources.device:
             raise InputError(f"The graph is on {block.indptr.device}, but the features on {sources.device}.")
-        dtype = ops.compute_dtype(sources.dtype, sources.device)
-        return ops.aggregate(sources.stored(), block, self.reduce, x_dst, rows, dtype)
+        return sources.aggregate(block, self.reduce, roots, neighbourhood.rows)
 
 
 class MultiplyFirst(FusedSAGE):
@@ -181,7 +177,7 @@ class SparseSAGE(MultiplyFirst):
 
     def update(self, messages: Messages, neighbourhood: Neighbourhood) -> Output:
         out = self._root_terms(neighbourhood.own_rows(messages.roots))
-        out += self._aggregate(messages, neighbourhood, None, None)
+        out += self._aggregate(messages.sources, neighbourhood)
         if self.weights.bias is not None:
             out += self.weights.bias
         return Finished(out)

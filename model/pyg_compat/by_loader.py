@@ -87,7 +87,7 @@ def _layer_output(network: Network, depth: int, h: Tensor, pieces: Iterable[_Pie
         rows = {NODE: network.inputs[NODE].transformed(table) if depth == 0 else table}
         stage.check(rows)
         seeds = nodes[: block.num_dst]
-        out[seeds] = stage.forward(rows, Neighbourhood({EDGE: block}), Activation()).to(out)
+        out[seeds] = stage.forward(rows, Neighbourhood({EDGE: block}), Activation()).dense().to(out)
         is_done[seeds] = True
     if not is_done.all():
         raise InputError("inference needs every node as a seed. Make the loader with no input_nodes or drop_last.")

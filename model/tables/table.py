@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from sagehop.model import ops
 from sagehop.model.kernels import Activation
 from sagehop.model.scaling import FeatureScaling
+from sagehop.sampler import Block
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array  # slow to import
@@ -93,6 +95,11 @@ class Table(ABC):
     def stored(self) -> Tensor:
         """All of it as one tensor that the aggregation can read, in the type that it is kept in."""
         return self.dense()
+
+    def aggregate(self, block: Block, reduce: str, roots: "Table | None", rows: Tensor | None) -> Tensor:
+        """`[reduce(its rows over each target's edges) | roots[rows]]`, in autocast's dtype. See `ops.aggregate`."""
+        x_dst, rows = (None, None) if roots is None else roots.locate(rows)
+        return ops.aggregate(self.stored(), block, reduce, x_dst, rows, ops.compute_dtype(self.dtype, self.device))
 
     def strips(self, most_bytes: int) -> Iterator[Tensor]:
         """`stored` in the device's own memory, for as many columns at a time as fit. Each overwrites the one before."""

@@ -12,7 +12,7 @@ import torch
 
 from sagehop.runtime.errors import InputError
 from sagehop.runtime.limits import MAPS
-from sagehop.runtime.splitmix import draw_each, signed
+from sagehop.runtime.splitmix import StepKey, draw_each, signed
 
 BF16_CAPABILITY = 8
 KERNEL_MODULE = Path("/proc/driver/nvidia/version")
@@ -69,7 +69,7 @@ def require_triton(device: torch.device) -> None:
     try:
         from sagehop.runtime.cuda import triton_hashing
 
-        key = int(triton_hashing.derive(3, torch.full((1,), 5, device=device), 7))
+        key = int(triton_hashing.as_tensor(StepKey(3, torch.full((1,), 5, device=device), 7)))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton raises whatever its compiler, the linker or the driver does

@@ -1,6 +1,5 @@
 """The random hash of `hashing`, in Triton."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -22,20 +21,27 @@ def draw(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
     return z ^ (z >> 31)
 
 
-def on_device(key: splitmix.Key, like: Tensor) -> Tensor:
-    """A key as kernels read it. A fill, unlike a copy from the host, does not wait for the device."""
-    if isinstance(key, Tensor):
-        return key
-    return torch.full((1,), splitmix.signed(key), dtype=torch.int64, device=like.device)
+def key_arguments(key: splitmix.Key) -> tuple[int, Tensor | None, int]:
+    """A key as the three arguments from which a kernel takes its `key_of`."""
+    if isinstance(key, splitmix.StepKey):
+        return splitmix.signed(key.base), key.step, splitmix.signed(key.last_field)
+    return splitmix.signed(key), None, 0
 
 
-def derive(key: int, step: Tensor, last: int) -> Tensor:
-    """`draw(draw(key, step), last)`, made on the device."""
-    out = empty(step, 1)
-    _derive((1,), step, out, splitmix.signed(key), splitmix.signed(last), num_warps=1)
+@triton.jit
+def key_of(key: tl.tensor, step: tl.tensor, last_field: tl.tensor) -> tl.tensor:
+    if step is not None:
+        key = draw(draw(key, tl.load(step)), last_field).to(tl.int64)
+    return key
+
+
+def as_tensor(key: splitmix.StepKey) -> Tensor:
+    """One int64, for torch's operations."""
+    out = empty(key.step, 1)
+    _derive((1,), out, *key_arguments(key), num_warps=1)
     return out
 
 
 @Kernel
-def _derive(step: tl.tensor, out: tl.tensor, key: tl.int64, last: tl.int64) -> None:
-    tl.store(out, draw(draw(key, tl.load(step)), last).to(tl.int64))
+def _derive(out: tl.tensor, key: tl.int64, step: tl.tensor, last_field: tl.int64) -> None:
+    tl.store(out, key_of(key, step, last_field))

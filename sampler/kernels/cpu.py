@@ -75,10 +75,10 @@ def sample(
     out = pool.array(count, dtype=np.int64 if indices is None else np.int32)
     gaps, sums, hidden_rows = as_arrays(hidden)
     if cumulative is None:
-        _pick(len(nodes), CHUNK, table, nodes, rows, offsets, np.uint64(key), replace, gaps, hidden_rows, out)
+        _pick(len(nodes), CHUNK, table, nodes, rows, offsets, np.uint64(int(key)), replace, gaps, hidden_rows, out)
     else:
         draw_by_weight(
-            len(nodes), CHUNK // 4, cumulative, nodes, rows, offsets, np.uint64(key), gaps, sums, hidden_rows, out
+            len(nodes), CHUNK // 4, cumulative, nodes, rows, offsets, np.uint64(int(key)), gaps, sums, hidden_rows, out
         )
     return torch.from_numpy(offsets), torch.from_numpy(out)
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sagehop.runtime.cuda.triton_hashing import draw, on_device
+from sagehop.runtime.cuda.triton_hashing import draw, key_arguments, key_of
 from sagehop.runtime.cuda.triton_jit import Kernel, count_at_most, empty, items, scattered
 from sagehop.runtime.hashing import Key
 from sagehop.sampler.kernels.gpu_links import hidden_before, hide, locate, strike
@@ -30,7 +30,6 @@ __all__ = [
     "transpose",
 ]
 
-LAST_ID = 2**31 - 1  # above every node id
 NEVER = tl.constexpr(2**62)  # later than any place in a list of nodes
 
 
@@ -60,10 +59,10 @@ def sample(
     if capacity is None:
         capacity = int(offsets[-1])  # the host waits here
     out = empty(indptr if indices is None else indices, capacity)  # int64 positions, or int32 node ids
-    key = on_device(key, out)
     of_hidden = (None, None, None) if hidden is None else (hidden.gaps, hidden.sums, hidden.rows)
     tables = indices, cumulative, *of_hidden
-    _pick.over(capacity, targets, *tables, spans, offsets, key, out, count, capacity, replace=replace, tile=tile)
+    keys = key_arguments(key)
+    _pick.over(capacity, targets, *tables, spans, offsets, *keys, out, count, capacity, replace=replace, tile=tile)
     return offsets, out
 
 
@@ -90,14 +89,14 @@ def pairs(indptr: Tensor, indices: Tensor, first_target: int = 0, out: Tensor | 
 
 def relabel(targets: Tensor, neighbours: Tensor, num_nodes: int, capacity: int | None = None) -> tuple[Tensor, Tensor]:
     """Find each node's first appearance among the targets and neighbours, and number those in order."""
-    nodes = torch.cat([targets, neighbours])
-    count = len(nodes)
+    count = len(targets) + len(neighbours)
     tile = scattered()
 
     # `earliest` arrives uninitialised. Clearing only what will be read keeps the cost that of the batch.
-    earliest = empty(nodes, num_nodes, dtype=torch.int64)
+    earliest = empty(targets, num_nodes, dtype=torch.int64)
+    nodes = empty(targets, count)
     kept = empty(nodes, count)
-    _forget.over(count, nodes, earliest, count, tile=tile)
+    _forget.over(count, nodes, targets.contiguous(), neighbours.contiguous(), earliest, count, len(targets), tile=tile)
     _claim.over(count, nodes, earliest, count, tile=tile)
     _mark.over(count, nodes, earliest, kept, count, len(targets), tile=tile)
     ranks = kept.cumsum(0, dtype=torch.int32)
@@ -128,12 +127,14 @@ def transpose(
     edges = len(indices)
     if edges == 0:
         return indptr.new_zeros(num_src + 1), empty(indices, 0), values
-    sources, order = (indices & LAST_ID).sort(stable=True)  # the padding's -1 becomes LAST_ID, and so goes last
+    sources, order = indices.sort(stable=True)
     offsets = empty(indptr, num_src + 1)
     targets = empty(indices, edges)
+    moved = None if values is None else empty(values, edges)
     count = max(len(offsets), edges)
-    _reverse.over(count, indptr, sources, order, offsets, targets, len(indptr), len(offsets), edges, tile=scattered())
-    return offsets, targets, None if values is None else values[order]
+    sizes = len(indptr), len(offsets), edges
+    _reverse.over(count, indptr, sources, order, values, offsets, targets, moved, *sizes, tile=scattered())
+    return offsets, targets, moved
 
 
 @Kernel
@@ -175,7 +176,9 @@ def _pick(
     hidden_rows: tl.tensor,
     spans: tl.tensor,
     offsets: tl.tensor,
-    key: tl.tensor,
+    key: tl.int64,
+    step: tl.tensor,
+    last_field: tl.int64,
     out: tl.tensor,
     count: tl.int64,
     capacity: tl.int64,
@@ -188,7 +191,7 @@ def _pick(
     row = count_at_most(offsets, count, edge) - 1
     start = tl.load(offsets + row)
     degree = tl.load(spans + 2 * row + 1)
-    stream = draw(tl.load(key), tl.load(targets + row))
+    stream = draw(key_of(key, step, last_field), tl.load(targets + row))
     first = tl.load(spans + 2 * row)
     if gaps is not None:
         low = tl.load(hidden_rows + 2 * row)
@@ -265,9 +268,21 @@ def _rows_of(out: tl.tensor, indptr: tl.tensor, rows: tl.int64, edges: tl.int64,
 
 
 @Kernel
-def _forget(nodes: tl.tensor, earliest: tl.tensor, count: tl.int64, tile: tl.constexpr) -> None:
+def _forget(
+    nodes: tl.tensor,
+    targets: tl.tensor,
+    neighbours: tl.tensor,
+    earliest: tl.tensor,
+    count: tl.int64,
+    num_targets: tl.int64,
+    tile: tl.constexpr,
+) -> None:
+    """List the targets and then the neighbours in `nodes`, and clear their places in `earliest`."""
     at = items(tile)
-    node = tl.load(nodes + at, mask=at < count, other=-1)
+    is_target = at < num_targets
+    neighbour = tl.load(neighbours + (at - num_targets), mask=~is_target & (at < count), other=-1)
+    node = tl.where(is_target, tl.load(targets + at, mask=is_target, other=-1), neighbour)
+    tl.store(nodes + at, node, mask=at < count)
     tl.store(earliest + node, NEVER, mask=node >= 0)
 
 
@@ -317,15 +332,25 @@ def _reverse(
     indptr: tl.tensor,
     sources: tl.tensor,
     order: tl.tensor,
+    values: tl.tensor,
     offsets: tl.tensor,
     targets: tl.tensor,
+    moved_values: tl.tensor,
     indptr_length: tl.int64,
     offsets_length: tl.int64,
     edges: tl.int64,
     tile: tl.constexpr,
 ) -> None:
-    """From the edges sorted by source: where each source's run starts, and each edge's target."""
+    """From the edges sorted by source: where each source's run starts, and each edge's target and value.
+
+    The padding's -1 was sorted to the front, and goes to the end.
+    """
     at = items(tile)
-    tl.store(offsets + at, count_at_most(sources, edges, at - 1), mask=at < offsets_length)
-    target = count_at_most(indptr, indptr_length, tl.load(order + at, mask=at < edges, other=0)) - 1
-    tl.store(targets + at, tl.where(target < indptr_length - 1, target, -1).to(tl.int32), mask=at < edges)
+    real_edges = tl.load(indptr + indptr_length - 1)
+    padding = edges - real_edges
+    tl.store(offsets + at, count_at_most(sources, edges, at - 1) - padding, mask=at < offsets_length)
+    edge = tl.load(order + padding + at, mask=at < real_edges, other=0)
+    target = count_at_most(indptr, indptr_length, edge) - 1
+    tl.store(targets + at, tl.where(at < real_edges, target, -1).to(tl.int32), mask=at < edges)
+    if values is not None:
+        tl.store(moved_values + at, tl.load(values + edge, mask=at < real_edges, other=0), mask=at < edges)

@@ -11,7 +11,7 @@ from sagehop.graph.links.edge_types import EdgeTypeName
 from sagehop.graph.links.preparing import for_links
 from sagehop.runtime import InputError, backends
 from sagehop.runtime.arguments import whole
-from sagehop.runtime.hashing import Key, Purpose, derive, draw_tensor, shift_right
+from sagehop.runtime.hashing import Key, Purpose, Step, derive, draw_tensor, shift_right
 from sagehop.sampler.base_loader import WHOLE_BATCH, Loader
 from sagehop.sampler.batch import Batch
 from sagehop.sampler.capacity import Capacities
@@ -99,7 +99,7 @@ class LinkLoader(Loader):
             yield from enumerate(seeds.split(size), epoch * len(self) + number)
 
     def sample(
-        self, seeds: Tensor, step: Key, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
+        self, seeds: Tensor, step: Step, capacities: Capacities | None = None, part: slice = WHOLE_BATCH
     ) -> LinkBatch:
         """Every part has all the negatives, and hides all the batch's edges."""
         graph = self.graph
@@ -158,7 +158,7 @@ class LinkLoader(Loader):
             checks.check_ids(links.dst, relation.num_dst, "indptr")
         return links
 
-    def _contrast(self, links: Links, is_real: Tensor, step: Key, part: slice) -> Contrast:
+    def _contrast(self, links: Links, is_real: Tensor, step: Step, part: slice) -> Contrast:
         src_type, _, dst_type = self._links.edge_type
         counts = is_real & (links.src != links.dst) if src_type == dst_type else is_real
         key = derive(Purpose.NEGATIVES, self.seed, step, 0)

@@ -18,6 +18,8 @@ WORKS_WITH_A_VALUE = {
     "accuracy",
     "build_loader",
     "build_sampler",
+    "gpu_bytes",
+    "gpu_operations",
     "race",
     "top_products",
 }  # the others yield None, and are timed

@@ -15,6 +15,7 @@ import torch
 import sagehop
 from sagehop.graph import Graph
 from sagehop.model import GraphSAGE, TypedGraphSAGE
+from sagehop.model.gpu_ops import summed_cross_entropy
 from sagehop.runtime import hashing
 from sagehop.sampler import BlockLoader, LinkLoader, NeighborLoader
 from sagehop.train import RowAdam
@@ -31,6 +32,7 @@ MODELS = [  # the features' type, autocast's, the aggregator, and other options
     (torch.float32, torch.float16, "sum", {"norm": "layer"}),
     (torch.bfloat16, None, "max", {"residual": True}),
     (torch.float16, None, "max", {"residual": True}),
+    (torch.float16, torch.float16, "max", {"residual": True}),
     (torch.float32, None, "max", {"residual": True}),
 ]
 
@@ -51,6 +53,7 @@ def launch_every_kernel():
     hub_sources = torch.arange(130) % 8  # more than one segment's edges
     indices = torch.cat([hub_sources, torch.tensor([0, 0, 1])])
     graph = Graph.from_csr([0, 130, 131, 133, 133, 133, 133, 133, 133], indices, x=torch.randn(8, 100))
+    ring = Graph.from_csr(range(9), torch.arange(8).roll(1), x=graph.x)
     for stored, autocast, aggr, options in MODELS:
         model = GraphSAGE(100, 256, 2, 47, dropout=0.5, aggr=aggr, **options)
         x = graph.x.to(stored)
@@ -60,6 +63,13 @@ def launch_every_kernel():
             model(x, batch).sum().backward()
             if aggr == "mean":
                 model.inference(graph, x=x)
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        for fanout, rate, classes in ((15, 0.5, 47), (2, 0.0, 1000)):
+            model = GraphSAGE(100, 256 if rate else 7, 2, classes, dropout=rate)
+            with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+                batch = BlockLoader(ring, [fanout, 1]).sample(torch.arange(2), 0)
+                outputs = model(ring.x, batch, dropout_key=(0, torch.zeros(1, dtype=torch.int64)))
+            summed_cross_entropy(outputs, torch.arange(8), batch.seeds).backward()
     for replace in (False, True):
         next(iter(NeighborLoader(graph.to_pyg(), [3], replace=replace)))
     next(iter(NeighborLoader(graph.to_pyg(), [3], time_attr="y")))  # times that are whole numbers
@@ -70,7 +80,7 @@ def launch_every_kernel():
     row_optimizer.step(0)
     for kind, weighted in (("undirected", False), ("bipartite", True)):
         assert next(iter(LinkLoader(random_links(kind, weighted=weighted), [2], 8, negatives=4))).is_known.any()
-    hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0)
+    hashing.draw_tensor(hashing.derive(1, torch.zeros(1, dtype=torch.int64), 0), 0)
 
 
 def one_for_each_compilation(launches):
@@ -108,8 +118,9 @@ def test_every_kernel_compiles_for_a100_and_h100_in_each_type(standin):
     launches = one_for_each_compilation(standin.launches)
     names = [launch.name for launch in launches]
     assert set(names) == names_of_every_kernel()
-    float_types = [types & FLOAT_TYPES for types in tensor_types_of_model_kernels(launches).values()]
-    assert float_types and all(types == FLOAT_TYPES for types in float_types)
+    missing = {name: FLOAT_TYPES - types for name, types in tensor_types_of_model_kernels(launches).items()}
+    assert missing
+    assert {name: types for name, types in missing.items() if types} == {}
 
     Path("launches.json").write_text(json.dumps(launches))
     compilers = {capability: start_compiling("launches.json", capability) for capability in CAPABILITIES}

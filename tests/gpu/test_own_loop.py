@@ -113,7 +113,7 @@ def test_a_broken_triton_is_one_clear_error(gpu, awkward, monkeypatch):
         raise RuntimeError("Failed to find C compiler")
 
     devices.require_triton.cache_clear()
-    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.derive", fail_to_compile)
+    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.as_tensor", fail_to_compile)
     monkeypatch.setenv("CC", "no-such-compiler")
 
     with pytest.raises(InputError, match=r"needs a C compiler: install gcc.*--device cpu"):

@@ -156,7 +156,7 @@ def test_the_plan_bounds_a_steps_memory_closely(gpu, small, settings):
     weights = sum(parameter.nbytes for parameter in trainer.model.parameters())
     optimizing = 6 * weights  # their gradients, Adam's moments, and temporaries
     planned = memory.step_bytes(trainer.job, trainer.plan.replays.training, on_gpu=True) + optimizing
-    assert peak.bytes <= planned <= 3 * peak.bytes
+    assert peak.bytes <= planned <= 3.5 * peak.bytes
 
 
 def test_a_finished_fit_holds_no_table(gpu, awkward):

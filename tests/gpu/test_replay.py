@@ -13,7 +13,7 @@ from sagehop.model.kernels import torch_norm
 from sagehop.runtime import DivergedError
 from sagehop.train import Config, fit
 from sagehop.train.step import TrainingStep
-from sagehop.train.tasks import NodeTask
+from sagehop.train.tasks.classes import Classes
 from tests.frozen_graph import CaptureError
 from tests.jobs import trainer_for
 
@@ -255,7 +255,7 @@ def test_a_step_uses_tf32_only_when_asked_and_restores_the_flags(gpu, awkward, p
     def watch_backward(task, logits, *args, **kwargs):
         logits.register_hook(lambda grad: in_backward.append(flags()))
 
-    gpu.after(NodeTask, "loss", watch_backward)
+    gpu.after(Classes, "loss", watch_backward)
     matmul.allow_tf32 = user_allows_tf32
     try:
         next(trainer_for(awkward, dataclasses.replace(TINY, precision=precision)).steps(0))

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 from torch_geometric.data import Data
 
 from sagehop.graph import Graph
-from sagehop.runtime.hashing import Purpose, derive, signed
+from sagehop.runtime.hashing import Purpose, derive, draw_each, draw_tensor, signed
 from sagehop.sampler import BlockLoader, NeighborLoader
 from sagehop.sampler.capacity import capacities_for
 from sagehop.sampler.kernels import cpu, kernels_for
@@ -137,7 +137,7 @@ def test_positions_past_two_to_the_31(gpu):
 def test_a_key_made_on_the_device_is_the_hosts(gpu, seed, step, layer):
     on_host = derive(Purpose.DROPOUT, seed, step, layer)
     on_device = derive(Purpose.DROPOUT, seed, torch.tensor([step], device=gpu.device), layer)
-    assert on_device.tolist() == [signed(on_host)]
+    assert draw_tensor(on_device, 3).tolist() == [signed(draw_each(on_host, 3))]
 
 
 @pytest.mark.parametrize("is_padded", [True, False], ids=["padded", "exact"])

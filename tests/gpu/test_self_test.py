@@ -130,7 +130,7 @@ def test_training_and_predicting_links_ask_for_their_trial(gpu, monkeypatch):
             work()
 
 
-@pytest.mark.parametrize(("kind", "products"), [("plain", 3), ("typed", 6), ("links", 3)])
+@pytest.mark.parametrize(("kind", "products"), [("plain", 6), ("typed", 6), ("links", 3)])
 def test_no_relu_is_near_enough_to_zero_for_rounding_to_switch_it(monkeypatch, kind, products):
     activate = plain.activate
     nearest_in_each_step = []
@@ -169,6 +169,17 @@ def a_wrong_backward_kernel(monkeypatch):
     spoil(monkeypatch, "aggregate_backward", lambda gradient, *_: gradient * torch.nan)
 
 
+def a_wrong_gate(monkeypatch):
+    from sagehop.model.kernels import gpu_deferred
+
+    sound = gpu_deferred.aggregate_backward
+
+    def always_open(grad, block, gates, scale):
+        return sound(grad, block, torch.full_like(gates, 255), scale)
+
+    monkeypatch.setattr(gpu_deferred, "aggregate_backward", always_open)
+
+
 def a_wrong_sum_of_a_hubs_parts(monkeypatch):
     from sagehop.model.kernels.gpu_aggregate import SEGMENT
 
@@ -204,6 +215,7 @@ def a_replay_that_fails(monkeypatch):
     [
         (a_wrong_forward_kernel, r"in step 1, the .* is off by \d.*Try --device cpu"),
         (a_wrong_backward_kernel, r"in step 1, the gradient of convs\.0\S+ is not finite.*Try --device cpu"),
+        (a_wrong_gate, r"in step 1, the gradient of convs\.\S+ is off by"),
         (a_wrong_sum_of_a_hubs_parts, r"result: in exact inference, the output is off by.*Try --device cpu"),
         (a_stale_replay, r"result: in step 3, the loss is off by.*Try --no-capture or --device cpu"),
         (a_replay_that_fails, r"could not run.*unspecified launch failure.*Try --no-capture"),

@@ -114,7 +114,9 @@ def test_with_no_room_for_them_the_run_goes_on_and_says_so(awkward, monkeypatch,
 def test_a_dry_run_counts_them():
     count = 200_000
     x = torch.zeros(count, 100)
-    ring = Graph.from_csr(range(count + 1), torch.arange(count).roll(1), x=x, y=[0, 1] * 100_000, train=[0], valid=[1])
+    ring = Graph.from_csr(
+        range(count + 1), torch.arange(count).roll(1), x=x, y=[0, 1] * 100_000, train=[0, 1], valid=[2]
+    )
 
     with_means, without = (dry_run(ring, dataclasses.replace(EVERY_OUTERMOST, fanouts=(3, last))) for last in (-1, 1))
 

@@ -20,6 +20,7 @@ from sagehop.train.job import prepare
 from sagehop.train.trainer import Trainer
 
 BATCH_SIZE = 16  # three steps: one run as it is, one captured, and a short one only replayed
+PLAIN_FANOUTS = (5, 5, 3)  # a GPU then activates the first layer as it writes it, and the second as it reads it
 ADAM_EPSILON = 1e-2  # with the usual one, Adam would turn the rounding of a tiny gradient into a whole step
 
 # The error's norm as a share of the reference's. In bf16 some ReLUs do switch, which moves gradients but not outputs.
@@ -104,7 +105,7 @@ def _trainer(device: str, trial: Trial, dtype: torch.dtype | None = None) -> Tra
 def _graph_and_settings(kind: Kind, config: Config) -> tuple[Graph, Config]:
     match kind:
         case "plain":
-            return plain_graph(), config
+            return plain_graph(), replace(config, fanouts=PLAIN_FANOUTS)
         case "typed":
             typed = replace(config, id_embeddings=8, degree=True, edge_fanouts="rates=3,3", neighbours="uniform")
             return typed_graph(), typed

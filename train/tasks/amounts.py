@@ -11,6 +11,7 @@ from torch import Tensor
 from sagehop.graph import Graph, label_forms
 from sagehop.model.head import Outputs
 from sagehop.runtime.disk.manifest import Json
+from sagehop.sampler import Batch
 from sagehop.train.tasks.log_scale import log_offset
 from sagehop.train.tasks.task import NodeTask, OutputSpec, Predictions
 
@@ -87,10 +88,9 @@ class Amounts(NodeTask):
         values = self.decisions(outputs).cpu().numpy()
         return Predictions(pa.array(values), pa.nulls(len(values), pa.float64()))
 
-    def _summed_loss(self, outputs: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        targets = torch.where(real[:, None], targets, 0)
-        squares = torch.nn.functional.mse_loss(outputs, targets, reduction="none")
-        return (squares[:, 0] * real).sum()
+    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
+        squares = torch.nn.functional.mse_loss(outputs.float(), self.padded_targets(graph, batch), reduction="none")
+        return (squares[:, 0] * (batch.seeds >= 0)).sum()
 
     def _scores(self, metrics: Collection[str], outputs: Outputs, labels: Tensor) -> dict[str, float]:
         predicted = self.decisions(outputs.part())

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from sagehop.graph import Graph, checks, label_forms
+from sagehop.model.gpu_ops import summed_cross_entropy
 from sagehop.model.head import Outputs, spans
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.memory import pool
+from sagehop.sampler import Batch
 from sagehop.train.tasks.metrics import METRICS, Ranking
 from sagehop.train.tasks.task import NodeTask, Predictions
 from sagehop.train.tasks.yes_or_no import YesOrNo
@@ -36,6 +38,9 @@ class Classes(NodeTask):
     @property
     def metric_names(self) -> Sequence[str]:
         return ("accuracy", "f1")
+
+    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
+        return summed_cross_entropy(outputs, graph.y, batch.seeds)
 
     def targets(self, labels: Tensor) -> Tensor:
         return labels
@@ -66,10 +71,6 @@ class Classes(NodeTask):
         """That of the predicted class."""
         pooled = pool.empty(*outputs.shape, dtype=outputs.dtype, device=outputs.device)  # as the outputs are
         return torch.softmax(outputs, 1, out=pooled).gather(1, best[:, None])[:, 0].double()
-
-    def _summed_loss(self, outputs: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        targets = targets.masked_fill(~real, checks.UNLABELLED)
-        return torch.nn.functional.cross_entropy(outputs, targets, ignore_index=checks.UNLABELLED, reduction="sum")
 
     def _scores(self, metrics: Collection[str], outputs: Outputs, labels: Tensor) -> dict[str, float]:
         predicted = torch.cat([self.decisions(outputs.part(rows)) for rows in spans(len(outputs), outputs.width)])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import Graph, label_forms
 from sagehop.model.head import Outputs, spans
+from sagehop.sampler import Batch
 from sagehop.train.tasks.metrics import METRICS, Ranking
 from sagehop.train.tasks.task import Predictions
 from sagehop.train.tasks.yes_or_no import YesOrNo
@@ -61,10 +62,10 @@ class LabelSets(YesOrNo):
         for logits, has_label in _columns(outputs, labels):
             yield self.probabilities(logits), has_label
 
-    def _summed_loss(self, outputs: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        targets = torch.where(real[:, None], targets, 0)
-        each = torch.nn.functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
-        return (each.mean(1) * real).sum()
+    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
+        targets = self.padded_targets(graph, batch)
+        each = torch.nn.functional.binary_cross_entropy_with_logits(outputs.float(), targets, reduction="none")
+        return (each.mean(1) * (batch.seeds >= 0)).sum()
 
     def _scores(self, metrics: Collection[str], outputs: Outputs, labels: Tensor) -> dict[str, float]:
         scores: dict[str, float] = {}

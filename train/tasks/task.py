@@ -144,9 +144,6 @@ class NodeTask(Task):
         kind = LOADERS[config.sampler]
         return batching.loader(graph, graph.train, shuffle=True, epoch_size=config.epoch_size or None, kind=kind)
 
-    def loss(self, outputs: Tensor, graph: Graph, batch: Batch) -> Tensor:
-        return self._summed_loss(outputs.float(), self.targets(graph.y[batch.seeds]), batch.seeds >= 0)
-
     def loss_bytes(self, graph: Graph, seeds: int) -> int:
         return LOSS_BYTES * seeds * self.num_outputs
 
@@ -209,13 +206,13 @@ class NodeTask(Task):
     def targets(self, labels: Tensor) -> Tensor:
         """Rows of `graph.y` as a loss takes them."""
 
+    def padded_targets(self, graph: Graph, batch: Batch) -> Tensor:
+        """The batch's `targets`, as a matrix with zeros for padding, whose own may be missing."""
+        return torch.where(batch.seeds[:, None] >= 0, self.targets(graph.y[batch.seeds]), 0)
+
     @abstractmethod
     def example_targets(self, numbers: Tensor) -> Tensor:
         """Varied targets, made of (rows, outputs) random numbers."""
-
-    @abstractmethod
-    def _summed_loss(self, outputs: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        """Over the rows that the mask `real` marks. The others' targets may be anything."""
 
     @abstractmethod
     def _scores(self, metrics: Collection[str], outputs: Outputs, labels: Tensor) -> dict[str, float]:
