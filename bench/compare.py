@@ -57,9 +57,13 @@ def compare(
     peers: dict[str, str] | None = None,
     rounds: int = 5,
     epochs: int = 20,
+    goal: float | None = None,
     data_root: Path | None = None,
 ) -> Iterator[Row]:
-    """Run `tasks` on the stores, or else on graphs generated at `scale`. `peers` maps dgl and pyg to interpreters."""
+    """Run `tasks` on the stores, or else on graphs generated at `scale`. `peers` maps dgl and pyg to interpreters.
+
+    A race's `goal` is by default found by a run of the graph's recipe.
+    """
     whole(rounds, "rounds", 1)
     whole(epochs, "epochs", 1)
     for name in tasks:
@@ -75,7 +79,13 @@ def compare(
         # Every graph is made first, so that a failure to make one comes before the long work.
         prepared = [_prepare(TASKS[name], stores, epochs, Path(scratch)) for name in tasks]
         for name, (task, jobs) in zip(tasks, prepared, strict=True):
-            yield from _run_task(name, task, jobs, pythons, 1 if task.once else rounds)
+            judge = Judge(str(stores.path("products")), epochs, goal) if task.is_race else None
+            if judge is not None:
+                jobs = {
+                    each: judge.entered(each.job(judge.usual), Path(scratch), as_peer=each.library != "sagehop")
+                    for each in task.entrants
+                }
+            yield from _run_task(name, task, jobs, pythons, 1 if task.once else rounds, judge)
 
 
 def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Task, dict[Entrant, Job]]:
@@ -86,9 +96,7 @@ def _prepare(task: Task, stores: Stores, epochs: int, scratch: Path) -> tuple[Ta
     for entrant in task.entrants:
         subject = entrant.subject or task.subject
         store = str(stores.path(subject)) if subject else ""
-        jobs[entrant] = replace(entrant.job or task.job, work=entrant.work, store=store, epochs=epochs)
-        if task.is_race:
-            jobs[entrant] = replace(jobs[entrant], inputs=str(scratch))
+        jobs[entrant] = replace(entrant.job(task.job), store=store, epochs=epochs)
     return task, jobs
 
 
@@ -104,19 +112,21 @@ def _with_inputs(task: Task, store: Path, folder: Path) -> Task:
     return replace(task, job=replace(task.job, inputs=str(folder)), units=units)
 
 
-def _run_task(name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str, str], rounds: int) -> list[Row]:
+def _run_task(
+    name: str, task: Task, jobs: dict[Entrant, Job], pythons: dict[str, str], rounds: int, judge: Judge | None
+) -> list[Row]:
     """Give each entrant that has an interpreter one turn in each round. One that fails gets no more turns."""
     present = [entrant for entrant in task.entrants if entrant.library in pythons]
     rows = {entrant: Row(name, entrant.label, task.unit, entrant.note) for entrant in present}
     workers: dict[Entrant, Ask] = {}
-    first_job = jobs[present[0]]
-    judge = Judge(first_job.store, first_job.epochs) if task.is_race else None
     with ExitStack() as living:
         for number in range(rounds):
             log.info(f"{name}: round {number + 1} of {rounds}")
             for entrant, row in rows.items():
                 if row.error:
                     continue
+                if judge is not None:
+                    log.info(entrant.label)
                 try:
                     if task.alone or number == 0:
                         job = replace(jobs[entrant], seed=number)

@@ -19,7 +19,7 @@ class Entrant(NamedTuple):
         subject: Its graph, if not the task's.
         prefetches: Whether processes of its own go on sampling for a while after its turn.
         note: What a reader of its row must know of its work.
-        job: Its settings, if not the task's.
+        changes: Those of its settings that are not the task's.
     """
 
     label: str
@@ -28,7 +28,10 @@ class Entrant(NamedTuple):
     subject: Subject | None = None
     prefetches: bool = False
     note: str = ""
-    job: Job | None = None
+    changes: tuple[tuple[str, object], ...] = ()
+
+    def job(self, usual: Job) -> Job:
+        return replace(usual, work=self.work, **dict(self.changes))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Task:
         inputs: The form of the graph that it starts from, if not the store: a key of `inputs.WRITERS`.
         unit: Of the values: seconds, score, operations or bytes.
         once: Whether it has one round however many are asked for, as that takes minutes or always gives the same.
-        is_race: Whether a round lasts until the entrant has reached an accuracy. See `racing.py`.
+        is_race: Whether a round lasts until the entrant has reached a score. See `racing.py`.
     """
 
     entrants: tuple[Entrant, ...]
@@ -109,8 +112,8 @@ _STEPPERS = (
     *_each("step", "dgl", "pyg"),
 )
 _WITH_MEANS = (
-    Entrant("sagehop, 10,5,-1", "sagehop", "step", job=Job(fanouts=(10, 5, -1))),
-    Entrant("sagehop, 10,5,5", "sagehop", "step", job=Job(fanouts=(10, 5, 5))),
+    Entrant("sagehop, 10,5,-1", "sagehop", "step", changes=(("fanouts", (10, 5, -1)),)),
+    Entrant("sagehop, 10,5,5", "sagehop", "step", changes=(("fanouts", (10, 5, 5)),)),
     Entrant("sagehop, 15,10,5", "sagehop", "step"),
     Entrant("dgl, 15,10,5", "dgl", "step"),
 )
@@ -124,18 +127,16 @@ _RANKERS = (
     Entrant("products alone", "sagehop", "top_products", note="the faster of torch.mm and ours, at its best tile"),
     Entrant("predict --top 20", "sagehop", "top", note="with opening the store, embedding, and writing the file"),
 )
-_FAST = replace(REFERENCE, **FAST)
+_SAMPLED = FAST | {"fanouts": (5, 5, 5)}  # for DGL, every outermost neighbour would be forty times the work
+_LEAN = FAST | {"fanouts": (3, 3, 3)}
 _RACERS = (
-    Entrant("sagehop, fast", "sagehop", "race", job=_FAST),
-    Entrant("sagehop, plain", "sagehop", "race"),
-    Entrant(
-        "dgl, as fast",
-        "dgl",
-        "race",
-        note="with an outermost fanout of 5",
-        job=replace(_FAST, fanouts=(*_FAST.fanouts[:-1], 5)),
-    ),
-    Entrant("dgl, plain", "dgl", "race"),
+    Entrant("sagehop, fast", "sagehop", "race", changes=tuple(FAST.items())),
+    Entrant("sagehop, 3,3,3", "sagehop", "race", changes=tuple(_LEAN.items())),
+    Entrant("sagehop, usual", "sagehop", "race"),
+    Entrant("dgl, 5,5,5", "dgl", "race", changes=tuple(_SAMPLED.items())),
+    Entrant("dgl, 3,3,3", "dgl", "race", changes=tuple(_LEAN.items())),
+    Entrant("dgl, LABOR 5,5,5", "dgl", "race_by_labor", changes=tuple(_SAMPLED.items())),
+    Entrant("dgl, usual", "dgl", "race"),
 )
 _LOADERS = ("neighbor", "disjoint", "weighted", "timed", "typed", "link")
 _LINKS = Job(task="links", batch_size=512)

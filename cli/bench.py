@@ -31,6 +31,7 @@ def bench(
     pyg: Pyg = None,
     rounds: Annotated[int, typer.Option(help="Turns that each entrant gets.")] = 5,
     epochs: Annotated[int, typer.Option(help="Epochs of the two tasks on accuracy.")] = 20,
+    goal: Annotated[float | None, typer.Option(help="The score of time-to-accuracy, if it is known.")] = None,
     data_root: DataRoot = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,6 +58,7 @@ def bench(
         peers=peers,
         rounds=rounds,
         epochs=epochs,
+        goal=goal,
         data_root=data_root,
     )
     with log_lines():

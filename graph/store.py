@@ -9,6 +9,7 @@ All are read as they are.
 import json
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from sagehop.graph.types import EdgeType, Types
 from sagehop.runtime import InputError
 from sagehop.runtime.disk.files import atomic, require_vacant
 from sagehop.runtime.disk.manifest import PLAIN_RECIPE, STORE, Json
+from sagehop.runtime.limits import cpu_limit
 from sagehop.runtime.memory import pool
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 IDS = "ids.arrow"
 PIECE = 1 << 22  # bytes hashed at once
+READ_AT_ONCE = 1 << 25  # bytes, by one thread
+MOST_READERS = 8
 
 
 class Contents(NamedTuple):
@@ -181,11 +185,20 @@ def _read_array(folder: Path, name: str, shape: list[int] | None, mmap: bool) ->
 
 
 def _in_memory(file: Path, mapped: np.memmap) -> np.ndarray:
-    """It starts at a cache line. NumPy's arrays do not, and gathering rows of 128 features takes 1.14x as long."""
+    """It starts at a cache line. NumPy's arrays do not, and gathering rows of 128 features takes 1.14x as long.
+
+    Most of the time goes to the first touch of each page, so one thread takes at least twice as long as two.
+    """
     memory = pool.table_bytes(mapped.nbytes)
-    with file.open("rb") as opened:
-        opened.seek(mapped.offset)
-        opened.readinto(memory.data)
+
+    def read_piece(start: int) -> None:
+        piece = memory[start : start + READ_AT_ONCE]
+        with file.open("rb") as opened:
+            opened.seek(mapped.offset + start)
+            opened.readinto(piece.data)
+
+    with ThreadPoolExecutor(min(cpu_limit(), MOST_READERS)) as readers:
+        list(readers.map(read_piece, range(0, len(memory), READ_AT_ONCE)))
     return memory.view(mapped.dtype).reshape(mapped.shape)
 
 

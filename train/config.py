@@ -127,8 +127,9 @@ class Config:
     average_weights: bool = _setting(False, "Validate and keep a running average of the weights.")
     precision: str = _setting(
         "fp32",
-        "Type of features and activations in training; tf32 is fp32 with a GPU's faster, coarser products.",
-        choices=("fp32", "tf32", "bf16"),
+        "Type of features and activations in training; tf32 is fp32 with a GPU's faster, coarser products; "
+        "auto is bf16 where the device has instructions for it.",
+        choices=("fp32", "tf32", "bf16", "auto"),
     )
     seed: int = _setting(0, "Fixes the initial weights, the order, the samples and the dropout.")
     sampler: str = _setting("sagehop", "Whose sampler makes the training batches.", choices=("sagehop", "pyg-lib"))

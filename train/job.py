@@ -27,6 +27,7 @@ from sagehop.train.config import Config
 from sagehop.train.feature_scaling import fit_scaling
 from sagehop.train.link_recipe import Outline
 from sagehop.train.new_model import new_model
+from sagehop.train.precision import chosen_precision
 from sagehop.train.tasks import LinkTask, NodeTask, Task, task_for
 from sagehop.train.tasks.own_loss import LossFunction, OwnLoss
 from sagehop.train.training_period import nodes_in_training
@@ -43,7 +44,7 @@ class Job:
 
     Attributes:
         graph: As the model may see it: for links, without the held-out ones.
-        config: With its metric and target scale chosen, and no threshold rule that the task has no use for.
+        config: With its metric, precision and target scale chosen, and no threshold rule that the task has no use for.
         model: It takes features that have been through `scalings`, so that no step repeats that work.
         scalings: By node type, if they are asked for and some feature needs one.
         loss: The task's, or the user's.
@@ -158,6 +159,7 @@ def prepare(graph: Graph, config: Config, conv: MakeConv | None = None, loss: Lo
     config = dataclasses.replace(
         config,
         metric=task.choose_metric(graph, config.metric),
+        precision=chosen_precision(config, graph.device),
         target_scale="linear" if task.spec.log_offset is None else "log",
         threshold=task.spec.threshold_rule or Config.threshold,
     )

@@ -5,8 +5,22 @@ from typing import NamedTuple
 
 import torch
 
+from sagehop.model.kernels.cpu_dense import BF16_PAIRS
 from sagehop.runtime import backends
+from sagehop.runtime.cuda import devices
 from sagehop.runtime.process.precision import matmul_precision
+from sagehop.train.config import Config
+
+
+def chosen_precision(config: Config, near: torch.device) -> str:
+    """What auto means on the job's device. `near` is the graph's."""
+    if config.precision != "auto":
+        return config.precision
+    if config.device == "cuda" and not torch.cuda.is_available():  # a dry run, for a GPU that is not here
+        return "bf16"
+    device = devices.choose(config.device, near)
+    has_bf16 = devices.has_bf16(device) if backends.is_gpu(device) else BF16_PAIRS
+    return "bf16" if has_bf16 else "fp32"
 
 
 def dtype_of(precision: str) -> torch.dtype:

@@ -90,7 +90,14 @@ _TIMED: Json = _TYPED | {
     "weight_decay": 3e-4,
 }
 # The reference job's model, with the least work to its accuracy. The outermost hop reads the neighbours' means.
-FAST: Json = {"fanouts": (5, 5, -1), "dropout": 0.2, "batch_size": 512, "lr": 0.01, "average_weights": True}
+FAST: Json = {
+    "fanouts": (5, 5, -1),
+    "dropout": 0.2,
+    "batch_size": 512,
+    "lr": 0.01,
+    "average_weights": True,
+    "precision": "auto",
+}
 _FOR_MANY_LABELS: Json = {"epochs": 100, "patience": 5, "weight_decay": 0.0}  # an epoch has many steps
 
 RECIPES: dict[str, Json] = {

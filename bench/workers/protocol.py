@@ -50,6 +50,10 @@ class Job:
     negatives: int = 512  # for links: the nodes that a batch's edges share
     temperature: float = 0.1
     average_weights: bool = False
+    residual: bool = False  # of the peers, only a racer has this and the next
+    degree: bool = False
+    scale_features: bool = False  # a peer is given what this and the next come to
+    target_scale: str = "linear"
     inputs: str = ""  # a folder with the store's graph in another form, or for a racer's weights
 
 

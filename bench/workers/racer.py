@@ -1,7 +1,9 @@
 """A worker's part in a race to an accuracy: it trains against a clock, and hands its weights over to be judged."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -10,10 +12,13 @@ from sagehop.bench.workers.protocol import Job
 
 FIRST_LEG = 0.5  # seconds of training
 GROWTH = 1.06  # of the time trained, from one leg's end to the next
-WEIGHTS = "weights.npz"  # in the job's inputs
 
-Weights = Callable[[], Mapping[str, Tensor]]  # by the names of PyG's GraphSAGE
+Weights = Callable[[], Mapping[str, Tensor]]  # by the names of our GraphSAGE
 Racer = tuple[Iterator[object], Weights]  # the steps of all the job's epochs, and what they have come to
+
+
+def weights_file(job: Job, leg: int) -> Path:
+    return Path(job.inputs, f"weights-{leg}.npz")
 
 
 def legs(job: Job, prepare: Callable[[Job], Racer]) -> Iterator[float | None]:
@@ -23,7 +28,7 @@ def legs(job: Job, prepare: Callable[[Job], Racer]) -> Iterator[float | None]:
     steps, weights = prepare(job)
     preparing = time.perf_counter() - started
     training = 0.0
-    while True:
+    for leg in itertools.count():
         until = max(FIRST_LEG, GROWTH * training)
         started = time.perf_counter() - training
         has_stepped = False
@@ -33,5 +38,5 @@ def legs(job: Job, prepare: Callable[[Job], Racer]) -> Iterator[float | None]:
             if training >= until:
                 break
         arrays = {name: tensor.detach().numpy() for name, tensor in weights().items()}
-        np.savez(f"{job.inputs}/{WEIGHTS}", **arrays)  # type: ignore[arg-type]
+        np.savez(weights_file(job, leg), **arrays)  # type: ignore[arg-type]
         yield preparing + training if has_stepped else -1

@@ -1,7 +1,7 @@
 """DGL at its best: a CSC graph, its fused sampler in the main process, and its own SAGEConv."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from sagehop.bench.workers.protocol import Job, forever, serve
 from sagehop.bench.workers.racer import Racer, legs
+from sagehop.bench.workers.racing_dgl import racer
 from sagehop.bench.workers.shared import Learner, random_edges, read
 from sagehop.bench.workers.typed_dgl import DglSampler
 from sagehop.bench.workers.typed_learner import typed_works
-
-RECENCY = 9  # as in `train/averaging.py`, which a peer's interpreter cannot import
 
 
 def sample(job: Job) -> Iterator[None]:
@@ -74,30 +73,17 @@ def accuracy(job: Job) -> Iterator[float | None]:
     yield learner.accuracy(_whole_graph(learner, graph), read(job, "test"))
 
 
-def race(job: Job) -> Iterator[float | None]:
-    return legs(job, _racer)
+def race(job: Job, sampler: Callable[[Job], dgl.dataloading.Sampler] | None = None) -> Iterator[float | None]:
+    def prepared(job: Job) -> Racer:
+        graph = _graph(job)
+        return racer(job, graph, _loader(job, graph, (sampler or _sampler)(job)))
+
+    return legs(job, prepared)
 
 
-def _racer(job: Job) -> Racer:
-    """Any average of the weights is as sagehop's."""
-    learner = _learner(job)
-    loader = _loader(job, _graph(job))
-    latest = {f"convs.{_in_pygs_words(name)}": weight.detach() for name, weight in learner.layers.named_parameters()}
-    kept = {name: weight.clone() for name, weight in latest.items()} if job.average_weights else latest
-
-    def steps() -> Iterator[None]:
-        for step, batch in enumerate(batch for _ in range(job.epochs) for batch in loader):
-            _learn(learner, *batch)
-            if job.average_weights:
-                for name, average in kept.items():
-                    average.lerp_(latest[name], RECENCY / (step + RECENCY))
-            yield None
-
-    return steps(), lambda: kept
-
-
-def _in_pygs_words(name: str) -> str:
-    return name.replace("fc_self.bias", "lin_l.bias").replace("fc_neigh", "lin_l").replace("fc_self", "lin_r")
+def race_by_labor(job: Job) -> Iterator[float | None]:
+    """Its targets share their draws, and so reach fewer nodes (Balin and Çatalyürek 2023)."""
+    return race(job, lambda job: dgl.dataloading.LaborSampler(job.fanouts[::-1]))
 
 
 class LinkSample(NamedTuple):
@@ -142,8 +128,10 @@ def _sampler(job: Job) -> dgl.dataloading.NeighborSampler:
     return dgl.dataloading.NeighborSampler(job.fanouts[::-1], fused=True)  # DGL lists the outermost hop first
 
 
-def _loader(job: Job, graph: dgl.DGLGraph) -> dgl.dataloading.DataLoader:
-    sampler = _sampler(job)
+def _loader(
+    job: Job, graph: dgl.DGLGraph, sampler: dgl.dataloading.Sampler | None = None
+) -> dgl.dataloading.DataLoader:
+    sampler = sampler or _sampler(job)
     return dgl.dataloading.DataLoader(graph, read(job, "train"), sampler, batch_size=job.batch_size, shuffle=True)
 
 
@@ -181,4 +169,4 @@ def _whole_graph(learner: Learner, graph: dgl.DGLGraph) -> Tensor:
 
 
 if __name__ == "__main__":
-    serve(sample, step, link_step, train_epoch, inference, accuracy, race, *typed_works(DglSampler))
+    serve(sample, step, link_step, train_epoch, inference, accuracy, race, race_by_labor, *typed_works(DglSampler))

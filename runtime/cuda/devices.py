@@ -79,9 +79,13 @@ def require_triton(device: torch.device) -> None:
         raise InputError("A test kernel gave a wrong result on the GPU. See sagehop doctor, or use --device cpu.")
 
 
+def has_bf16(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device)[0] >= BF16_CAPABILITY
+
+
 def require_bf16(device: torch.device) -> None:
-    major, minor = torch.cuda.get_device_capability(device)
-    if major < BF16_CAPABILITY:
+    if not has_bf16(device):
+        major, minor = torch.cuda.get_device_capability(device)
         raise InputError(
             f"The {torch.cuda.get_device_name(device)} has no bf16: its compute capability is {major}.{minor}, and "
             "bf16 needs 8.0. Use --precision fp32."

@@ -1,4 +1,6 @@
+import dataclasses
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -28,17 +30,35 @@ def test_the_clock_counts_preparation_and_steps_but_not_the_time_between_legs(mo
     assert seen == [None, 7.5, 7.75, 8, -1]
 
 
+def run_race(judge, **settings):
+    job = judge.entered(dataclasses.replace(judge.usual, **settings), Path.cwd(), as_peer=False)
+    units = with_sagehop.race(job)
+    next(units)
+    return judge.race(lambda legs: Answer([next(units) for _ in range(legs)]), job)
+
+
 def test_a_race_ends_at_the_goal_or_says_how_near_it_came(small, monkeypatch):
     monkeypatch.setattr(racer, "FIRST_LEG", 0)
     small.save("store")
     judge = racing.Judge("store", epochs=2)
+    settings = {"fanouts": (5, -1), "batch_size": 128}
 
-    def race(**settings):
-        job = Job(store="store", inputs=".", fanouts=(5, -1), hidden=32, batch_size=128, **settings)
-        units = with_sagehop.race(job)
-        next(units)
-        return judge.race(lambda legs: Answer([next(units) for _ in range(legs)]), job)
+    assert run_race(judge, lr=0.01, epochs=30, **settings).values[0] > 0
+    with pytest.raises(WorkerError, match=f"its best was .*, short of {judge.goal:.4f}"):
+        run_race(judge, lr=1e-9, epochs=1, **settings)
 
-    assert race(lr=0.02, epochs=30).values[0] > 0
-    with pytest.raises(WorkerError, match=f"its best in 1 epochs was .*, short of {judge.goal:.2%}"):
-        race(lr=1e-9, epochs=1)
+
+@pytest.mark.parametrize("first_good_leg", [0, 5, 7, 8, 21])
+@pytest.mark.parametrize("is_amount", [False, True])
+def test_the_time_is_that_of_the_first_leg_that_reaches_the_goal(awkward, monkeypatch, first_good_leg, is_amount):
+    graph = dataclasses.replace(awkward, y=torch.randn(awkward.num_nodes).double()) if is_amount else awkward
+    graph.save("store")
+    sign = -1 if is_amount else 1
+    judge = racing.Judge("store", epochs=1, goal=sign * first_good_leg)
+    monkeypatch.setattr(racing, "weights_file", lambda job, leg: leg)
+    monkeypatch.setattr(racing, "_score", lambda scorer, leg: sign * leg)
+    clock = itertools.count(100)
+
+    answer = judge.race(lambda legs: Answer([next(clock) for _ in range(legs)]), judge.usual)
+
+    assert answer.values == [100 + first_good_leg]
