@@ -40,20 +40,25 @@ def community_labels(graph: Graph) -> Tensor:
 def _vote(start: int, stop: int, indptr: ndarray, indices: ndarray, labels: ndarray, chosen: ndarray) -> None:
     """Each target that has neighbours takes their commonest label, and the smallest in a tie."""
     votes = np.empty(VOTERS, np.int32)
+    tallies = np.empty(VOTERS, np.int32)
     last_edge = indptr[stop] - 1
     for target in range(start, stop):
         first = indptr[target]
         count = indptr[target + 1] - indptr[target]
         for j in range(count):
-            prefetch(labels, indices[min(first + j + AHEAD, last_edge)])
+            prefetch(labels, indices[np.uint64(min(first + j + AHEAD, last_edge))])
             votes[j] = labels[np.uint32(indices[np.uint64(first + j)])]
+        # These loops have a fixed length, and so become vector instructions. Places past `count` are never chosen.
+        for i in range(VOTERS):
+            tallies[i] = 0
+        for j in range(count):
+            vote = votes[j]
+            for i in range(VOTERS):
+                tallies[i] += np.int32(votes[i] == vote)
         # A vote's rank has its tally in the high 32 bits and its label's complement in the low 32. So the greatest rank
         # is that of the commonest label, and in a tie that of the smallest.
         best = 0
         for j in range(count):
-            tally = 0
-            for i in range(count):
-                tally += votes[i] == votes[j]
-            best = max(best, (tally << 32) | (0xFFFFFFFF - votes[j]))
+            best = max(best, (np.int64(tallies[j]) << 32) | (0xFFFFFFFF - votes[j]))
         if count:
             chosen[target] = 0xFFFFFFFF - (best & 0xFFFFFFFF)
