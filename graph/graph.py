@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -292,12 +292,22 @@ class Graph(Structure, ShownAsPrinted):
         if not afresh and parts == checked.parts and checked.edits.is_unchanged(*checked.tensors):
             return
         graph_checks.check(self, afresh=afresh)
-        checked.max_degrees = {
+        max_degrees = {
             edge_type: int(relation.indptr.diff().max()) if relation.num_dst else 0
             for edge_type, relation in self.edges.items()
         }
-        checked.last_time = _last_time(self)
-        checked.parts = parts
+        self._mark_checked(max_degrees, _last_time(self))
+
+    def vouch_for(self, copy: Self) -> None:
+        """Check this graph in place of a copy, which has the same values on another device or without the features."""
+        self.check()
+        copy._mark_checked(self._checked.max_degrees, self._checked.last_time)
+
+    def _mark_checked(self, max_degrees: dict[EdgeType, int], last_time: float) -> None:
+        checked = self._checked
+        checked.max_degrees = max_degrees
+        checked.last_time = last_time
+        checked.parts = [*self.nodes.values(), *self.edges.values()]
         checked.tensors = list(self.tensors().values())
         checked.edits.mark_checked(*checked.tensors)
 

@@ -1,6 +1,6 @@
 """A trained network's outputs: exact, or under time from each seed's own sampled past."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sagehop.graph import EdgeType, Graph, checks
 from sagehop.model.base import Model
-from sagehop.model.inference import Inferred, infer
+from sagehop.model.inference import Inferred, infer, infer_in_parts
 from sagehop.model.inference.sampled import infer_sampled
 from sagehop.model.network import Network
 from sagehop.model.tables import FeatureTables
@@ -21,6 +21,8 @@ from sagehop.sampler.means_loader import MeansLoader
 from sagehop.sampler.sampling import EdgeFanouts, Sampling
 from sagehop.train import edge_fanouts
 from sagehop.train.config import Config
+
+BATCHES_IN_A_PART = 128  # of sampled answers
 
 
 class Batching(NamedTuple):
@@ -86,18 +88,33 @@ def answers(
     features: FeatureTables,
     batching: Batching | None,
     *,
+    ranks: Ranks | None = None,
+    scratch: Path | None = None,
+) -> Tensor:
+    """For some rows of `graph.y`, or with None for all. The other arguments are `infer`'s."""
+    if not graph.is_timed or batching is None:
+        return infer(network, graph, rows, features, ranks=ranks, scratch=scratch).outputs
+    parts = answers_in_parts(network, graph, rows, features, batching, ranks=ranks)
+    return torch.cat([part.outputs for part in parts])
+
+
+def answers_in_parts(
+    network: Network,
+    graph: Graph,
+    rows: ArrayLike | Tensor | None,
+    features: FeatureTables,
+    batching: Batching | None,
+    *,
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
-    for_lead: bool = False,
-) -> Inferred:
-    """For some rows of `graph.y`, or with None for all. The other arguments are `infer`'s."""
+) -> Iterator[Inferred]:
+    """The same for one run of the rows after another, as `infer_in_parts` gives them."""
     if not graph.is_timed or batching is None:
-        return infer(
-            network, graph, rows, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch, for_lead=for_lead
-        )
+        return infer_in_parts(network, graph, rows, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
     wanted = torch.arange(len(graph.y)) if rows is None else checks.as_nodes(rows, len(graph.y), "nodes")
     loader = batching.loader(graph)
-    return infer_sampled(
-        network, loader, wanted.to(graph.device), features, with_hidden=with_hidden, ranks=ranks or Ranks()
+    return (
+        infer_sampled(network, loader, part, features, with_hidden=with_hidden, ranks=ranks or Ranks())
+        for part in wanted.to(graph.device).split(BATCHES_IN_A_PART * loader.batch_size)
     )

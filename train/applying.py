@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,14 +20,14 @@ from sagehop.model.base import Model
 from sagehop.model.head import Head, Outputs
 from sagehop.model.inference.storage import fits
 from sagehop.model.layers.building import MakeConv
-from sagehop.model.tables import Table
+from sagehop.model.tables import FeatureTables, Table
 from sagehop.runtime import InputError
 from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.runtime.process.precision import matmul_precision
-from sagehop.train.answering import Batching, answers
+from sagehop.train.answering import Batching, answers, answers_in_parts
 from sagehop.train.config import Config
 from sagehop.train.health import self_test
 from sagehop.train.placement import Placement
@@ -53,14 +55,19 @@ class OpenedRun(NamedTuple):
 
     @classmethod
     def of(
-        cls, run: Result | PathLike, graph: Graph | PathLike | None, conv: MakeConv | None, data_root: PathLike | None
+        cls,
+        run: Result | PathLike,
+        graph: Graph | PathLike | None,
+        conv: MakeConv | None,
+        data_root: PathLike | None,
+        load: Callable[[Path, MakeConv | None], model_file.SavedModel] = model_file.load,
     ) -> "OpenedRun":
-        """The arguments are `predict`'s."""
+        """The arguments are `predict`'s, but for `load`, which gives the model of a file."""
         folder = run.folder if isinstance(run, Result) else as_path(run)
         if conv is None and isinstance(run, Result):
             conv = run.conv
         _require_model(folder)
-        saved = model_file.load(folder / model_file.FILE, conv)
+        saved = load(folder / model_file.FILE, conv)
         graph = _graph_for(folder, graph, data_root)
         encoding = read_encoding(folder)
         _check_encoding(folder, encoding, graph)
@@ -117,7 +124,7 @@ class AppliedRun:
             log.warning("This run has not finished, so its threshold is chosen now, and is not kept.")
 
         valid = self.graph.valid
-        outputs = self.answers(valid, device, ranks=ranks, scratch=scratch).outputs
+        outputs = self.outputs(valid, device, ranks=ranks, scratch=scratch)
         if not math.isfinite(outputs.bound()):
             raise InputError("The output for a validation node is not finite. Its features may be far too large.")
         with matmul_precision(tf32=False):
@@ -142,34 +149,33 @@ class AppliedRun:
             "such as the one that this rule logs on the graph that the run trained on."
         )
 
-    def answers(
-        self,
-        nodes: ArrayLike | Tensor | None,
-        device: str,
-        *,
-        embeddings: bool = False,
-        ranks: Ranks | None = None,
-        scratch: PathLike | None = None,
-        for_lead: bool = False,
-    ) -> Answers:
-        """For these rows of `graph.y`, or with None for all. By default what does not fit goes to the run's folder."""
+    def outputs(
+        self, nodes: Tensor, device: str, *, ranks: Ranks | None = None, scratch: PathLike | None = None
+    ) -> Outputs:
+        """For these rows of `graph.y`. By default what does not fit in memory goes to the run's folder."""
+        folder = as_path(scratch or self.folder)
+        with self._on(device) as (head, graph, features):
+            return head.outputs(answers(head.body, graph, nodes, features, self.batching, ranks=ranks, scratch=folder))
+
+    @contextmanager
+    def answering(
+        self, nodes: ArrayLike | None, device: str, *, embeddings: bool, ranks: Ranks, scratch: PathLike | None
+    ) -> Iterator[Iterator[Answers]]:
+        """As `outputs`, or with None for all rows, but for one run of them after another."""
+        folder = as_path(scratch or self.folder)
+        with self._on(device) as (head, graph, features):
+            parts = answers_in_parts(
+                head.body, graph, nodes, features, self.batching, with_hidden=embeddings, ranks=ranks, scratch=folder
+            )
+            yield (Answers(head.outputs(part.outputs), part.hidden) for part in parts)
+
+    @contextmanager
+    def _on(self, device: str) -> Iterator[tuple[Head, Graph, FeatureTables]]:
         resident = place(self.graph, devices.choose(device, self.graph.device))
         features = resident.features()
         head = Head(self.model.to(resident.device).network(features))
-        folder = as_path(scratch or self.folder)
         with torch.no_grad(), matmul_precision(tf32=False):
-            found = answers(
-                head.body,
-                resident.graph,
-                nodes,
-                features,
-                self.batching,
-                with_hidden=embeddings,
-                ranks=ranks,
-                scratch=folder,
-                for_lead=for_lead,
-            )
-        return Answers(head.outputs(found.outputs), found.hidden)
+            yield head, resident.graph, features
 
 
 def _require_model(folder: Path) -> None:

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from sagehop.graph import Graph
 from sagehop.model.layers.building import MakeConv
-from sagehop.runtime import InputError
+from sagehop.runtime import InputError, backends
+from sagehop.runtime.cuda import devices
 from sagehop.runtime.disk.files import PathLike, as_path
 from sagehop.runtime.disk.manifest import Json
 from sagehop.runtime.distributed.ranks import Ranks
@@ -22,10 +24,14 @@ from sagehop.train.applied_links.predicting import Question
 from sagehop.train.applying import AppliedRun, OpenedRun
 from sagehop.train.as_of import as_of
 from sagehop.train.config import Config
+from sagehop.train.kept import Kept
 from sagehop.train.prediction_rows import PredictionRows, probability_columns
 from sagehop.train.runs import model_file
 from sagehop.train.runs.result import Result
 from sagehop.train.threshold_rule import Threshold
+
+if TYPE_CHECKING:
+    from sagehop.graph.tables.ids import IdIndex
 
 
 def predict(
@@ -77,8 +83,10 @@ def predict(
     arguments.check_predict(run, graph, out)
     if out is not None:
         prediction_files.check_path(as_path(out), inputs=[pairs, nodes])
-    opened = OpenedRun.of(run, graph, conv, data_root)
     settings = Config(device=device)
+    is_held = isinstance(graph, Graph)
+    kept = _kept_for(graph, settings.device)
+    opened = OpenedRun.of(run, graph, conv, data_root, kept.model)
     if opened.learned_links:
         _refuse_for_links(top is not None or pairs is not None, embeddings, probabilities, threshold)
         links = AppliedLinks.of(opened, hold_out=False)
@@ -97,27 +105,31 @@ def predict(
         raise InputError("A model of one layer has no hidden layer to take embeddings from.")
     columns = probability_columns(applied) if probabilities else []
     ids = pa.chunked_array([np.arange(len(graph.nodes[graph.labelled]))]) if graph.ids is None else graph.ids
-    rows = None if nodes is None else _rows_of(nodes, ids, graph.encoding)
+    rows = None if nodes is None else _rows_of(nodes, kept.index(ids), graph.encoding)
     graph, rows = as_of(graph, at, rows)
 
-    with _tidily():
-        with joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
-            wanted = None if rows is None else rows.tobytes()
-            request = {"embeddings": embeddings, "threshold": str(threshold), "nodes": wanted}
-            _require_same_request(ranks, applied.folder, graph, request)
-            applied = applied.settled(threshold, settings.device, ranks=ranks, scratch=scratch)
-            applied = dataclasses.replace(applied, graph=graph)
-            answers = applied.answers(
-                rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch, for_lead=out is not None
-            )
-        if out is not None and not ranks.leads:
-            return None
-        pool.release()
+    # A next call for some nodes would reuse the idle buffers, which go back by themselves if none comes.
+    may_come_again = rows is not None and is_held and not distributed
+    tidily = nullcontext() if may_come_again else _tidily()
+    with tidily, joined(distributed, settings.device, 0, settings.rank_timeout) as ranks:
+        wanted = None if rows is None else rows.tobytes()
+        request = {"embeddings": embeddings, "threshold": str(threshold), "nodes": wanted}
+        _require_same_request(ranks, applied.folder, graph, request)
+        applied = applied.settled(threshold, settings.device, ranks=ranks, scratch=scratch)
+        applied = dataclasses.replace(applied, graph=graph)
         if rows is None:
-            batches = PredictionRows(applied, np.arange(len(ids)), ids, answers, columns).batches()
+            table = PredictionRows(applied, np.arange(len(ids)), ids, columns)
         else:
-            batches = PredictionRows(applied, rows, ids.take(rows), answers, columns).batches()
-        return _delivered(batches, out, ranks)
+            table = PredictionRows(applied, rows, ids.take(rows), columns)
+        with applied.answering(rows, settings.device, embeddings=embeddings, ranks=ranks, scratch=scratch) as answers:
+            return _delivered(table.batches(answers), out, ranks)
+
+
+def _kept_for(graph: Graph | PathLike | None, device: str) -> Kept:
+    """Nothing is kept for a graph that the caller does not hold, or on a GPU, whose memory is scarce."""
+    if isinstance(graph, Graph) and not backends.is_gpu(devices.choose(device, graph.device)):
+        return Kept.beside(graph)
+    return Kept()
 
 
 @contextmanager
@@ -150,11 +162,11 @@ def _refuse_for_links(
         raise InputError("--embeddings goes with neither --top nor --pairs. Write them to a file of their own.")
 
 
-def _rows_of(nodes: object, ids: pa.ChunkedArray, encoding: Json | None) -> np.ndarray:
+def _rows_of(nodes: object, index: "IdIndex", encoding: Json | None) -> np.ndarray:
     from sagehop.graph.tables.selection import select_rows
 
     id_column = (encoding or {}).get("names", {}).get("id")
-    return select_rows(nodes, ids, id_column)
+    return select_rows(nodes, index, id_column)
 
 
 def _require_same_request(ranks: Ranks, folder: Path, graph: Graph, request: Json) -> None:

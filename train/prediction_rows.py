@@ -1,7 +1,7 @@
 """The table of predictions: its columns, and its rows a batch at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,6 @@ from sagehop.graph.store_layout import SPLITS
 from sagehop.graph.tables.times import times_as_arrow
 from sagehop.model.head import largest
 from sagehop.runtime import InputError
-from sagehop.runtime.process.precision import matmul_precision
 from sagehop.train.applying import Answers, AppliedRun
 from sagehop.train.prediction_files import PROBABILITY_OF
 
@@ -50,55 +49,50 @@ class PredictionRows:
     """A row for each of `nodes`.
 
     Attributes:
-        ids, answers: Those of `nodes`, in their order.
+        ids: Those of `nodes`, in their order.
         probability_columns: The names of those wanted, one for each output or none.
     """
 
     applied: AppliedRun
     nodes: np.ndarray
     ids: pa.ChunkedArray
-    answers: Answers
     probability_columns: Sequence[str]
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """At least one, which may be empty."""
+    def batches(self, answers: Iterable[Answers]) -> Iterator[pa.RecordBatch]:
+        """At least one, which may be empty. `answers` are for one run of the nodes after another."""
         task, graph = self.applied.task, self.applied.graph
-        outputs, embeddings = self.answers
         classes = self._classes()
         splits = _splits_of(graph, self.nodes)
         times = _times_of(graph, self.nodes)
-        cells_each = outputs.width + (0 if embeddings is None else embeddings.width)
-        count = max(1, CELLS // cells_each)
-        for start in range(0, max(1, len(outputs)), count):
-            rows = slice(start, start + count)
-            part = self._finite_outputs(rows)
-            columns = {"id": self.ids[rows].combine_chunks(), **task.predictions(part, classes)._asdict()}
+        done = 0
+        for outputs, embeddings in _a_few_at_a_time(answers):
+            rows = slice(done, done + len(outputs))
+            done = rows.stop
+            self._require_finite(outputs, rows)
+            columns = {"id": self.ids[rows].combine_chunks(), **task.predictions(outputs, classes)._asdict()}
             if embeddings is not None:
-                values = embeddings.run(rows.start, rows.stop).dense().cpu().numpy()
-                columns["embedding"] = pa.FixedSizeListArray.from_arrays(values.reshape(-1), embeddings.width)
+                values = embeddings.cpu().numpy().reshape(-1)
+                columns["embedding"] = pa.FixedSizeListArray.from_arrays(values, embeddings.size(1))
             if times is not None:
                 columns["time"] = times[rows]
             columns["split"] = splits[rows]
             if task.can_read_labels_of(graph):
                 columns["label"] = task.known_labels(graph.y[torch.tensor(self.nodes[rows])], classes)
             else:
-                columns["label"] = pa.nulls(len(part), columns["prediction"].type)
-            yield pa.record_batch(columns | self._probabilities(part))
+                columns["label"] = pa.nulls(len(outputs), columns["prediction"].type)
+            yield pa.record_batch(columns | self._probabilities(outputs))
 
     def _classes(self) -> pa.Array:
         """A graph whose classes have no names may know more of them than the model does."""
         names = self.applied.class_names
         return pa.array([*names, *range(len(names), self.applied.graph.num_classes)])
 
-    def _finite_outputs(self, rows: slice) -> Tensor:
-        with matmul_precision(tf32=False):
-            part = self.answers.outputs.part(rows)
-        if len(part) and not largest(part).isfinite():
-            first_bad = rows.start + int((~part.isfinite()).any(1).nonzero()[0])
+    def _require_finite(self, outputs: Tensor, rows: slice) -> None:
+        if len(outputs) and not largest(outputs).isfinite():
+            first_bad = rows.start + int((~outputs.isfinite()).any(1).nonzero()[0])
             raise InputError(
                 f"The output for the node {self.ids[first_bad]} is not finite. Its features may be far too large."
             )
-        return part
 
     def _probabilities(self, outputs: Tensor) -> dict[str, pa.Array]:
         probabilities = self.applied.task.probabilities(outputs) if self.probability_columns else None
@@ -106,6 +100,16 @@ class PredictionRows:
             return {}
         by_class = probabilities.T.contiguous().cpu().numpy()
         return {name: pa.array(values) for name, values in zip(self.probability_columns, by_class, strict=True)}
+
+
+def _a_few_at_a_time(answers: Iterable[Answers]) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Outputs and embeddings, of at most `CELLS` cells."""
+    for outputs, embeddings in answers:
+        cells_each = outputs.width + (0 if embeddings is None else embeddings.width)
+        count = max(1, CELLS // cells_each)
+        for start in range(0, max(1, len(outputs)), count):
+            stop = start + count
+            yield outputs.part(slice(start, stop)), None if embeddings is None else embeddings.run(start, stop).dense()
 
 
 def _times_of(graph: Graph, nodes: np.ndarray) -> pa.Array | None:

@@ -36,6 +36,7 @@ class Resident:
             nodes={name: nodes.without_features() for name, nodes in graph.nodes.items()},
             edges={each: _placed(relation, device, in_host=in_host) for each, relation in graph.edges.items()},
         ).to(device)
+        graph.vouch_for(self.graph)
 
     def features(self, dtype: torch.dtype = torch.float32) -> FeatureTables:
         """In `dtype` if they can be. Those in another type are let go first."""

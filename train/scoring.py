@@ -80,9 +80,7 @@ class Scorer(BaseScorer):
 
     def _exact(self, head: Head, nodes: Tensor) -> Tensor:
         batching = self.job.batching
-        return answers(
-            head.body, self.graph, nodes, self.features, batching, ranks=self.ranks, scratch=self.scratch
-        ).outputs
+        return answers(head.body, self.graph, nodes, self.features, batching, ranks=self.ranks, scratch=self.scratch)
 
     def _outputs(self, head: Head, held: Tensor) -> Outputs:
         outputs = head.outputs(held)

@@ -25,12 +25,11 @@ class UnknownId(NamedTuple):
     may_be_a_header: bool
 
 
-def select_rows(source: object, ids: pa.ChunkedArray, id_name: str | None) -> np.ndarray:
+def select_rows(source: object, index: IdIndex, id_name: str | None) -> np.ndarray:
     """`source` is a sequence of ids, a table with or without a header, or a list of `Path`s of such tables.
 
     `id_name` is the name of the node table's own column.
     """
-    index = index_of(ids)
     expected = Expected(conventions=[names.ID], remembered=names.plain_names([id_name]), ids=index, ids_in_a_row=1)
     given = tables_in(source) or [{"id": as_list(source)}]
     tables = [Table([table], "the list of nodes", expected) for table in given]

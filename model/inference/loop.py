@@ -1,6 +1,7 @@
 """Exact inference as a loop over layers, each computed only for the nodes that the result depends on."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sagehop.graph import Graph, checks
-from sagehop.model.inference.passes import passes_over
+from sagehop.model.inference.passes import LayerPass, passes_over
 from sagehop.model.inference.planning import plan_layers
 from sagehop.model.inference.storage import Storage
 from sagehop.model.inference.targets import hop_sizes, needed_nodes
@@ -25,6 +26,16 @@ class Inferred(NamedTuple):
     hidden: Table | None
 
 
+class LastLayer(NamedTuple):
+    """All that is left to do: its pass for each type, and their input."""
+
+    passes: dict[str, LayerPass]
+    tables: dict[str, list[Table]]
+
+    def hidden(self, node_type: str) -> Table:
+        return self.passes[node_type].own_rows(self.tables[node_type][0])
+
+
 def infer(
     network: Network,
     graph: Graph,
@@ -34,17 +45,13 @@ def infer(
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
-    for_lead: bool = False,
 ) -> Inferred:
-    """For `nodes`, or with None for all. `ranks` share the work, and each gets all of the result, or `for_lead` only
-    the first.
+    """For `nodes`, or with None for all. `ranks` share the work, and each gets all of the result.
 
     The caller has turned off gradients, and made the network in evaluation mode.
     """
-    wanted = None if nodes is None else {graph.labelled: checks.as_nodes(nodes, len(graph.y), "nodes")}
-    by_type = infer_by_type(
-        network, graph, wanted, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch, for_lead=for_lead
-    )
+    wanted = _labelled(graph, nodes)
+    by_type = infer_by_type(network, graph, wanted, features, with_hidden=with_hidden, ranks=ranks, scratch=scratch)
     return by_type[graph.labelled]
 
 
@@ -57,28 +64,69 @@ def infer_by_type(
     with_hidden: bool = False,
     ranks: Ranks | None = None,
     scratch: Path | None = None,
-    for_lead: bool = False,
 ) -> dict[str, Inferred]:
     """As `infer`, for checked nodes of each type that gets an output. A type that is left out gets no rows."""
+    last = _up_to_last_layer(network, graph, wanted, features, with_hidden, ranks, scratch, in_parts=False)
+    hidden = {name: last.hidden(name) for name in last.passes if with_hidden}
+    return {name: Inferred(each.run(last.tables)[0].dense(), hidden.get(name)) for name, each in last.passes.items()}
+
+
+def infer_in_parts(
+    network: Network,
+    graph: Graph,
+    nodes: ArrayLike | Tensor | None,
+    features: FeatureTables,
+    *,
+    with_hidden: bool = False,
+    ranks: Ranks | None = None,
+    scratch: Path | None = None,
+) -> Iterator[Inferred]:
+    """As `infer`, for one run of the nodes after another, so that no rank ever holds the whole result.
+
+    There is at least one part, and every rank must go through them all.
+    """
+    wanted = _labelled(graph, nodes)
+    last = _up_to_last_layer(network, graph, wanted, features, with_hidden, ranks, scratch, in_parts=True)
+    hidden = last.hidden(graph.labelled) if with_hidden else None
+    start = 0
+    for (outputs,) in last.passes[graph.labelled].pieces(last.tables):
+        stop = start + len(outputs)
+        yield Inferred(outputs, None if hidden is None else hidden.run(start, stop))
+        start = stop
+
+
+def _labelled(graph: Graph, nodes: ArrayLike | Tensor | None) -> dict[str, Tensor] | None:
+    return None if nodes is None else {graph.labelled: checks.as_nodes(nodes, len(graph.y), "nodes")}
+
+
+def _up_to_last_layer(
+    network: Network,
+    graph: Graph,
+    wanted: Mapping[str, Tensor] | None,
+    features: FeatureTables,
+    with_hidden: bool,
+    ranks: Ranks | None,
+    scratch: Path | None,
+    *,
+    in_parts: bool,
+) -> LastLayer:
     graph.check()
     if graph.is_timed:
         raise InputError("Under time each seed has its own past, so there is no exact inference. Use predict.")
     tables = network.tables(features)
     needed = needed_nodes(graph, wanted, len(network.stages))
-    plans = plan_layers(network, tables, hop_sizes(graph, needed), with_hidden=with_hidden)
-    storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch, for_lead=for_lead)
+    plans = plan_layers(network, tables, hop_sizes(graph, needed), with_hidden=with_hidden, in_parts=in_parts)
+    storage = Storage([plan.table_bytes for plan in plans], graph, tables, ranks or Ranks(), scratch)
 
     # One table for each type, unless the plan passes on messages.
     layer_input = {}
     for name, table in tables.items():
         edges = sum(size.edges for edge_type, size in plans[0].hop.items() if edge_type.src == name)
         layer_input[name] = [_first_input(network.inputs[name], storage.nearer(table, edges), storage)]
-    hidden = {}
-    for passes in passes_over(graph, needed, plans, storage):
-        if with_hidden:
-            hidden = {name: each.own_rows(layer_input[name][0]) for name, each in passes.items() if each.stage.is_last}
+    layers = passes_over(graph, needed, plans, storage)
+    for passes in itertools.islice(layers, len(plans) - 1):
         layer_input = {name: each.run(layer_input) for name, each in passes.items()}
-    return {name: Inferred(outputs.dense(), hidden.get(name)) for name, (outputs,) in layer_input.items()}
+    return LastLayer(next(layers), layer_input)
 
 
 def _first_input(how: Input, features: FeatureTable, storage: Storage) -> Table:

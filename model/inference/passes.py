@@ -53,6 +53,12 @@ class LayerPass:
 
     def run(self, tables: Mapping[str, Sequence[Table]]) -> list[Table]:
         """From what the layer before has left: every target's output, or the next layer's messages if planned."""
+        on_disk, is_result = self.on_disk.outputs, self.stage.is_last
+        pieces = self.pieces(tables)
+        return self.storage.collect(pieces, len(self.targets), self.output_rows, on_disk, is_result=is_result)
+
+    def pieces(self, tables: Mapping[str, Sequence[Table]]) -> Pieces:
+        """The same for one chunk after another."""
         roots = tables[self.stage.node_type][-1]
         if not self.plan.gets_messages:
             self.stage.check({name: table for name, (table,) in tables.items()})
@@ -63,9 +69,7 @@ class LayerPass:
             if self.stage.layers[edge_type].reduce is not None
             and self.storage.wants_strips(table, self.plan.hop[edge_type].edges)
         }
-        pieces = self._shared(functools.partial(self._output, sources, aggregates, roots), roots.device)
-        on_disk, is_result = self.on_disk.outputs, self.stage.is_last
-        return self.storage.collect(pieces, len(self.targets), self.output_rows, on_disk, is_result=is_result)
+        return self._shared(functools.partial(self._output, sources, aggregates, roots), roots.device)
 
     def own_rows(self, table: Table) -> Table:
         """The targets' rows of the layer's input, in the order of the output."""
@@ -158,7 +162,7 @@ def passes_over(
     input_rows: dict[str, Tensor] = {}
     for nodes_by_type, plan, on_disk in zip(needed, plans, storage.layout.layers, strict=True):
         spills = any(on_disk.outputs)
-        reorders = communities is not None and not (spills and plan.read_in_order)
+        reorders = communities is not None and not (plan.in_parts or (spills and plan.read_in_order))
         passes = {}
         for name, stage in plan.stages.items():
             targets = nodes_by_type[name]

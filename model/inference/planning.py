@@ -21,6 +21,7 @@ class LayerPlan:
         next_layer: If given, this layer's output is not kept, but only the narrower messages that the next makes of it.
         gets_messages: Whether its input comes in that form.
         read_in_order: Whether the caller will read its output from start to end.
+        in_parts: Whether the caller takes each chunk's output as it comes, so that there is no table of them.
     """
 
     stages: Mapping[str, Stage]
@@ -29,10 +30,16 @@ class LayerPlan:
     next_layer: Layer | None
     gets_messages: bool
     read_in_order: bool
+    in_parts: bool
 
 
 def plan_layers(
-    network: Network, features: FeatureTables, hop_sizes: Sequence[HopSizes], *, with_hidden: bool = False
+    network: Network,
+    features: FeatureTables,
+    hop_sizes: Sequence[HopSizes],
+    *,
+    with_hidden: bool = False,
+    in_parts: bool = False,
 ) -> list[LayerPlan]:
     table = features[network.last.node_type]
     itemsize = ops.compute_dtype(table.dtype, table.device).itemsize
@@ -49,7 +56,10 @@ def plan_layers(
         next_layer = narrowed if depth == last - 1 else None
         table_bytes = _table_bytes(stages, sizes, itemsize, next_layer, gets_messages)
         read_in_order = with_hidden and depth == last - 1
-        plans.append(LayerPlan(stages, sizes, table_bytes, next_layer, gets_messages, read_in_order))
+        has_no_table = in_parts and depth == last
+        if has_no_table:
+            table_bytes = table_bytes._replace(outputs=(0,))
+        plans.append(LayerPlan(stages, sizes, table_bytes, next_layer, gets_messages, read_in_order, has_no_table))
     return plans
 
 

@@ -1,6 +1,5 @@
 """Where exact inference keeps its tables. A GPU's overflow into host memory, and the host's onto disk."""
 
-import collections
 import logging
 import math
 import shutil
@@ -52,9 +51,6 @@ class Storage:
 
     Those in host memory are shared by the ranks of a machine, but for the result, which a caller may edit.
 
-    Args:
-        for_lead: Whether only the first rank keeps the result.
-
     Attributes:
         chunk_elements: The numbers in the largest temporary of one chunk.
         layout: Which tables go to disk.
@@ -67,8 +63,6 @@ class Storage:
         features: FeatureTables,
         ranks: Ranks,
         scratch: Path | None,
-        *,
-        for_lead: bool = False,
     ) -> None:
         self._device = next(iter(features.values())).device
         self.ranks = ranks
@@ -77,7 +71,6 @@ class Storage:
         self.chunk_elements = min(ranks.gather(targets.chunk_elements(self._device) // in_the_same_memory))
         self.layout = lay_out(layers, math.inf)
         self._scratch = scratch
-        self._for_lead = for_lead
         self._shares = self.layout.memory > SHARED_FROM and shared_memory.can_share(ranks)
         self._host_strip_bytes = 0
         if self.layout.memory > ALWAYS_FITS:
@@ -93,9 +86,6 @@ class Storage:
         is_result: bool = False,
     ) -> list[Table]:
         """Join each chunk's parts into tables of `count` rows. The i-th row to arrive goes to `order[i]`, or i."""
-        if is_result and self._for_lead and not self.ranks.leads:
-            (last_parts,) = collections.deque(pieces, maxlen=1)  # it still does its share of the work
-            return [DenseTable(part[:0]) for part in last_parts]
         tables: list[DenseTable | SpilledTable] = []
         done = 0
         for parts in pieces:
@@ -162,7 +152,7 @@ class Storage:
         own_share = int(USABLE * limits.free_memory() - mapped_edges) // neighbours - working
         budget = own_share
         if self._shares:
-            other_results = 0 if self._for_lead else (neighbours - 1) * sum(layers[-1].outputs)
+            other_results = (neighbours - 1) * sum(layers[-1].outputs)
             budget = neighbours * own_share - other_results
         else:
             mapped_features //= neighbours

@@ -146,6 +146,18 @@ def test_an_unknown_setting_is_refused(awkward):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+@pytest.mark.parametrize(("has_bf16", "meant"), [(True, "bf16"), (False, "fp32")])
+def test_the_precision_auto_follows_the_processor_and_is_recorded(awkward, monkeypatch, has_bf16, meant):
+    monkeypatch.setattr("sagehop.train.precision.BF16_PAIRS", has_bf16)
+    settings = {"fanouts": (3, 3), "hidden": 8, "epochs": 2, "device": "cpu"}
+
+    auto = fit(awkward, Config(**settings), out="auto", precision="auto")
+    named = fit(awkward, Config(**settings), out="named", precision=meant)
+
+    assert Config.read(auto.folder / "config.toml").precision == meant
+    torch.testing.assert_close(auto.model.state_dict(), named.model.state_dict(), rtol=0, atol=0)
+
+
 def test_a_missing_gpu_is_refused(awkward):
     assert_refused_with_no_file_written("cuda was asked for", awkward, device="cuda")
 

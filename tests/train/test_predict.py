@@ -16,6 +16,7 @@ from sklearn import metrics as sk
 
 from sagehop.graph import Graph, import_tables, load_dataset
 from sagehop.runtime import InputError
+from sagehop.runtime.distributed.ranks import Ranks
 from sagehop.train import Config, fit, predict, prediction_rows
 from sagehop.train.runs.result import Result
 
@@ -361,6 +362,21 @@ def test_only_a_file_of_predictions_is_replaced(awkward):
         predict(result, awkward, "mine.csv")
     with pytest.raises(InputError, match="must end in"):
         predict(result, awkward, "out.xlsx")
+
+
+def test_rows_are_written_before_the_last_ones_are_computed(awkward, monkeypatch):
+    result = fit(awkward, CONFIG, out="run", epochs=1)
+    expected = predict(result, awkward, embeddings=True).to_pandas()
+    events = []
+    share, write = Ranks.share, pq.ParquetWriter.write_batch
+    monkeypatch.setattr("sagehop.model.inference.targets.CPU_CHUNK", 200)
+    monkeypatch.setattr(Ranks, "share", lambda *given: (events.append("chunk") or each for each in share(*given)))
+    monkeypatch.setattr(pq.ParquetWriter, "write_batch", lambda *given: events.append("write") or write(*given))
+
+    predict(result, awkward, "rows.parquet", embeddings=True)
+
+    assert events[-6:] == ["chunk", "write"] * 3
+    pd.testing.assert_frame_equal(pd.read_parquet("rows.parquet"), expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_failure_at_the_last_node_leaves_the_earlier_file_whole(awkward, monkeypatch):

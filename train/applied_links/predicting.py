@@ -12,7 +12,7 @@ from sagehop.graph import EdgeType, Graph, Relation
 from sagehop.graph.link_set import Links
 from sagehop.graph.links.pairs import by_source
 from sagehop.graph.tables.pair_list import edge_column_names, read_pairs
-from sagehop.graph.tables.selection import select_rows
+from sagehop.graph.tables.selection import index_of, select_rows
 from sagehop.graph.tables.times import read_time, time_as_text
 from sagehop.model.head import spans
 from sagehop.runtime import InputError
@@ -92,7 +92,7 @@ def ids_of(graph: Graph, node_type: str) -> pa.ChunkedArray:
 def _wanted_sources(nodes: object, graph: Graph, edge_type: EdgeType, column: str | None) -> Tensor:
     own_column = (graph.encoding or {}).get("names", {}).get("id")
     try:
-        return torch.from_numpy(select_rows(nodes, ids_of(graph, edge_type.src), own_column or column))
+        return torch.from_numpy(select_rows(nodes, index_of(ids_of(graph, edge_type.src)), own_column or column))
     except InputError as error:
         if edge_type.src == edge_type.dst:
             raise

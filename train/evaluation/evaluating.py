@@ -184,7 +184,7 @@ def _with_thresholds(
 
 def _outputs(applied: AppliedRun, nodes: Tensor, device: str, scratch: PathLike | None) -> Outputs:
     """Exact, and on the CPU."""
-    outputs = applied.answers(nodes.to(applied.graph.device), device, scratch=scratch).outputs
+    outputs = applied.outputs(nodes.to(applied.graph.device), device, scratch=scratch)
     pool.release()
     if not math.isfinite(outputs.bound()):
         raise InputError("The model's output is not finite on this graph. Its features may be far too large.")

@@ -133,7 +133,7 @@ def _observe(trainer: Trainer) -> dict[Quantity, Tensor]:
         with torch.no_grad(), precision.products(), precision.autocast():
             network = trainer.model.eval().network(features)
             rows = graph.train[:BATCH_SIZE] if graph.is_timed else None
-            outputs = answers(network, graph, rows, features, trainer.job.batching).outputs
+            outputs = answers(network, graph, rows, features, trainer.job.batching)
         observed[Quantity("the output", None)] = _copy(outputs)
     finally:
         trainer.close()

@@ -100,7 +100,11 @@ def load_model(path: PathLike, *, conv: MakeConv | None = None) -> Model:
 
 
 def load(file: Path, conv: MakeConv | None = None) -> SavedModel:
-    metadata, weights = read(file)
+    return build(file, read(file), conv)
+
+
+def build(file: Path, contents: Contents, conv: MakeConv | None) -> SavedModel:
+    metadata, weights = contents
     with _described_rightly(file):
         arguments = json.loads(metadata["arguments"])
         arguments["normalize_features"] = json.loads(metadata["normalize_features"])

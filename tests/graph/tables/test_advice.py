@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sagehop.graph.tables.advising.advice import Adviser
-from sagehop.graph.tables.selection import select_rows
+from sagehop.graph.tables.selection import index_of, select_rows
 from sagehop.runtime import InputError
 from tests.graph.tables.conftest import COUNT, LABELS
 
@@ -125,4 +125,4 @@ def test_a_guessed_split_is_named(load, columns, message):
 
 def test_a_list_of_nodes_names_the_column_that_was_read(load):
     with pytest.raises(InputError, match=r"read from 'id'.*'new_id' holds the graph's ids"):
-        select_rows(nodes_after(id=IDS + 1000), load(NODES, EDGES).ids, "node")
+        select_rows(nodes_after(id=IDS + 1000), index_of(load(NODES, EDGES).ids), "node")

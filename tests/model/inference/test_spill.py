@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from sagehop.model import GraphSAGE
-from sagehop.model.inference import infer, passes, storage, targets
+from sagehop.model.inference import infer, infer_in_parts, passes, storage, targets
 from sagehop.model.scaling import FeatureScaling
 from sagehop.model.tables import DenseTable, SpilledTable, as_tables
 from sagehop.model.tables.shared import SharedTable
@@ -120,7 +120,7 @@ def test_a_run_spills_into_its_folder_and_a_full_disk_loses_nothing(awkward, mon
 
 
 def infer_with_shared_tables(rank, model, graph, can_share):
-    """Returns the outputs, and how many shared tables had a part that this rank did not write."""
+    """Returns the outputs, the same from parts, and how many shared tables had a part that this rank did not write."""
     patch = pytest.MonkeyPatch()
     patch.setattr(storage, "SHARED_FROM", 0)
     patch.setattr(targets, "CPU_CHUNK", 2000)
@@ -139,8 +139,13 @@ def infer_with_shared_tables(rank, model, graph, can_share):
         outputs = infer(model.network(features), graph, None, features, ranks=ranks).outputs
         outputs += 1  # which must not reach the other ranks
         ranks.meet()
-        for_lead = infer(model.network(features), graph, None, features, ranks=ranks, for_lead=True).outputs
-    return (outputs - 1).tolist(), len(for_lead), sum(0 < count < len(table) for table, count in written.items())
+        parts = [part.outputs for part in infer_in_parts(model.network(features), graph, None, features, ranks=ranks)]
+    assert max(map(len, parts)) < len(outputs) / 2
+    return (
+        (outputs - 1).tolist(),
+        torch.cat(parts).tolist(),
+        sum(0 < count < len(table) for table, count in written.items()),
+    )
 
 
 @pytest.mark.parametrize("can_share", [True, False])
@@ -148,8 +153,8 @@ def test_the_ranks_of_a_machine_each_write_a_part_of_one_table(awkward, can_shar
     model = GraphSAGE(9, 70, 3, 3, aggr="max", project=True).eval()
     expected = model(awkward.x, awkward).tolist()
 
-    outputs, rows_kept, shared = zip(*as_ranks(3, infer_with_shared_tables, model, awkward, can_share), strict=True)
+    outputs, from_parts, shared = zip(*as_ranks(3, infer_with_shared_tables, model, awkward, can_share), strict=True)
 
     assert_close(outputs, (expected,) * 3, atol=1e-5, rtol=1e-4)
-    assert rows_kept == (60, 0, 0)
+    assert_close(from_parts, (expected,) * 3, atol=1e-5, rtol=1e-4)
     assert [count > 0 for count in shared] == [can_share] * 3
