@@ -91,7 +91,7 @@ def test_a_gpu_passes_and_then_fails_without_a_compiler(standin, monkeypatch):
 
     devices.require_triton.cache_clear()
     failing_launch = mock.Mock(side_effect=RuntimeError("the launcher cannot be built"))
-    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.derive", failing_launch)
+    monkeypatch.setattr("sagehop.runtime.cuda.triton_hashing.as_tensor", failing_launch)
     monkeypatch.setenv("CC", "no-such-compiler")
 
     _, failed = doctor.examine_gpu(standin.device)
