@@ -128,6 +128,8 @@ def _run_task(
                 if judge is not None:
                     log.info(entrant.label)
                 try:
+                    if judge is not None and number == 0:
+                        _fill_caches(pythons[entrant.library], entrant, jobs[entrant])
                     if task.alone or number == 0:
                         job = replace(jobs[entrant], seed=number)
                         workers[entrant] = living.enter_context(worker(pythons[entrant.library], entrant.library, job))
@@ -141,6 +143,12 @@ def _run_task(
                 if task.alone:
                     living.close()
     return _summed_up(list(rows.values()))
+
+
+def _fill_caches(python: str, entrant: Entrant, job: Job) -> None:
+    """One leg in a process of its own, so that no racer pays for compiling kernels that the next one finds ready."""
+    with worker(python, entrant.library, job) as ask:
+        ask(1)
 
 
 def _summed_up(rows: list[Row]) -> list[Row]:

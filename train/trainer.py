@@ -99,6 +99,8 @@ class Trainer:
         """
         self.model.train()
         for step, seeds in self.loader.schedule(epoch, first):
+            if not self.model.training:  # the caller has scored it since the last step
+                self.model.train()
             with self.ranks.stepping():
                 loss = self._run_step(seeds, step)
             self._kept.update(step)

@@ -1,7 +1,9 @@
 import dataclasses
 import itertools
+import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -46,6 +48,25 @@ def test_a_race_ends_at_the_goal_or_says_how_near_it_came(small, monkeypatch):
     assert run_race(judge, lr=0.01, epochs=30, **settings).values[0] > 0
     with pytest.raises(WorkerError, match=f"its best was .*, short of {judge.goal:.4f}"):
         run_race(judge, lr=1e-9, epochs=1, **settings)
+
+
+def test_handing_weights_over_within_an_epoch_does_not_change_what_is_learned(small, monkeypatch):
+    small.save("store")
+    job = Job(store="store", inputs=".", fanouts=(3, 3), hidden=16, batch_size=128, epochs=1)
+    job = dataclasses.replace(job, norm="batch", average_weights=True)
+    monkeypatch.setattr(racer, "GROWTH", 0)
+
+    def last_weights(first_leg):
+        monkeypatch.setattr(racer, "FIRST_LEG", first_leg)
+        times = list(itertools.takewhile(lambda seconds: seconds != -1, with_sagehop.race(job)))[1:]
+        with np.load(racer.weights_file(job, len(times) - 1)) as arrays:
+            return len(times), dict(arrays)
+
+    many, interrupted = last_weights(0)
+    one, whole = last_weights(math.inf)
+
+    assert many > one == 1
+    np.testing.assert_equal(interrupted, whole)
 
 
 @pytest.mark.parametrize("first_good_leg", [0, 5, 7, 8, 21])
