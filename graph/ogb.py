@@ -4,6 +4,7 @@ import hashlib
 import logging
 import zipfile
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -154,13 +155,21 @@ def _unzip(archive: Path, dataset: Dataset, folder: Path) -> None:
 
 
 def _write_features(files: ogb_layouts.Layout, out: Path, half: bool) -> None:
+    blocks = _finite_features(files)
+    if half:
+        blocks = halved(blocks, files.num_features)
     with npy.appending(out, np.float16 if half else np.float32, files.num_features) as append:
-        for block in files.features():
-            with np.errstate(over="ignore"):
-                rows = block.astype(np.float32)
-            if not np.isfinite(rows).all():
-                raise InputError(f"{files.feature_file} is damaged: it holds a value that is not a finite number.")
-            append(halved(rows) if half else rows)
+        for rows in blocks:
+            append(rows)
+
+
+def _finite_features(files: ogb_layouts.Layout) -> Iterator[np.ndarray]:
+    for block in files.features():
+        with np.errstate(over="ignore"):
+            rows = block.astype(np.float32)
+        if not np.isfinite(rows).all():
+            raise InputError(f"{files.feature_file} is damaged: it holds a value that is not a finite number.")
+        yield rows
 
 
 def _write_labels(dataset: Dataset, files: ogb_layouts.Layout, folder: Path, draft: store.Draft) -> None:

@@ -103,6 +103,28 @@ def test_a_feature_that_is_too_large_is_refused_and_leaves_no_store():
     assert not Path("store").exists()
 
 
+@pytest.mark.parametrize(("centre", "spread"), [(40.75, 0.003), (-73.98, 0.05), (5e-9, 1e-9)])
+def test_a_feature_that_rounding_would_blur_is_refused(centre, spread):
+    edges, nodes = tables(np.random.default_rng(0).normal(size=200))
+    features = np.random.default_rng(1).normal([0, centre], [1, spread], size=(200, 2)).astype(np.float32)
+
+    with pytest.raises(InputError, match=r"Feature \d runs from .* Standardise it, or leave out --half"):
+        import_tables(edges, nodes, "store", label="label", feature_file=features, half=True)
+
+    assert not Path("store").exists()
+
+
+def test_a_constant_a_year_and_a_sorted_feature_are_kept_whatever_the_blocks(monkeypatch):
+    monkeypatch.setattr("sagehop.graph.half.BLOCK", 8)
+    edges, nodes = tables(np.random.default_rng(0).normal(size=200))
+    features = np.column_stack([np.full(200, 0.1), 2015 + np.arange(200) % 3, np.linspace(40, 50, 200)])
+    options = {"label": "label", "feature_file": features.astype(np.float32)}
+
+    wide, half = (import_tables(edges, nodes, str(flag), half=flag, **options) for flag in (False, True))
+
+    assert_close(half.x, wide.x.half(), atol=0, rtol=0)
+
+
 def test_the_released_store_opens():
     graph = Graph.open(shutil.copytree(Path(__file__).parents[1] / "released/store-6", "store"), mmap=False)
 
