@@ -8,7 +8,8 @@ import numpy as np
 from sagehop.graph import npy
 from sagehop.runtime import InputError
 
-LARGEST = float(np.finfo(np.float16).max)
+FLOAT16 = np.finfo(np.float16)
+LARGEST = float(FLOAT16.max)
 MOST_ROUNDING = 0.01  # as a part of a feature's range
 BLOCK = 1 << 22  # numbers converted at once
 
@@ -21,11 +22,17 @@ def halved(blocks: Iterable[np.ndarray], width: int) -> Iterator[np.ndarray]:
     for rows in blocks:
         lowest = np.minimum(lowest, rows.min(axis=0, initial=np.inf))
         highest = np.maximum(highest, rows.max(axis=0, initial=-np.inf))
-        largest = max(-lowest.min(initial=0), highest.max(initial=0))
+        magnitude = np.maximum(-lowest, highest)
+        largest = magnitude.max(initial=0)
         if largest > LARGEST:
             raise InputError(f"A feature is {largest:g}, and half precision ends at {LARGEST:,.0f}. Leave out --half.")
         rounded = rows.astype(np.float16)
-        rounding = np.maximum(rounding, np.abs(rows - rounded).max(axis=0, initial=0))
+
+        # Measuring costs more than converting, so it is spared where the range is already wide enough.
+        widest_step = np.maximum(magnitude * FLOAT16.eps, FLOAT16.smallest_subnormal)
+        at_risk = widest_step > MOST_ROUNDING * (highest - lowest)
+        moved = np.abs(rows[:, at_risk] - rounded[:, at_risk])
+        rounding[at_risk] = np.maximum(rounding[at_risk], moved.max(axis=0, initial=0))
         yield rounded
     _refuse_blurred(lowest, highest, rounding)
 
