@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from sagehop.model.kernels.dropout import Activation
-from sagehop.model.kernels.gpu_aggregate import ADD, reduce_hubs, reduce_rows
+from sagehop.model.kernels.gpu_reduce import ADD, reduce_hubs, reduce_rows
 from sagehop.model.kernels.gpu_rows import finished
 from sagehop.runtime.cuda import triton_jit
 from sagehop.runtime.cuda.triton_hashing import key_arguments, key_of

@@ -95,8 +95,8 @@ def test_a_hub_is_reduced_in_parts_and_summed_in_fp32(gpu, kernels):
     out, _ = kernels.aggregate(*to(gpu.device, x, block), "mean", None, None, BF16, for_backward=False)
 
     assert_close(out[1].cpu().double(), x.double().mean(0), rtol=2**-8, atol=0)
-    aggregating = [launch for launch in gpu.launches if launch.module == kernels.aggregate.__module__]
-    assert len(aggregating) == 2  # the hub's segments, and then the rows
+    aggregating = [launch.name for launch in gpu.launches if launch.module.startswith("sagehop.model.kernels.")]
+    assert aggregating == ["_segments", "_forward"]  # the hub's segments, and then the rows
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max"])

@@ -181,7 +181,7 @@ def a_wrong_gate(monkeypatch):
 
 
 def a_wrong_sum_of_a_hubs_parts(monkeypatch):
-    from sagehop.model.kernels.gpu_aggregate import SEGMENT
+    from sagehop.model.kernels.gpu_reduce import SEGMENT
 
     def without_the_hubs(result, x_src, block, *_):
         out, _winners = result
